@@ -1,0 +1,33 @@
+"""The `latentry` command. Each subcommand imports its own work, so that --help is instant."""
+
+import errno
+import signal
+import sys
+
+import typer
+
+from latentry.cli import models, pipeline
+from latentry.errors import UserError
+
+app = typer.Typer(
+    help="From a set of images to a tuned, evaluated, registered variational autoencoder with one `dvc repro`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(pipeline.app)
+app.add_typer(models.app)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that runs are closed on the way out
+    try:
+        app()
+    except UserError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        mend = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Mend that"
+        sys.exit(
+            f"Error: {error.strerror or error}{f': {error.filename}' if error.filename else ''}. {mend}, and run again."
+        )

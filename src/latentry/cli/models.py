@@ -1,0 +1,119 @@
+"""Commands that use runs and models."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+MODEL_HELP = "A saved model's folder, NAME@ALIAS or NAME/VERSION."
+IMAGES_HELP = "Image files, or a folder, zip, array file or data set's name."
+Model = Annotated[str, typer.Argument(help=MODEL_HELP)]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="Where to write. No other file there is overwritten.")]
+Picture = Annotated[Path, typer.Option("--out", "-o", help="The PNG to write.")]
+Count = Annotated[int, typer.Option("--count", "-n", min=1, max=1024, help="How many images.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1)]
+
+app = typer.Typer()
+
+
+@app.command()
+def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
+    """Open the MLflow UI on this project's store."""
+    from latentry.stages.browsing import ui
+
+    raise typer.Exit(ui(port))
+
+
+@app.command()
+def runs(
+    experiment: Annotated[str | None, typer.Argument(help="By default, that of this params.yaml.")] = None,
+    trials: Annotated[bool, typer.Option("--trials", help="Include the trials of searches.")] = False,
+    limit: Annotated[int, typer.Option(min=1, help="Rows in a table.")] = 20,
+) -> None:
+    """Compare runs, the best first."""
+    from latentry.stages.browsing import runs
+
+    runs(experiment, trials, limit)
+
+
+@app.command()
+def promote(
+    model: Annotated[str, typer.Argument(help="NAME/VERSION or NAME@ALIAS. With --rollback, NAME.")],
+    alias: Annotated[str, typer.Option(help="The alias to move.")] = "champion",
+    force: Annotated[bool, typer.Option("--force", help="Even if it is worse or cannot be compared.")] = False,
+    rollback: Annotated[bool, typer.Option("--rollback", help="Return the alias to its last holder.")] = False,
+) -> None:
+    """Give an alias to a version, or roll it back."""
+    from latentry.stages.browsing import promote
+
+    promote(model, alias, force, rollback)
+
+
+@app.command()
+def pull(
+    model: Model,
+    folder: Folder,
+    layout: Annotated[Literal["latentry", "diffusers"], typer.Option("--format")] = "latentry",
+) -> None:
+    """Copy a model to a folder, as it is or for diffusers."""
+    from latentry.stages.pull import pull
+
+    pull(model, folder, layout)
+
+
+@app.command()
+def sample(model: Model = "models/vae", out: Picture = Path("samples.png"), count: Count = 64, seed: Seed = 0) -> None:
+    """Draw pictures from a VAE's prior, or from a denoiser."""
+    from latentry.stages.drawing import sample
+
+    sample(model, out, count, seed)
+
+
+@app.command()
+def reconstruct(
+    model: Model,
+    images: Annotated[list[str], typer.Argument(help=IMAGES_HELP)],
+    out: Picture = Path("reconstructions.png"),
+    count: Count = 32,
+) -> None:
+    """Draw images, each beside its reconstruction."""
+    from latentry.stages.drawing import reconstruct
+
+    reconstruct(model, images, out, count)
+
+
+@app.command()
+def interpolate(
+    model: Model = "models/vae",
+    images: Annotated[list[str] | None, typer.Argument(help="Two image files. By default, two prior draws.")] = None,
+    out: Picture = Path("interpolation.png"),
+    steps: Annotated[int, typer.Option(min=2, max=256)] = 12,
+    spherical: Annotated[bool, typer.Option("--spherical/--linear")] = True,
+    seed: Seed = 0,
+) -> None:
+    """Draw the path between two images."""
+    from latentry.stages.drawing import interpolate
+
+    interpolate(model, images or [], out, steps, spherical, seed)
+
+
+@app.command()
+def encode(
+    model: Model,
+    source: Annotated[str, typer.Argument(help="A folder, zip, array file or data set's name.")],
+    folder: Folder,
+) -> None:
+    """Write the latent means and spreads of a set of images."""
+    from latentry.stages.latents import encode
+
+    encode(model, source, folder)
+
+
+@app.command()
+def decode(
+    model: Model, latents: Annotated[Path, typer.Argument(help="The folder that `encode` wrote.")], folder: Folder
+) -> None:
+    """Write a picture for each latent that this model encoded."""
+    from latentry.stages.drawing import decode_latents
+
+    decode_latents(model, latents, folder)

@@ -1,0 +1,89 @@
+"""Commands that make a project, run its stages and judge its results."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from latentry import project
+from latentry.errors import UserError
+
+STAGES = {
+    "check": "Stage: check params.yaml, and note changes of code or source images.",
+    "fetch": "Stage: get and decode the images.",
+    "validate": "Stage: write the manifest and check it.",
+    "prepare": "Stage: write the three splits.",
+    "tune": "Stage: search tune.space with Ray Tune.",
+    "train": "Stage: train the model.",
+    "train-2d": "Stage: train the 2-D model for the report.",
+    "evaluate": "Stage: write reports/metrics.json.",
+    "report": "Stage: write reports/index.html.",
+    "register": "Stage: complete the MLflow runs and register the model.",
+}
+DIFFUSION_STAGES = {
+    "pull": ("latents:pull_champion", "Pull the champion autoencoder."),
+    "encode": ("latents:encode_splits", "Encode the training and validation images."),
+    "train": ("denoiser:run", "Train the denoiser."),
+    "generate": ("generate:run", "Draw samples, score them and write reports/diffusion/."),
+    "register": ("register_denoiser:run", "Register the denoiser."),
+}
+
+app = typer.Typer()
+diffusion = typer.Typer(help="The further stages of the latent-diffusion recipe.", no_args_is_help=True)
+app.add_typer(diffusion, name="diffusion")
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    recipe: Annotated[
+        str, typer.Option(help="quickstart, reference, mnist, rate-distortion, folder or latent-diffusion.")
+    ] = "quickstart",
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Change a param. Repeatable.")
+    ] = None,
+) -> None:
+    """Make a ready git + DVC project."""
+    from latentry.stages.init import init
+
+    init(folder, recipe, settings or [])
+
+
+def _add_stage(group: typer.Typer, name: str, target: str, text: str) -> None:
+    module, _, function = target.partition(":")
+    group.command(name, help=text)(lambda: getattr(import_module(f"latentry.stages.{module}"), function)())
+
+
+for _name, _text in STAGES.items():
+    _add_stage(app, _name, f"{_name.replace('-', '_')}:run", _text)
+for _name, (_target, _text) in DIFFUSION_STAGES.items():
+    _add_stage(diffusion, _name, _target, _text)
+
+
+@app.command()
+def gate(
+    baseline: Annotated[Path, typer.Option(help="The accepted metrics.json.")] = project.BASELINE,
+    candidate: Annotated[Path, typer.Option(help="The metrics.json to judge.")] = project.METRICS,
+    tolerance: Annotated[float | None, typer.Option(min=0, help="In nats. By default, a share of the figure.")] = None,
+    accept: Annotated[bool, typer.Option("--accept", help="Make the candidate the baseline.")] = False,
+) -> None:
+    """Judge validation results against a baseline.
+
+    Exit 0: they hold. 1: they regressed. 2: they cannot be compared or read.
+    """
+    from latentry.stages.gating import gate
+
+    try:
+        raise typer.Exit(gate(baseline, candidate, tolerance, accept))
+    except UserError as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(2) from None
+
+
+@app.command()
+def selfcheck() -> None:
+    """Check evaluation itself, on small frozen weights."""
+    from latentry.stages.gating import selfcheck
+
+    raise typer.Exit(selfcheck())

@@ -1,0 +1,28 @@
+"""What the terminal shows: results on stdout, progress on stderr."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+
+def say(text: str) -> None:
+    """Print a result, above any progress bar."""
+    tqdm.write(text)
+    sys.stdout.flush()
+
+
+def progress(label: str, items: Iterable[Any] | None = None, total: int | None = None, unit: str = "it") -> tqdm:
+    """A bar that appears once work has lasted a second. In a log file it is redrawn rarely."""
+    interval = 0.2 if sys.stderr.isatty() else 15
+    return tqdm(
+        items,
+        label,
+        total,
+        leave=False,
+        unit=unit,
+        unit_scale=unit == "B",
+        delay=max(1, interval),
+        mininterval=interval,
+    )

@@ -1,0 +1,1 @@
+"""The mathematics: posterior, likelihoods, objective, schedules and estimators."""

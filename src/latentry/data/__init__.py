@@ -1,0 +1,1 @@
+"""Image sources, the manifest, splits and batches."""

@@ -1,0 +1,93 @@
+"""The fetched store: every image decoded once to one shape, with a row for each image or unreadable file.
+
+images.npy is uint8 (rows, C, H, W); rows.npy has the facts of ROW; paths.jsonl has a name on each line; about.json
+has the class names and statuses that the rows' codes stand for.
+"""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from latentry import project
+from latentry.data.arrays import array_source
+from latentry.data.files import file_source
+from latentry.data.npy import npy_writer
+from latentry.data.pictures import Unreadable, digest, fit
+from latentry.data.source import SPLITS, Item, Source
+
+ROW = np.dtype([("status", "u1"), ("split", "i1"), ("label", "i4"), ("digest", "i8"), ("low", "u1"), ("high", "u1")])
+WORKERS = min(os.cpu_count() or 1, 8)
+
+Shape = tuple[int, int, int]
+
+
+def path_source(path: Path, stack: ExitStack, advance: Callable[[int], object] = int) -> Source:
+    """The images of a folder, a zip or an array file. What it opens stays open until `stack` closes."""
+    if path.is_file() and path.suffix.lower() in (".npy", ".npz"):
+        return array_source(path, stack)
+    return file_source(path, stack, advance)
+
+
+def read_items(source: Source, shape: Shape) -> Iterator[tuple[Item, str, np.ndarray, int]]:
+    """In order: each item, its status, its pixels at `shape`, and the digest of its pixels at their own size."""
+
+    def read(item: Item) -> tuple[Item, str, np.ndarray, int]:
+        try:
+            pixels = item.read()
+        except Unreadable as fault:
+            return item, str(fault), np.zeros(shape, np.uint8), 0
+        return item, "ok", fit(pixels, shape), digest(pixels)
+
+    items = iter(source.items)
+    with ThreadPoolExecutor(WORKERS) as pool:
+        while some := list(islice(items, 16 * WORKERS)):
+            yield from (pool.map if source.encoded else map)(read, some)
+
+
+def write_fetched(source: Source, shape: Shape, folder: Path, advance: Callable[[int], object] = int) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "about.json").unlink(missing_ok=True)
+    classes, statuses = {name: code for code, name in enumerate(source.classes)}, {"ok": 0}
+    with (
+        npy_writer(folder / "images.npy", np.uint8, (source.count, *shape)) as add_image,
+        npy_writer(folder / "rows.npy", ROW, (source.count,)) as add_row,
+        (folder / "paths.jsonl").open("w", encoding="ascii") as paths,
+    ):
+        for item, status, pixels, content in read_items(source, shape):
+            split = SPLITS.index(item.split or source.split_by_content(content)) if status == "ok" else -1
+            code = statuses.setdefault(status, len(statuses))
+            add_row((code, split, classes.get(item.label, -1), digest(pixels), pixels.min(), pixels.max()))
+            add_image(pixels)
+            paths.write(json.dumps(printable(item.path)) + "\n")
+            advance(1)
+    project.write_json(folder / "about.json", {"classes": list(map(printable, classes)), "statuses": list(statuses)})
+
+
+def printable(name: str) -> str:
+    """`name` with control characters and undecodable bytes spelled out, so that it cannot steer a terminal."""
+    return name if name.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
+
+
+@dataclass(frozen=True)
+class Fetched:
+    folder: Path
+    images: np.ndarray
+    rows: np.ndarray
+    classes: list[str]
+    statuses: list[str]
+
+    @classmethod
+    def open(cls, folder: Path) -> "Fetched":
+        about = project.read_json(project.need(folder / "about.json", "fetch"))
+        return cls(folder, np.load(folder / "images.npy", "r"), np.load(folder / "rows.npy", "r"), **about)
+
+    def paths(self) -> Iterator[str]:
+        with (self.folder / "paths.jsonl").open(encoding="ascii") as lines:
+            yield from map(json.loads, lines)

@@ -1,0 +1,106 @@
+"""A folder or a zip of image files as a source. A zip is read in place and never unpacked."""
+
+import io
+import os
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+import numpy as np
+from PIL import Image
+
+from latentry.data.location import is_clutter, list_files
+from latentry.data.pictures import Unreadable, decode, open_picture
+from latentry.data.source import SPLIT_WORDS, Item, Source
+from latentry.errors import UserError
+
+# A file with one of these endings that cannot be read is reported. Any other file that is no image is passed over.
+IMAGE_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"),
+    *(".heic", ".heif", ".avif", ".jxl", ".jp2", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".psd", ".svg"),
+}
+MAX_MEMBER_BYTES = 512 << 20
+EXIF_ORIENTATION = 274
+
+Opener = Callable[[str], IO[bytes]]
+
+
+def file_source(path: Path, stack: ExitStack, advance: Callable[[int], object]) -> Source:
+    names, opener = (list_files(path), partial(_open_file, path)) if path.is_dir() else _open_zip(path, stack)
+    kept: list[str] = []
+    sizes: Counter[tuple[int, int]] = Counter()
+    colour = False
+    for name in names:
+        advance(1)
+        try:
+            with _picture(opener, name) as image:
+                turned = image.format == "JPEG" and image.getexif().get(EXIF_ORIENTATION) in (5, 6, 7, 8)
+                sizes[image.size if turned else image.size[::-1]] += 1
+                # A colour mode can hold grey content, so look at the pixels until some colour turns up.
+                colour = colour or (Image.getmodebase(image.mode) != "L" and decode(image).shape[2] == 3)
+        except Unreadable:
+            if PurePosixPath(name).suffix.lower() not in IMAGE_SUFFIXES:
+                continue
+        kept.append(name)
+    if not kept:
+        raise UserError(f"{path} holds no images (JPEG, PNG, WebP, BMP, TIFF or GIF). Check the path.")
+    labels, splits = _read_layout(kept)
+    items = (Item(n, partial(_read, opener, n), *place) for n, *place in zip(kept, labels, splits, strict=True))
+    return Source(items, len(kept), sizes, colour, frozenset(splits), tuple(sorted(set(labels) - {""})), encoded=True)
+
+
+def _read_layout(names: list[str]) -> tuple[list[str], list[str]]:
+    """Each file's class and split, from its folders. A lone `train` folder may be a class, so it is no split."""
+    folders = [name.split("/")[:-1] for name in names]
+    shared = len(os.path.commonprefix(folders))  # noqa: RUF071  (lists of names, not strings)
+    folders = [parts[shared:] for parts in folders]
+    splits = [next((SPLIT_WORDS[p.lower()] for p in parts if p.lower() in SPLIT_WORDS), "") for parts in folders]
+    if set(splits) & {"validation", "test"} and set(splits) & {"train", ""}:
+        folders = [[part for part in parts if part.lower() not in SPLIT_WORDS] for parts in folders]
+        splits = ["" if split == "train" else split for split in splits]  # it also feeds a split that has no folder
+    else:
+        splits = [""] * len(names)
+    labels = [parts[0] if parts else "" for parts in folders]
+    return labels if all(labels) and len(set(labels)) > 1 else [""] * len(names), splits
+
+
+@contextmanager
+def _picture(opener: Opener, name: str) -> Iterator[Image.Image]:
+    try:
+        with opener(name) as file:
+            yield open_picture(file)
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError):
+        raise Unreadable("unreadable") from None
+
+
+def _read(opener: Opener, name: str) -> np.ndarray:
+    with _picture(opener, name) as image:
+        return decode(image)
+
+
+def _open_file(folder: Path, name: str) -> IO[bytes]:
+    if not (folder / name).is_file():  # opening a pipe would wait for ever
+        raise Unreadable("unreadable")
+    return (folder / name).open("rb")
+
+
+def _open_zip(path: Path, stack: ExitStack) -> tuple[list[str], Opener]:
+    try:
+        archive = stack.enter_context(zipfile.ZipFile(path))
+    except zipfile.BadZipFile:
+        raise UserError(f"{path} is not a whole zip file. Copy or download it again.") from None
+    members = {member.filename.replace("\\", "/"): member for member in archive.infolist() if not member.is_dir()}
+    if any(member.flag_bits & 1 for member in members.values()):
+        raise UserError(f"{path} has a password. Unpack it, and set data.source to the folder.")
+
+    def opener(name: str) -> IO[bytes]:
+        if members[name].file_size > MAX_MEMBER_BYTES:
+            raise Unreadable("too large")
+        return io.BytesIO(archive.read(members[name]))
+
+    return sorted(name for name in members if not is_clutter(name)), opener

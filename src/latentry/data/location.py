@@ -1,0 +1,63 @@
+"""Find a user's own images and notice when they change. The standard library is enough here, so it is quick."""
+
+import difflib
+import hashlib
+import os
+from pathlib import Path
+
+from latentry import project
+from latentry.data.catalogue import CATALOGUE
+from latentry.errors import UserError
+
+FILE_SUFFIXES = (".zip", ".npy", ".npz")
+WRITTEN = (project.FETCHED, project.PREPARED, project.FIGURES, project.MODEL, project.MODEL_2D, project.SEARCH)
+
+
+def locate(source: str, home: Path = Path()) -> Path:
+    """The folder or file that `data.source` names, for the pipeline in `home`."""
+    path = Path(source).expanduser()
+    if not path.exists() and os.environ.get("DVC_ROOT"):
+        path = project.root() / path  # an experiment's temporary copy holds only what git tracks
+    if not source or not path.exists():
+        near = difflib.get_close_matches(source.lower(), CATALOGUE, 1)
+        mend = f"Did you mean {near[0]}?" if near else f"Give a path, or one of {', '.join(CATALOGUE)}."
+        raise UserError(f"data.source {source!r} is neither a known data set nor an existing path. {mend}")
+    path = path.resolve()
+    if not path.is_dir() and path.suffix.lower() not in FILE_SUFFIXES:
+        raise UserError(f"data.source must be a folder, or a .zip, .npy or .npz file, not {path.name}.")
+    for written in ((home / output).resolve() for output in WRITTEN):
+        if written.is_relative_to(path) or path.is_relative_to(written):
+            raise UserError(f"data.source overlaps {written}, which the pipeline rewrites. Keep the images elsewhere.")
+    return path
+
+
+def is_clutter(name: str) -> bool:
+    """Hidden files and folders, and what file managers and archivers leave behind."""
+    return any((part.startswith(".") and part.strip(".")) or part in ("__MACOSX", "@eaDir") for part in name.split("/"))
+
+
+def list_files(folder: Path) -> list[str]:
+    """Sorted relative names. Links to folders are followed, once each."""
+
+    def refuse(error: OSError) -> None:
+        raise UserError(f"Cannot list {error.filename}: {error.strerror}. Make it readable, or move it away.")
+
+    names: list[str] = []
+    seen = {folder.resolve()}
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        fresh = {Path(parent, name).resolve(): name for name in sorted(folders) if not is_clutter(name)}
+        folders[:] = [name for real, name in fresh.items() if real not in seen]
+        seen.update(fresh)
+        names += [Path(parent, name).relative_to(folder).as_posix() for name in files if not is_clutter(name)]
+    return sorted(names)
+
+
+def source_stamp(source: str) -> str:
+    """Changes whenever a file of the source is added, changed or removed."""
+    if source in CATALOGUE:
+        return source
+    path, digest = locate(source), hashlib.sha256()
+    for name in list_files(path) if path.is_dir() else [""]:
+        stat = (path / name).stat() if (path / name).exists() else (path / name).lstat()
+        digest.update(repr((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
+    return digest.hexdigest()

@@ -1,0 +1,18 @@
+"""Write an .npy file piece by piece. Writing through a memory map would crash on a full disk, not raise."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+
+@contextmanager
+def npy_writer(path: Path, dtype: DTypeLike, shape: tuple[int, ...]) -> Iterator[Callable[[Any], object]]:
+    """Gives a function that appends one row or several."""
+    header = {"descr": np.lib.format.dtype_to_descr(np.dtype(dtype)), "fortran_order": False, "shape": shape}
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        yield lambda rows: file.write(np.asarray(rows, dtype).tobytes())

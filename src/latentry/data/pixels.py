@@ -1,0 +1,36 @@
+"""From stored uint8 levels to what a model sees."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentry.params.schema import Pixels
+
+
+def treat(levels: Tensor, pixels: Pixels, generator: torch.Generator) -> Tensor:
+    """For training: floats in [0, 1], on the device of `levels`. `dynamic` pixels are 1 with chance level / 255."""
+    if pixels == "levels":
+        return levels / 255
+    if pixels == "threshold":
+        return (levels > 127).float()
+    if levels.device.type == "cpu":  # NumPy draws bytes several times as fast
+        rng = np.random.default_rng(int(torch.randint(1 << 62, (), generator=generator)))
+        draws = torch.from_numpy(rng.integers(0, 255, levels.shape, np.uint8))
+    else:
+        draws = torch.randint(255, levels.shape, generator=generator, dtype=torch.uint8, device=levels.device)
+    return (draws < levels).float()
+
+
+class FixedPixels:
+    """For evaluation: call it on a split's batches in order. Each image gets the same draw, whatever the batches."""
+
+    SEED = 1
+
+    def __init__(self, pixels: Pixels) -> None:
+        self.pixels, self.rng = pixels, np.random.default_rng(self.SEED)
+
+    def __call__(self, levels: np.ndarray) -> Tensor:
+        if self.pixels != "dynamic":
+            return treat(torch.from_numpy(np.array(levels)), self.pixels, torch.default_generator)
+        draws = self.rng.random(levels.shape, np.float32)
+        return torch.from_numpy(draws < levels / np.float32(255)).float()

@@ -1,0 +1,65 @@
+"""The prepared splits: uint8 (N, C, H, W) arrays that are mapped into memory, with labels and digests beside them."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from latentry import project
+from latentry.data.npy import npy_writer
+
+CHUNK_BYTES = 8 << 20
+
+
+def write_prepared(
+    folder: Path,
+    images: np.ndarray,
+    rows: np.ndarray,
+    members: dict[str, np.ndarray],
+    classes: list[str],
+    advance: Callable[[int], object] = int,
+) -> None:
+    """`members` gives each split's rows of `images`; `rows` has their `label` and `digest`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "about.json").unlink(missing_ok=True)
+    step = max(1, CHUNK_BYTES // images[0].size)
+    fingerprints = {}
+    for split, chosen in members.items():
+        content = hashlib.sha256()
+        with npy_writer(folder / f"{split}.npy", np.uint8, (len(chosen), *images.shape[1:])) as add:
+            for start in range(0, len(chosen), step):
+                add(chunk := images[chosen[start : start + step]])
+                content.update(chunk.data)
+                advance(len(chunk))
+        np.save(folder / f"{split}-labels.npy", rows["label"][chosen])
+        np.save(folder / f"{split}-digests.npy", rows["digest"][chosen])
+        fingerprints[split] = content.hexdigest()[:16]
+    project.write_json(folder / "about.json", {"classes": classes, "fingerprints": fingerprints})
+
+
+@dataclass(frozen=True)
+class Prepared:
+    folder: Path
+    classes: list[str]  # empty for unlabelled data
+    fingerprints: dict[str, str]
+
+    @classmethod
+    def open(cls, folder: Path = project.PREPARED) -> "Prepared":
+        about: dict[str, Any] = project.read_json(project.need(folder / "about.json", "prepare"))
+        return cls(folder.resolve(), **about)
+
+    def images(self, split: str) -> np.ndarray:
+        return np.load(self.folder / f"{split}.npy", "c")  # copy-on-write, since torch wants a writable array
+
+    def labels(self, split: str) -> np.ndarray:
+        return np.load(self.folder / f"{split}-labels.npy", "r")
+
+    def digests(self, split: str) -> np.ndarray:
+        return np.load(self.folder / f"{split}-digests.npy", "r")
+
+    @property
+    def fingerprint(self) -> str:
+        return project.digest(self.fingerprints)

@@ -1,0 +1,5 @@
+"""The one exception that the command line prints without a traceback."""
+
+
+class UserError(Exception):
+    """A fault that the user can mend. Its message names the cause and the mend."""

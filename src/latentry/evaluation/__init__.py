@@ -1,0 +1,1 @@
+"""Bounds, diagnostics, protocols, model selection and the gate."""

@@ -1,0 +1,82 @@
+"""Judge one metrics.json against another, on validation figures."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from latentry import project
+from latentry.errors import UserError
+from latentry.evaluation.protocol import magnitude, mismatch
+from latentry.evaluation.selection import Rule
+from latentry.evaluation.verdict import is_collapsed
+
+# Shares of the baseline's figure, from the spread over seeds that `make seeds` measures (docs/gate.md).
+TOLERANCES = {"neg_elbo": 0.015, "reconstruction": 0.02, "kl": 0.02}
+ROWS = {"neg_elbo": "Negative ELBO", "reconstruction": "Reconstruction", "kl": "KL", "active_units": "Active units"}
+
+
+@dataclass(frozen=True)
+class Judgement:
+    faults: list[str]
+    markdown: str
+
+
+def read_metrics(path: Path) -> dict[str, Any]:
+    metrics = project.read_json(path)
+    try:
+        figures = [metrics["validation"][key] for key in ROWS]
+        usable = all(type(figure) in (int, float) for figure in figures) and "pixels" in metrics["protocol"].keys()  # noqa: SIM118
+        budget = metrics.setdefault("selection", {}).setdefault("kl_budget", None)
+        usable = usable and (budget is None or budget > 0) and magnitude(1, metrics["protocol"]) > 0
+    except (KeyError, TypeError, AttributeError):
+        usable = False
+    if not usable:
+        raise UserError(f"{path} is not a metrics.json: it needs a protocol, and validation {', '.join(ROWS)}.")
+    return metrics
+
+
+def flaws(figures: dict[str, Any]) -> list[str]:
+    """What fails a result whatever the baseline is."""
+    if broken := [key for key, value in figures.items() if isinstance(value, float) and not math.isfinite(value)]:
+        return [f"{', '.join(broken)} is not finite"]
+    if is_collapsed(figures):
+        return [f"the posterior collapsed (KL {figures['kl']:.2f}, {figures['active_units']} active units)"]
+    return []
+
+
+def judge(baseline: dict[str, Any], candidate: dict[str, Any], tolerance: float | None = None) -> Judgement:
+    """By the rule that the candidate's project selects with. `tolerance` is in nats."""
+    if differences := mismatch(baseline["protocol"], candidate["protocol"]):
+        raise UserError(
+            f"The baseline and the candidate follow different protocols ({differences}), so their nats do not "
+            "compare. If the change is meant, run `latentry gate --accept`."
+        )
+    old, new, rule = baseline["validation"], candidate["validation"], Rule(candidate["selection"]["kl_budget"])
+    if not all(math.isfinite(old[key]) for key in ROWS):
+        raise UserError("The baseline holds a figure that is not finite. Replace it: `latentry gate --accept`.")
+    faults, limits = flaws(new), {}
+    judged = rule.figure if rule.allows(old) else "kl"  # a baseline over the budget is ranked by its KL
+    size = old["kl"] if judged == "kl" else magnitude(old[judged], baseline["protocol"])
+    allowed = TOLERANCES[judged] * size if tolerance is None else tolerance
+    limits[judged] = old[judged] + allowed
+    if new[judged] > limits[judged]:
+        faults.append(f"{ROWS[judged]} rose by {new[judged] - old[judged]:.2f} nats, where {allowed:.2f} is allowed")
+    if rule.kl_budget is not None and rule.allows(old):
+        limits["kl"] = rule.kl_budget
+        if not rule.allows(new):
+            faults.append(f"KL {new['kl']:.2f} is over the budget of {rule.kl_budget:g}")
+    lines = [
+        f"### latentry gate: {'regressed' if faults else 'holds'}",
+        "",
+        "| Validation, nats per image | Baseline | Candidate | Change | Limit |",
+        "|---|--:|--:|--:|--:|",
+    ]
+    for key, label in ROWS.items():
+        style = ".0f" if key == "active_units" else ".2f"
+        limit = f"{limits[key]:.2f}" if key in limits else ""
+        lines.append(
+            f"| {label} | {old[key]:{style}} | {new[key]:{style}} | {new[key] - old[key]:+{style}} | {limit} |"
+        )
+    lines += ["", f"Rule: {rule}.", *(f"- **Fails:** {fault}." for fault in faults)]
+    return Judgement(faults, "\n".join(lines))

@@ -1,0 +1,40 @@
+"""A protocol is all that must be equal for two figures in nats to be compared."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Protocol = dict[str, Any]
+TREATMENTS = {
+    "dynamic": "binarised once by a fixed draw from the grey levels (afresh each time in training)",
+    "threshold": "binarised at a threshold of 0.5",
+    "levels": "at their 256 levels",
+}
+
+
+def make_protocol(pixels: str, measure: str, shape: Sequence[int], fingerprints: Mapping[str, str]) -> Protocol:
+    """`measure` is `mass` or `density`; `fingerprints` are those of the splits' images."""
+    held_out = {f"{split}_images": fingerprints[split] for split in ("validation", "test")}
+    return {"pixels": pixels, "measure": measure, "shape": list(shape), **held_out}
+
+
+def mismatch(one: Protocol, other: Protocol, ignore: Sequence[str] = ()) -> str:
+    """What differs, in words. Empty if they are comparable."""
+    keys = [key for key in one | other if one.get(key) != other.get(key) and key not in ignore]
+    return "; ".join(f"{key}: {one.get(key)} against {other.get(key)}" for key in keys)
+
+
+def describe(protocol: Protocol) -> str:
+    shape = " x ".join(map(str, protocol["shape"]))
+    return f"{shape} images, pixels {TREATMENTS[protocol['pixels']]}; probability {protocol['measure']}"
+
+
+def magnitude(figure: float, protocol: Protocol) -> float:
+    """The size of a figure, for relative limits. A log-density's zero is arbitrary, so there it is a nat a value."""
+    return float(math.prod(protocol["shape"])) if protocol.get("measure") == "density" else abs(figure)
+
+
+def bits_per_dim(nats: float, protocol: Protocol) -> float:
+    """A density on [0, 1] is moved to the 0..255 scale, where it approximates, but does not bound, a code length."""
+    bits = nats / math.prod(protocol["shape"]) / math.log(2)
+    return bits + math.log2(255) if protocol["measure"] == "density" else bits

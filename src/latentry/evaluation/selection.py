@@ -1,0 +1,56 @@
+"""The one rule by which trials, checkpoints, promotion and the gate rank models. It reads validation figures only."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from latentry.params.schema import Selection
+
+OVER_BUDGET = 1e12
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The least negative ELBO at weight 1 or, given a budget in nats per image, the least distortion within it."""
+
+    kl_budget: float | None = None
+
+    @classmethod
+    def of(cls, selection: Selection, shape: Sequence[int]) -> "Rule":
+        if selection.kl_budget is not None and selection.budget_per == "pixel":
+            return cls(selection.kl_budget * shape[1] * shape[2])
+        return cls(selection.kl_budget)
+
+    @property
+    def figure(self) -> str:
+        return "neg_elbo" if self.kl_budget is None else "reconstruction"
+
+    def allows(self, figures: Mapping[str, float]) -> bool:
+        return self.kl_budget is None or figures["kl"] <= self.kl_budget
+
+    def score(self, figures: Mapping[str, float]) -> float:
+        """Lower is better. Models over the budget come after all within it, the least KL first."""
+        if not math.isfinite(figures[self.figure] + figures["kl"]):
+            return math.inf
+        return figures[self.figure] if self.allows(figures) else OVER_BUDGET + figures["kl"]
+
+    def show(self, figures: Mapping[str, float]) -> str:
+        if self.kl_budget is None:
+            return f"negative ELBO {figures['neg_elbo']:.2f}"
+        over = "" if self.allows(figures) else ", over the budget"
+        return f"reconstruction {figures['reconstruction']:.2f} at KL {figures['kl']:.2f}{over}"
+
+    def __str__(self) -> str:
+        if self.kl_budget is None:
+            return "least validation negative ELBO"
+        return f"least validation distortion within a KL of {self.kl_budget:g} nats"
+
+
+class LossRule(Rule):
+    """For denoisers, which have no ELBO: the least validation loss."""
+
+    def score(self, figures: Mapping[str, float]) -> float:
+        return figures["loss"]
+
+    def show(self, figures: Mapping[str, float]) -> str:
+        return f"validation loss {figures['loss']:.4f}"

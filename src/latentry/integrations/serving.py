@@ -1,0 +1,49 @@
+"""What `mlflow.pyfunc.load_model` and `mlflow models serve` run. Inputs and outputs have four axes.
+
+reconstruct: images to pictures. encode: images to means, then spreads, joined on axis 1. decode: latents to
+pictures. sample: seeds (N, 1, 1, 1) to a picture each. A vector of D latents travels as (N, D, 1, 1).
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mlflow.exceptions import MlflowException
+
+from latentry.models.denoiser import Pipeline, load_any
+from latentry.models.vae import VAE
+
+
+class Served:
+    def __init__(self, model: VAE | Pipeline) -> None:
+        self.model = model
+
+    @torch.no_grad()
+    def predict(self, inputs: np.ndarray, params: dict[str, Any] | None = None) -> np.ndarray:
+        try:
+            return self._run((params or {}).get("operation", "reconstruct"), torch.tensor(inputs)).numpy()
+        except ValueError as error:
+            raise MlflowException.invalid_parameter_value(str(error)) from None
+
+    def _run(self, operation: str, given: torch.Tensor) -> torch.Tensor:
+        model = self.model
+        if operation == "sample":
+            if given.shape[1:] != (1, 1, 1):
+                raise ValueError(f"sample takes a seed for each picture, as (N, 1, 1, 1), not {tuple(given.shape)}.")
+            return torch.cat([model.sample(1, int(seed)) for seed in given.flatten()])
+        if not isinstance(model, VAE):
+            raise ValueError("A denoiser only answers the operation `sample`. Its autoencoder answers the others.")
+        if operation == "reconstruct":
+            return model.reconstruct(given)
+        if operation == "encode":
+            q = model.encode(given)
+            both = torch.cat([q.mean, q.spread], 1)
+            return both if both.dim() == 4 else both[..., None, None]
+        if operation == "decode":
+            return model.pictures(given.squeeze((2, 3)) if len(model.latent_shape) == 1 else given)
+        raise ValueError(f"The operation must be reconstruct, encode, decode or sample, not {operation!r}.")
+
+
+def _load_pyfunc(path: str) -> Served:
+    return Served(load_any(Path(path)))

@@ -1,0 +1,31 @@
+"""What a Ray worker runs for one trial. It trains and reports, and imports no more than that needs."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from ray import tune
+
+from latentry.errors import UserError
+from latentry.integrations.cluster import Splits
+from latentry.models.saved import save_vae
+from latentry.params.schema import Params
+from latentry.training.loop import Loop
+from latentry.training.vae_task import VaeTask
+
+
+def run_trial(config: dict[str, Any], params: Params, splits: Splits, folder: Path) -> None:
+    torch.set_num_threads(params.cluster.cpus_per_trial)
+    try:
+        params = params.replace(config["changes"])
+        task = VaeTask(params, *splits.get())
+        loop = Loop(task, params.train, params.seed, params.tune.share, folder / f"{config['number']}.safetensors")
+        for epoch in loop.epochs():
+            judged = epoch["settled"] and epoch["progress"] < 1
+            score = loop.at.best["score"] if loop.at.best else epoch["score"]
+            report = {"percent": 100 * epoch["progress"], "judged": judged, "score": score}
+            tune.report(report | {"curve": epoch, "seconds": loop.at.seconds})
+        if params.objective.beta in params.tune.show_betas:
+            save_vae(task.vae, folder / f"model-{config['number']}")
+    except Exception as error:
+        tune.report({"failure": str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"})

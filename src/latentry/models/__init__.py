@@ -1,0 +1,1 @@
+"""Networks and distributions composed into a VAE, and its saved format."""

@@ -1,0 +1,37 @@
+"""Fully connected networks."""
+
+import math
+
+from torch import Tensor, nn
+
+from latentry.nets.base import Residual, Shape, VectorNetwork
+
+
+class Mlp(VectorNetwork):
+    """The textbook VAE. At width 256 and 32 latents on MNIST: 784-256-128-(32, 32) and back, 480,848 parameters."""
+
+    def __init__(self, image: Shape, output: Shape, latent_size: int, width: int) -> None:
+        def stack(*sizes: int) -> list[nn.Module]:
+            first, second, third = (nn.Linear(*sizes[i : i + 2]) for i in range(3))
+            return [first, nn.ReLU(inplace=True), second, nn.ReLU(inplace=True), third]
+
+        encoder = nn.Sequential(nn.Flatten(), *stack(math.prod(image), width, width // 2, 2 * latent_size))
+        decoder = nn.Sequential(*stack(latent_size, width // 2, width, math.prod(output)), nn.Unflatten(1, output))
+        super().__init__(encoder, decoder, latent_size)
+
+
+class ResidualMlp(VectorNetwork):
+    def __init__(self, image: Shape, output: Shape, latent_size: int, width: int, blocks: int) -> None:
+        def stack(inputs: int, outputs: int) -> list[nn.Module]:
+            body = [
+                Residual(nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
+                for _ in range(blocks)
+            ]
+            return [nn.Linear(inputs, width), *body, nn.SiLU(), nn.Linear(width, outputs)]
+
+        encoder = nn.Sequential(nn.Flatten(), *stack(math.prod(image), 2 * latent_size))
+        decoder = nn.Sequential(*stack(latent_size, math.prod(output)), nn.Unflatten(1, output))
+        super().__init__(encoder, decoder, latent_size)
+
+    def start_from(self, output: Tensor) -> None:
+        self.decoder[-2].bias.data.copy_(output.flatten())  # type: ignore[index]

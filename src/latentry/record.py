@@ -1,0 +1,37 @@
+"""What a training run leaves beside its weights. MLflow's record of the run can be rebuilt from this alone."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from latentry.params.schema import Params
+
+NAMING = ("model.network", "model.latent_size", "objective.beta", "objective.schedule")
+
+
+@dataclass
+class Record:
+    key: str  # finds the MLflow run again
+    name: str
+    params: dict[str, Any]
+    tags: dict[str, str]
+    status: str = "RUNNING"  # then FINISHED, FAILED or KILLED, as in MLflow
+    curves: list[dict[str, Any]] = field(default_factory=list)  # the loop's record of each epoch
+    results: dict[str, float] = field(default_factory=dict)
+    choice: dict[str, Any] = field(default_factory=dict)  # the values that a search gave it
+
+
+def logged_params(params: Params) -> dict[str, Any]:
+    likelihood = {"model.likelihood": params.model.likelihood_for(params.data.pixels)}
+    return params.flat("seed", "data", "model", "objective", "train", "selection") | likelihood
+
+
+def run_name(values: dict[str, Any], also: Iterable[str] = ()) -> str:
+    """What tells runs apart at a glance: network, latent size, beta, schedule, the params in `also`, and the seed."""
+    network, size, beta, schedule = (values[name] for name in NAMING)
+    more = "".join(f" {name.split('.')[-1]}={show(values[name])}" for name in also if name not in NAMING)
+    return f"{network} z={size} beta={beta:g} {schedule}{more} seed={values['seed']}"
+
+
+def show(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,66 @@
+"""The pictures that show what a model has learned."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentry.data.pixels import FixedPixels
+from latentry.evaluation.bounds import posteriors
+from latentry.evaluation.figures import spread_over
+from latentry.models import paths
+from latentry.models.vae import VAE
+
+PAIRS, UNITS = 3, 6
+LARGE = 3 * 64 * 64  # above this many values, a picture gets fewer images
+
+
+@torch.no_grad()
+def posterior_means(vae: VAE, images: np.ndarray) -> Tensor:
+    return torch.cat([q.mean.cpu() for _, _, q in posteriors(vae, images, vae.batch_size)])
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """Methods give pictures (N, C, H, W) in reading order."""
+
+    vae: VAE
+    images: np.ndarray
+
+    @property
+    def columns(self) -> int:
+        return 6 if self.images[0].size > LARGE else 10
+
+    def reconstructions(self) -> Tensor:
+        """Rows of images, each above the row of their reconstructions."""
+        shown = spread_over(self.images, self.columns * 3)
+        x = FixedPixels(self.vae.pixels)(
+            shown[: max(len(shown) // self.columns * self.columns, min(len(shown), self.columns))]
+        )
+        rows = zip(x.split(self.columns), self.vae.reconstruct(x).cpu().split(self.columns), strict=True)
+        return torch.cat([row for pair in rows for row in pair])
+
+    def samples(self, rows: int = 6) -> Tensor:
+        return self.vae.sample(rows * self.columns, seed=0)
+
+    def interpolations(self, steps: int, pairs: int = PAIRS) -> Tensor:
+        """For each pair of images, a linear row and then a spherical row."""
+        ends = posterior_means(self.vae, spread_over(self.images, 2 * pairs))
+        ways = [
+            way(ends[pair % len(ends)], ends[(pair + pairs) % len(ends)], steps)
+            for pair in range(pairs)
+            for way in (paths.linear, paths.spherical)
+        ]
+        return self.vae.pictures(torch.cat(ways))
+
+    def units(self) -> list[int]:
+        """The latent units, or channels, whose posterior means vary most."""
+        means = posterior_means(self.vae, spread_over(self.images, 8 if self.images[0].size > LARGE else 500))
+        spread = means.transpose(0, 1).flatten(1).var(1, correction=0)
+        return spread.argsort(descending=True, stable=True)[:UNITS].tolist()
+
+    def traversals(self, units: list[int], steps: int) -> Tensor:
+        """A row for each unit."""
+        z = posterior_means(self.vae, self.images[:1])[0]
+        return self.vae.pictures(torch.cat([paths.traversal(z, unit, steps) for unit in units]))

@@ -1,0 +1,124 @@
+"""Draw every figure of a VAE's report, and put them on one page."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from latentry.core.schedules import kl_weight
+from latentry.evaluation.bounds import ACTIVE_VARIANCE
+from latentry.evaluation.figures import spread_over
+from latentry.evaluation.protocol import describe
+from latentry.evaluation.selection import Rule
+from latentry.models import paths
+from latentry.models.vae import VAE
+from latentry.params.schema import Objective
+from latentry.record import Record
+from latentry.reporting import charts, explorer, search
+from latentry.reporting.gallery import Gallery, posterior_means
+from latentry.reporting.page import write_page
+from latentry.reporting.sheets import sheet
+
+SCATTER_POINTS, SCATTER_VALUES = 1000, 1_000_000
+TRIAL_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Findings:
+    """All that a report shows. Its images are the validation split's."""
+
+    title: str
+    metrics: dict[str, Any]
+    vae: VAE
+    vae_2d: VAE
+    by_beta: dict[float, VAE]
+    images: np.ndarray
+    labels: np.ndarray
+    classes: list[str]
+    scores: dict[str, np.ndarray]
+    worst_paths: list[str]
+    training: Record
+    trials: pd.DataFrame
+    checks: dict[str, Any]
+
+
+def write_report(found: Findings, page: Path, figures: Path, advance: Callable[[], object] = int) -> None:
+    """`advance` is told as each of the PARTS is done."""
+    shutil.rmtree(figures, ignore_errors=True)
+    figures.mkdir(parents=True)
+    values: dict[str, Any] = {}
+    for part in PARTS:
+        values |= part(found, figures)
+        advance()
+    protocol = describe(found.metrics["protocol"])
+    write_page(page, "report.html", figures, found=found, metrics=found.metrics, protocol=protocol, **values)
+
+
+def _pictures(found: Findings, figures: Path) -> dict[str, Any]:
+    gallery = Gallery(found.vae, found.images)
+    columns, units = gallery.columns, gallery.units()
+    sheet(gallery.reconstructions(), min(columns, len(found.images))).save(figures / "reconstructions.png")
+    sheet(gallery.samples(), columns).save(figures / "samples.png")
+    sheet(gallery.interpolations(columns), columns).save(figures / "interpolations.png")
+    sheet(gallery.traversals(units, columns), columns).save(figures / "traversals.png")
+    worst = torch.from_numpy(found.images[found.scores["worst"]]) / 255
+    sheet(worst, 6).save(figures / "worst-explained.png")
+    return {"units": units, "strips": explorer.strips(gallery, units)}
+
+
+def _latents(found: Findings, figures: Path) -> dict[str, Any]:
+    count = max(20, min(SCATTER_POINTS, SCATTER_VALUES // found.images[0].size))
+    images, labels = spread_over(found.images, count), spread_over(found.labels, count)
+    means = posterior_means(found.vae, images).flatten(1).numpy()
+    if means.shape[1] == 2:
+        charts.scatter(figures / "means.png", means, labels, found.classes, "latent")
+    elif means.shape[1] > 2 and len(means) >= 5 and means.std(0).max() > 0:
+        charts.scatter(figures / "tsne.png", charts.tsne(means), labels, found.classes, "t-SNE")
+    charts.unit_kl(figures / "kl-per-unit.png", found.scores["unit_kl"], found.scores["unit_signal"] > ACTIVE_VARIANCE)
+
+    images, labels = spread_over(found.images, 2 * SCATTER_POINTS), spread_over(found.labels, 2 * SCATTER_POINTS)
+    points = posterior_means(found.vae_2d, images).numpy()
+    charts.scatter(figures / "plane-scatter.png", points, labels, found.classes, "latent")
+    sheet(found.vae_2d.pictures(paths.plane(7)), 7).save(figures / "plane-grid.png")
+    legend = (
+        list(zip(found.classes, charts.CLASS_COLOURS, strict=False))
+        if len(found.classes) <= len(charts.CLASS_COLOURS)
+        else []
+    )
+    return {"plane": explorer.plane(found.vae_2d, points, labels, found.classes), "legend": legend}
+
+
+def _curves(found: Findings, figures: Path) -> dict[str, Any]:
+    record = found.training
+    if record.curves:
+        for term in ("neg_elbo", "reconstruction", "kl"):
+            kept = int(record.results["best_epoch"])
+            charts.curve(figures / f"curve-{term.replace('_', '-')}.png", record.curves, term, kept)
+        objective = Objective(**{n.split(".")[1]: v for n, v in record.params.items() if n.startswith("objective.")})
+        weights = [kl_weight(objective, progress) for progress in np.linspace(1e-6, 1, 500)]
+        charts.kl_weight(figures / "curve-kl-weight.png", len(record.curves), weights)
+    return {}
+
+
+def _search(found: Findings, figures: Path) -> dict[str, Any]:
+    rule, names = Rule(**found.metrics["selection"]), search.searched(found.trials)
+    finished = found.trials[found.trials["status"] == "finished"]  # a stopped trial trained for less
+    if len(finished) > 1:
+        for name in names:
+            search.effect(figures / f"effect-{name}.png", finished, name, rule)
+        search.rate_distortion(figures / "rate-distortion.png", finished, rule)
+    for beta, vae in found.by_beta.items():
+        gallery = Gallery(vae, found.images)
+        sheet(gallery.samples(4)[:24], 6).save(figures / f"beta-{beta:g}-samples.png")
+        sheet(gallery.interpolations(6, 2), 6).save(figures / f"beta-{beta:g}-interpolations.png")
+        sheet(gallery.traversals(gallery.units()[:4], 6), 6).save(figures / f"beta-{beta:g}-traversals.png")
+    rows = sorted(found.trials.to_dict("records"), key=rule.score)
+    return {"rule": rule, "searched": names, "trials": rows[:TRIAL_ROWS]}
+
+
+PARTS = (_pictures, _latents, _curves, _search)

@@ -1,0 +1,63 @@
+"""The commands that look at or change the store: runs, promote and ui."""
+
+import math
+import socket
+from typing import Any
+
+from latentry import project
+from latentry.console import say
+from latentry.errors import UserError
+from latentry.evaluation.selection import Rule
+from latentry.integrations import promotion, store
+from latentry.integrations.listing import list_runs
+from latentry.integrations.registry import Registry, parse_name
+from latentry.params.file import read_params
+
+COLUMNS = {"neg_elbo": "-ELBO", "reconstruction": "recon", "kl": "KL", "active_units": "active"}
+
+
+def runs(experiment: str | None, trials: bool, limit: int) -> None:
+    folder = project.pipeline_folder()
+    params = read_params(folder / project.PARAMS)
+    with store.connect() as client:
+        rows = list_runs(client, experiment or params.experiment, trials)
+    metrics = folder / project.METRICS
+    rule = Rule(**project.read_json(metrics)["selection"]) if metrics.exists() and not experiment else Rule()
+    groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
+    for row in rows:
+        groups.setdefault((row["data"], row["measure"]), []).append(row)
+    say(f"{experiment or params.experiment}, in nats per validation image, by {rule}.")
+    for (data, measure), group in groups.items():
+        group.sort(key=lambda row: rule.score(row) if "kl" in row else math.inf)
+        say(f"\nData {data}, probability {measure}" + (" (other tables do not compare)" if len(groups) > 1 else ""))
+        table = [["run", *COLUMNS.values(), "registered"]]
+        for row in group[:limit]:
+            figures = [f"{row[key]:.{0 if key == 'active_units' else 2}f}" if key in row else "-" for key in COLUMNS]
+            table.append([row["name"], *figures, row["version"] or row["status"].lower().replace("finished", "")])
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        for name, *figures, last in table:
+            say("  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), last]).rstrip())
+
+
+def promote(model: str, alias: str, force: bool, rollback: bool) -> None:
+    name, which = parse_name(model)
+    if not rollback and model.removeprefix("models:/") == name:
+        raise UserError(f"Say which version to promote, as in {name}/3, or add --rollback.")
+    with store.connect() as client, store.lock():
+        registry = Registry(client, name)
+        if rollback:
+            say(promotion.roll_back(registry, which if "@" in model else alias))
+        else:
+            say(promotion.promote(registry, which, alias, force))
+
+
+def ui(port: int) -> int:
+    if store.shared_uri().startswith("http"):
+        say(f"Your runs are on a server, which has its own UI: {store.scrub(store.shared_uri())}")
+        return 0
+    with socket.socket() as probe:
+        if probe.connect_ex(("127.0.0.1", port)) == 0:
+            raise UserError(f"Port {port} is in use. Choose another with --port.")
+    with store.connect() as client:
+        say(f"Starting the MLflow UI at http://127.0.0.1:{port} (about ten seconds). Ctrl-C stops it.")
+        return store.serve_ui(client.tracking_uri, port)

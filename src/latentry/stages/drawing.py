@@ -1,0 +1,120 @@
+"""The commands that make pictures with a model: sample, reconstruct, interpolate and decode."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from latentry.console import progress, say
+from latentry.data.fetched import printable, read_items
+from latentry.data.latents import read_latents
+from latentry.data.pictures import Unreadable, decode, fit, open_picture
+from latentry.data.pixels import FixedPixels
+from latentry.errors import UserError
+from latentry.models import paths
+from latentry.models.denoiser import Pipeline, load_any
+from latentry.models.saved import load_vae
+from latentry.models.vae import VAE
+from latentry.reporting.sheets import sheet, to_image
+from latentry.stages.fetch import open_source
+from latentry.stages.locate import model_folder
+from latentry.stages.outputs import new_files
+from latentry.training.hardware import pick_device
+
+ARRAYS_AND_ARCHIVES = (".npy", ".npz", ".zip")
+
+
+def sample(model: str, out: Path, count: int, seed: int) -> None:
+    _require_png(out)
+    with model_folder(model) as folder:
+        loaded = load_any(folder).to(pick_device())
+    with progress("Sampling", total=count, unit=" images") as bar:
+        drawn = (
+            loaded.sample(count, seed, advance=bar.update)
+            if isinstance(loaded, Pipeline)
+            else loaded.sample(count, seed)
+        )
+    _save(sheet(drawn, int(np.ceil(count**0.5))), out)
+
+
+def reconstruct(model: str, sources: list[str], out: Path, count: int) -> None:
+    _require_png(out)
+    vae = _load(model)
+    x = _read(vae, sources, count)
+    pairs = torch.stack([x, vae.reconstruct(x).cpu()], 1).flatten(0, 1)
+    _save(sheet(pairs, 2 * int(np.ceil((len(x) / 2) ** 0.5))), out)
+
+
+@torch.no_grad()
+def interpolate(model: str, sources: list[str], out: Path, steps: int, spherical: bool, seed: int) -> None:
+    _require_png(out)
+    vae = _load(model)
+    if sources:
+        ends = vae.encode(_read(vae, sources, 3).to(vae.device)).mean
+        if len(ends) != 2:
+            raise UserError("Give two images to move between, or none to move between two draws from the prior.")
+    else:
+        ends = torch.randn(2, *vae.latent_shape, generator=torch.Generator().manual_seed(seed))
+    _save(sheet(vae.pictures((paths.spherical if spherical else paths.linear)(ends[0], ends[1], steps)), steps), out)
+
+
+def decode_latents(model: str, latents: Path, out: Path) -> None:
+    vae = _load(model)
+    means = read_latents(latents / "latents.npy" if latents.is_dir() else latents, vae.about)[:, 0]
+    with new_files(out) as draft, progress("Decoding", total=len(means), unit=" images") as bar:
+        for start in range(0, len(means), vae.batch_size):
+            for row, picture in enumerate(vae.pictures(torch.from_numpy(means[start:][: vae.batch_size])), start):
+                to_image(picture).save(draft / f"{row:06}.png")
+                bar.update()
+    say(f"Wrote {len(means):,} pictures to {out}.")
+
+
+def _load(model: str) -> VAE:
+    with model_folder(model) as folder:
+        return load_vae(folder).to(pick_device())
+
+
+def _read(vae: VAE, sources: list[str], limit: int) -> torch.Tensor:
+    """The first `limit` images of files, folders, arrays or data sets, as the model sees them."""
+
+    def images() -> Iterator[np.ndarray]:
+        for source in sources:
+            if Path(source).is_file() and Path(source).suffix.lower() not in ARRAYS_AND_ARCHIVES:
+                try:
+                    with Path(source).open("rb") as file:
+                        yield fit(decode(open_picture(file)), vae.shape)
+                except Unreadable as fault:
+                    raise UserError(f"Cannot read {printable(source)}: {fault}. Give another image.") from None
+                continue
+            for item, status, pixels, _ in read_items(open_source(source, stack), vae.shape):
+                if status == "ok":
+                    yield pixels
+                else:
+                    say(f"Left out {printable(item.path)}: {status}")
+
+    with ExitStack() as stack:
+        found = list(islice(images(), limit))
+    if not found:
+        raise UserError("None of those files could be read as an image.")
+    return FixedPixels(vae.pixels)(np.stack(found))
+
+
+def _require_png(out: Path) -> None:
+    if out.suffix.lower() != ".png":
+        raise UserError(f"The picture is a PNG, so --out must end in .png, not {out.name}.")
+
+
+def _save(image: Image.Image, out: Path) -> None:
+    """A picture that these commands made before may be replaced. Any other file may not."""
+    mark = PngInfo()
+    mark.add_text("Software", "latentry")
+    if out.exists() and b"tEXtSoftware\0latentry" not in out.read_bytes()[:200]:
+        raise UserError(f"{out} exists and is not one of latentry's pictures. Give another --out.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    image.save(out, "PNG", pnginfo=mark)
+    say(f"Wrote {out}.")

@@ -1,0 +1,128 @@
+"""init: make a ready git + DVC project from a recipe."""
+
+import difflib
+import io
+import json
+import re
+import subprocess
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from latentry.data.catalogue import CATALOGUE
+from latentry.data.location import locate
+from latentry.errors import UserError
+from latentry.params.file import parse
+from latentry.project import PACKAGE
+
+TEMPLATES = PACKAGE / "templates"
+RECIPES = ("quickstart", "reference", "mnist", "rate-distortion", "folder", "latent-diffusion")
+NEEDS_SOURCE = ("folder",)
+TEXT_PARAMS = ("data.source", "model.pretrained", "registry.name", "cluster.storage")
+
+
+def pipeline_files(recipe: str, settings: list[str] | None = None) -> dict[str, str]:
+    """A recipe's params.yaml, dvc.yaml and .gitignore. The copies in latentry's own repository come from here too."""
+    if recipe not in RECIPES:
+        near = difflib.get_close_matches(recipe, RECIPES, 1, 0)[0]
+        raise UserError(f"There is no recipe {recipe!r}. The nearest is {near}; the others: {', '.join(RECIPES)}.")
+    yaml = YAML()
+    yaml.width = 120
+    yaml.representer.add_representer(type(None), lambda r, _: r.represent_scalar("tag:yaml.org,2002:null", "null"))
+    values, graph = yaml.load(_template("params.yaml")), _template("dvc.yaml")
+    if recipe == "latent-diffusion":
+        values, graph = (
+            yaml.load(_template("params.yaml") + _template("params-diffusion.yaml")),
+            graph + _template("dvc-diffusion.yaml"),
+        )
+    changes = yaml.load(_template("recipes.yaml"))[recipe] or {}
+    for name, value in [*changes.items(), *map(_setting, settings or [])]:
+        _assign(values, name, value)
+    text = io.StringIO()
+    yaml.dump(values, text)
+    parse(YAML(typ="safe", pure=True).load(text.getvalue()))
+    return {"params.yaml": _aligned(text.getvalue()), "dvc.yaml": graph, ".gitignore": _template("gitignore")}
+
+
+def init(folder: Path, recipe: str, settings: list[str]) -> None:
+    if recipe in NEEDS_SOURCE and not any(setting.startswith("data.source=") for setting in settings):
+        raise UserError(f"The {recipe} recipe needs your images: add --set data.source=PATH.")
+    files = pipeline_files(recipe, [_anchor(setting, folder) for setting in settings]) | {
+        ".dvc/config": _template("dvc-config"),
+        ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
+        ".dvcignore": "__pycache__/\n",
+        ".github/workflows/latentry.yml": _template("workflow.yml"),
+        "requirements.txt": _requirement(recipe),
+    }
+    if folder.is_file() or (taken := [name for name in files if (folder / name).exists()]):
+        found = "is a file" if folder.is_file() else f"already has {', '.join(taken)}"
+        raise UserError(f"{folder} {found}, so nothing was written. Give a new folder.")
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+    if not (folder / ".git").exists():
+        _first_commit(folder, list(files))
+    print(f"Made a {recipe} project in {folder}. Run `dvc repro` there.")
+
+
+def _template(name: str) -> str:
+    return (TEMPLATES / name).read_text(encoding="utf-8")
+
+
+def _setting(setting: str) -> tuple[str, Any]:
+    name, equals, text = setting.partition("=")
+    if not equals:
+        raise UserError(f"--set takes section.key=value, not {setting!r}.")
+    if name in TEXT_PARAMS and text != "null":
+        return name, text
+    try:
+        return name, YAML().load(text)
+    except YAMLError:
+        raise UserError(f"The value in --set {setting!r} is not valid YAML. A list is written [1, 2].") from None
+
+
+def _anchor(setting: str, folder: Path) -> str:
+    """A path is typed from where the user stands, and read from the project."""
+    name, _, text = setting.partition("=")
+    if (name == "data.source" and text not in CATALOGUE) or (name == "model.pretrained" and Path(text).exists()):
+        path = locate(text, folder) if name == "data.source" else Path(text).resolve()
+        return f"{name}={path.relative_to(folder.resolve()) if path.is_relative_to(folder.resolve()) else path}"
+    return setting
+
+
+def _assign(values: Any, name: str, value: Any) -> None:
+    *sections, key = name.split(".")
+    for section in sections:
+        if not isinstance(values.get(section), dict):
+            values[section] = {}
+        values = values[section]
+    values[key] = value
+
+
+def _aligned(text: str) -> str:
+    """Comments back in their column after a value has changed length."""
+    return re.sub(r"^([^#\n'\"]*\S) +(# .*)$", lambda m: f"{m[1]:<28} {m[2]}", text, flags=re.MULTILINE)
+
+
+def _requirement(recipe: str) -> str:
+    """latentry is on no package index, so CI needs the address that it was installed from."""
+    name = "latentry[diffusion]" if recipe == "latent-diffusion" else "latentry"
+    origin = json.loads(metadata.distribution("latentry").read_text("direct_url.json") or "{}")
+    if "vcs_info" in origin and origin["url"].startswith("https://"):
+        return f"{name} @ git+{re.sub('//[^/]*@', '//', origin['url'])}@{origin['vcs_info']['commit_id']}\n"
+    return f"# For CI, put the git address of latentry here:\n# {name} @ git+https://HOST/PATH/latentry@COMMIT\n"
+
+
+def _first_commit(folder: Path, names: list[str]) -> None:
+    """`dvc exp run` needs a commit to start from, even where git knows no author."""
+
+    def git(*words: str) -> bool:
+        return subprocess.run(["git", "-C", folder, *words], capture_output=True, check=False).returncode == 0
+
+    commit = ("commit", "-m", "Start a latentry project")
+    nobody = ("-c", "user.name=latentry", "-c", "user.email=latentry@localhost")
+    if not (git("init") and git("add", "--", *names) and (git(*commit) or git(*nobody, *commit))):
+        raise UserError(f"The files are in {folder}, but git could not commit them. Run `git init` and commit there.")

@@ -1,0 +1,29 @@
+"""Write a command's files without touching any that are already there."""
+
+import filecmp
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from latentry.errors import UserError
+
+
+@contextmanager
+def new_files(out: Path, replaceable: frozenset[str] = frozenset()) -> Iterator[Path]:
+    """A draft folder whose files move to `out` at the end, unless one would replace another that is not named."""
+    if out.exists() and not out.is_dir():
+        raise UserError(f"{out} is a file. Give a folder.")
+    home = next(folder for folder in (out, *out.resolve().parents) if folder.is_dir())
+    with tempfile.TemporaryDirectory(prefix=".latentry-", dir=home) as scratch:
+        yield (draft := Path(scratch))
+        names = [path.relative_to(draft) for path in sorted(draft.rglob("*")) if path.is_file()]
+        for name in names:
+            taken = (out / name).exists() and not filecmp.cmp(out / name, draft / name, shallow=False)
+            if taken and name.as_posix() not in replaceable:
+                raise UserError(
+                    f"{out / name} already exists, so nothing was written. Move it, or give another folder."
+                )
+        for name in names:
+            (out / name).parent.mkdir(parents=True, exist_ok=True)
+            (draft / name).replace(out / name)

@@ -1,0 +1,46 @@
+"""pull: copy a model out of the registry, as it is or in diffusers' layout."""
+
+import shutil
+from pathlib import Path
+
+from latentry import project
+from latentry.console import say
+from latentry.models.folder import read_config
+from latentry.stages.locate import resolved
+from latentry.stages.outputs import new_files
+
+RECEIPT = "pulled.json"
+
+
+def pull(model: str, out: Path, layout: str) -> None:
+    with resolved(model) as (folder, origin):
+        config, earlier = read_config(folder), _earlier_pull(out)
+        title = f"{origin['name']} version {origin['version']}" if origin else folder.resolve().name
+        with new_files(out, earlier) as draft:
+            if layout == "diffusers":
+                from latentry.integrations.export import write_diffusers
+                from latentry.models.denoiser import load_any
+
+                write_diffusers(load_any(folder), draft, title)
+            else:
+                shutil.copytree(folder, draft, dirs_exist_ok=True, ignore=shutil.ignore_patterns(RECEIPT, draft.name))
+            paths = [path for path in sorted(draft.rglob("*")) if path.is_file()]
+            files = {path.relative_to(draft).as_posix(): project.file_digest(path) for path in paths}
+            receipt = origin | {"weights_sha256": config["weights_sha256"], "format": layout, "files": files}
+            project.write_json(draft / RECEIPT, receipt)
+    for name in earlier - {*files, RECEIPT}:
+        (out / name).unlink()
+    say(f"Pulled {title} to {out}.")
+    if layout == "diffusers" and config.get("encoder_unchanged") is False:
+        say("Its encoder was fine-tuned, so diffusion models trained with the original do not work with it.")
+
+
+def _earlier_pull(out: Path) -> frozenset[str]:
+    """The files that an earlier pull wrote and nobody has changed since. They alone may be replaced."""
+    receipt = project.read_json(out / RECEIPT) if (out / RECEIPT).is_file() else None
+    if not isinstance(receipt, dict) or not {"weights_sha256", "files"} <= set(receipt):
+        return frozenset()
+    present = {path.relative_to(out).as_posix(): path for path in out.glob("*") if path.is_file()}
+    present |= {path.relative_to(out).as_posix(): path for path in out.glob("*/*") if path.is_file()}
+    files = receipt["files"].items()
+    return frozenset([RECEIPT, *(n for n, sha in files if n in present and project.file_digest(present[n]) == sha)])

@@ -1,0 +1,46 @@
+"""validate: write the manifest, and stop the pipeline if it fails a check."""
+
+from latentry import project
+from latentry.console import say
+from latentry.data.catalogue import CATALOGUE
+from latentry.data.fetched import Fetched
+from latentry.data.manifest import build_manifest, write_manifest
+from latentry.errors import UserError
+from latentry.integrations.expectations import NAMED_ROWS, Expected, run_suite
+from latentry.params.file import read_params
+
+
+def run() -> None:
+    params, fetched = read_params(project.PARAMS), Fetched.open(project.FETCHED)
+    manifest = build_manifest(fetched)
+    write_manifest(manifest, fetched.paths(), project.MANIFEST)
+
+    known, size = CATALOGUE.get(params.data.source), params.data.size
+    channels, *sides = known.shape if known else (None, None, None)
+    height, width = (size, size) if isinstance(size, int) else size or sides
+    shape = (params.data.channels or channels, height, width)
+    outcomes = run_suite(
+        manifest, Expected(shape, sum(known.counts) if known else None, fetched.classes), params.checks
+    )
+
+    left_out = manifest["status"][manifest["status"] != "ok"]
+    named = {*left_out.index[:NAMED_ROWS], *(row for outcome in outcomes for row in outcome.rows)}
+    paths = {row: path for row, path in enumerate(fetched.paths()) if row in named}
+    shown = [{"path": paths[row], "status": status} for row, status in left_out.iloc[:NAMED_ROWS].items()]
+    checks = [
+        {"name": o.name, "passed": o.passed, "observed": o.observed, "paths": [paths[row] for row in o.rows]}
+        for o in outcomes
+    ]
+    project.write_json(project.CHECKS, {"checks": checks, "left_out": shown, "left_out_count": len(left_out)})
+
+    if shown:
+        lines = "".join(f"\n  {row['path']}: {row['status']}" for row in shown)
+        say(f"Left out {len(left_out):,}; {project.MANIFEST} lists them all:{lines}")
+    failures = [
+        f"\n- {o.name}: {o.observed}. {o.mend}" + "".join(f"\n    row {row}: {paths[row]}" for row in o.rows)
+        for o in outcomes
+        if not o.passed
+    ]
+    if failures:
+        raise UserError(f"The images failed these checks (rows are those of {project.MANIFEST}):{''.join(failures)}")
+    say(f"{len(manifest) - len(left_out):,} images passed {len(outcomes)} checks.")

@@ -1,0 +1,73 @@
+# Each recipe, as its changes to params.yaml.
+quickstart:
+
+reference:
+  data.source: mnist
+  model.network: mlp
+  model.latent_size: 32
+  model.width: 256
+  objective.schedule: constant
+  train.epochs: 20
+  train.learning_rate: 1e-3
+  train.rate_schedule: constant
+  train.weight_decay: 0.0
+  train.adam_beta2: 0.999
+  train.clip_norm: null
+  tune.trials: 0
+  evaluate.nll_samples: 500
+
+mnist:
+  data.source: mnist
+
+rate-distortion:
+  data.source: mnist
+  model.network: residual-mlp
+  model.width: 192
+  train.epochs: 8
+  train.batch_size: 256
+  tune.trials: 7
+  tune.share: 1.0
+  tune.seeds: 3
+  tune.show_betas: [0, 1, 4]
+  tune.space:
+    objective:
+      beta: [0, 0.1, 0.5, 1, 2, 4, 8]
+
+folder:
+  data.pixels: levels
+  checks.max_class_ratio: null
+  model.latent_size: 32
+  train.epochs: 200
+  train.max_steps: 3000
+  train.batch_size: 32
+  train.learning_rate: 2e-3
+  train_2d.steps: 500
+  tune.trials: 4
+  tune.space.model.latent_size: [16, 32, 64]
+  evaluate.nll_samples: 50
+
+latent-diffusion:
+  data.pixels: levels
+  checks.max_class_ratio: null
+  model.network: autoencoder-kl
+  model.latent_size: 4
+  model.width: 16
+  objective.beta: 0.1
+  train.epochs: 150
+  train.max_steps: 4000
+  train.batch_size: 8
+  train.learning_rate: 2e-3
+  train.weight_decay: 0.01
+  train.crop: 48
+  train_2d.steps: 300
+  selection.rule: distortion
+  selection.kl_budget: 2.0
+  selection.budget_per: pixel
+  tune.trials: 0
+  tune.space:
+    objective:
+      beta: [0.01, 0.1, 1.0]
+    model:
+      latent_size: [4, 8]
+  evaluate.elbo_samples: 1
+  evaluate.nll_samples: 2

@@ -1,0 +1,1 @@
+"""The training loop and the choice of what to try in a search."""

@@ -1,0 +1,50 @@
+"""What the default search tries. It is all drawn beforehand, so the order in which trials finish cannot matter."""
+
+import itertools
+import math
+import random
+from typing import Any
+
+from latentry.params.schema import Params
+from latentry.params.space import Range, Space
+
+Choice = dict[str, Any]
+
+
+def untuned(params: Params, space: Space) -> Choice:
+    values = params.flat()
+    return {name: values[name] for name in space}
+
+
+def candidates(params: Params, space: Space) -> list[Choice]:
+    """The untuned params, then up to `tune.trials` in all: the whole grid if it fits, else evenly spread draws."""
+    first, count = untuned(params, space), params.tune.trials
+    lists = {name: values for name, values in space.items() if isinstance(values, list)}
+    wanted = [first, *(first | {"objective.beta": beta} for beta in params.tune.show_betas)]
+    if len(lists) == len(space) and math.prod(map(len, lists.values())) <= count:
+        drawn = (dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values()))
+    else:
+        rng = random.Random(params.seed)
+        drawn = (choice for _ in range(20) for choice in _latin_hypercube(space, max(count - 1, 1), rng))
+    chosen: dict[tuple[Any, ...], Choice] = {}
+    for choice in itertools.chain(wanted, drawn):
+        chosen.setdefault(_effect(params, choice), choice)
+        if len(chosen) == count:
+            break
+    return list(chosen.values())
+
+
+def _latin_hypercube(space: Space, count: int, rng: random.Random) -> list[Choice]:
+    """`count` choices in which each param's values are spread evenly."""
+    columns = []
+    for values in space.values():
+        shares = [(slot + rng.random()) / count for slot in rng.sample(range(count), count)]
+        columns.append([values.at(s) if isinstance(values, Range) else values[int(s * len(values))] for s in shares])
+    return [dict(zip(space, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _effect(params: Params, choice: Choice) -> tuple[Any, ...]:
+    """A choice without the values that its schedule does not read, so that no run is made twice."""
+    schedule = choice.get("objective.schedule", params.objective.schedule)
+    idle = {"objective.warmup": schedule == "constant", "objective.cycles": schedule != "cyclical"}
+    return tuple(value for name, value in choice.items() if not idle.get(name))
