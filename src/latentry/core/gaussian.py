@@ -28,7 +28,7 @@ class DiagonalGaussian(Independent):
 
     def kl_per_unit(self) -> Tensor:
         """KL(q || N(0, I)) = (mean^2 + variance - 1 - log variance) / 2, as (batch, units), in nats."""
-        return 0.5 * (self.mean.square() + self.log_variance.expm1() - self.log_variance).flatten(1)
+        return 0.5 * (self.mean.square() + self.spread.square() - 1 - self.log_variance).flatten(1)
 
 
 def standard_normal(event_shape: tuple[int, ...], device: torch.device) -> Distribution:

@@ -1,12 +1,11 @@
 """Likelihoods p(x|z): each turns a decoder's output (..., C * values, H, W) into a distribution over images."""
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, distributions, nn
 from torch.distributions import Distribution, Independent, constraints
-from torch.nn import functional as F
 
 IMAGE = (-3, -2, -1)
 
@@ -27,6 +26,33 @@ class Likelihood(nn.Module):
         raise NotImplementedError
 
 
+def log_sigmoid(t: Tensor) -> Tensor:
+    """min(t, 0) + log sigmoid(|t|). torch's own goes through log1p, which is ten times as slow on some CPUs."""
+    size = t.abs()
+    return (t - size) / 2 + size.sigmoid().log()
+
+
+class _BernoulliLogProb(torch.autograd.Function):
+    """The sum of log sigmoid(t), for t = logit where a pixel is 1 and -logit where it is 0, in few passes."""
+
+    SAFE_FACTORS = 120  # each is at least 1/2, so the product of this many stays a normal float32
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, x: Tensor) -> Tensor:
+        ctx.save_for_backward(logits, x)
+        t = logits * (2 * x - 1)
+        wrong_side = t.clamp(max=0).sum(IMAGE)
+        factors = t.abs_().sigmoid_()
+        if factors.shape[-2] <= _BernoulliLogProb.SAFE_FACTORS:
+            factors = factors.prod(-2, keepdim=True)  # one logarithm for a whole column
+        return wrong_side + factors.log_().sum(IMAGE)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        logits, x = ctx.saved_tensors
+        return logits.sigmoid().sub_(x).mul_(-upstream[..., None, None, None]), None
+
+
 class Bernoulli(Likelihood):
     """Binary pixels from logits: log p = x * logit - softplus(logit)."""
 
@@ -35,7 +61,7 @@ class Bernoulli(Likelihood):
         return Independent(distributions.Bernoulli(logits=output, validate_args=True), 3)
 
     def log_prob(self, output: Tensor, x: Tensor) -> Tensor:
-        return -F.softplus(output * (1 - 2 * x)).sum(IMAGE)
+        return _BernoulliLogProb.apply(output, x)
 
     def output_for(self, mean_image: Tensor) -> Tensor:
         return mean_image.logit(eps=1e-3)
@@ -44,7 +70,7 @@ class Bernoulli(Likelihood):
 class DiscretisedLogistic(Distribution):
     """A logistic's mass in each of 256 bins centred on 0, 1/255, ..., 1. The end bins take the tails."""
 
-    arg_constraints: ClassVar = {}  # type: ignore[misc]
+    arg_constraints: ClassVar = {}
     support = constraints.unit_interval
 
     def __init__(self, centre: Tensor, log_scale: Tensor) -> None:
@@ -67,8 +93,8 @@ class DiscretisedLogistic(Distribution):
         middle = (level - 255 * self.centre) * width
         below_top, above_bottom = level < 255, level > 0
         return (
-            F.logsigmoid(middle + width / 2) * below_top
-            + F.logsigmoid(width / 2 - middle) * above_bottom
+            log_sigmoid(middle + width / 2) * below_top
+            + log_sigmoid(width / 2 - middle) * above_bottom
             + (-torch.expm1(-width)).log() * (below_top & above_bottom)
         )
 

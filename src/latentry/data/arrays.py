@@ -35,7 +35,7 @@ def array_source(path: Path, stack: ExitStack) -> Source:
     images = {key: _channels_last(array, f"{path.name} ({key})") for key, array in images.items()}
     labels = {key: _labels(arrays, key) for key in images}
     labelled = all(found is not None for found in labels.values())
-    classes = np.unique(np.concatenate(list(labels.values()))) if labelled else ()  # type: ignore[arg-type]
+    classes = np.unique(np.concatenate(list(labels.values()))) if labelled else ()
     given = {key: split if len(images) > 1 and split != "train" else "" for key, split in splits.items()}
 
     def items() -> Iterator[Item]:

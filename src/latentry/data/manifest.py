@@ -64,7 +64,7 @@ def read_splits(manifest: Path) -> dict[str, np.ndarray]:
 
 def paths_of(manifest: Path, split: str, indices: list[int]) -> list[str]:
     """The names of some images of a split."""
-    found = {}
+    found: dict[str, str] = {}
     with pd.read_csv(manifest, usecols=["path", "split", "index"], dtype=str, na_filter=False, chunksize=CHUNK) as file:
         for chunk in file:
             rows = chunk[(chunk["split"] == split) & chunk["index"].isin(list(map(str, indices)))]

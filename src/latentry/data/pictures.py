@@ -67,7 +67,7 @@ def fit(pixels: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:
     if pixels.shape == (height, width, channels):
         return pixels.transpose(2, 0, 1)
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("L" if channels == 1 else "RGB")
-    return np.atleast_3d(ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)).transpose(2, 0, 1)
+    return np.atleast_3d(np.asarray(ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC))).transpose(2, 0, 1)
 
 
 def digest(pixels: np.ndarray) -> int:

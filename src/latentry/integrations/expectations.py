@@ -45,8 +45,8 @@ def run_suite(manifest: pd.DataFrame, expected: Expected, checks: Checks) -> lis
         "Mend or remove those files, or raise checks.max_unreadable_share.",
     )
     if expected.rows is not None:
-        count = gxe.ExpectTableRowCountToEqual(value=expected.rows)
-        suite.check("The data set is complete", manifest[["status"]], count, "Run `dvc repro --force fetch`.")
+        whole = gxe.ExpectTableRowCountToEqual(value=expected.rows)
+        suite.check("The data set is complete", manifest[["status"]], whole, "Run `dvc repro --force fetch`.")
     count = gxe.ExpectTableRowCountToBeBetween(min_value=checks.min_images)
     suite.check(f"There are at least {checks.min_images} images", used[["status"]], count, "Add images.")
     if not suite.outcomes[-1].passed:  # range expectations pass on an empty frame

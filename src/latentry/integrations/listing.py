@@ -17,7 +17,7 @@ def list_runs(client: MlflowClient, experiment: str, trials: bool) -> list[dict[
     for model in client.search_registered_models():
         for version in client.search_model_versions(f"name = '{model.name}'"):
             aliases = [f"@{alias}" for alias, number in model.aliases.items() if str(number) == str(version.version)]
-            labels.setdefault(version.run_id, []).append(" ".join([f"v{version.version}", *aliases]))
+            labels.setdefault(str(version.run_id), []).append(" ".join([f"v{version.version}", *aliases]))
     return [
         {
             "name": run.info.run_name,

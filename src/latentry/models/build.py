@@ -39,7 +39,7 @@ def build_vae(model: Model, shape: Shape, pixels: Pixels, autoencoder: dict[str,
         network = Autoencoder(shape, autoencoder := autoencoder or new_settings(shape, output[0], *sizes))
     vae = VAE(network, likelihood, shape, pixels)
     vae.about = {"model": dataclasses.asdict(model), **({"autoencoder": autoencoder} if autoencoder else {})}
-    return vae.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return vae.to(memory_format=torch.channels_last)
 
 
 def initial_vae(model: Model, shape: Shape, pixels: Pixels, seed: int) -> VAE:

@@ -35,12 +35,5 @@ class VectorNetwork(Network):
 
 
 class Residual(nn.Sequential):
-    """x + layers(x). The last layer starts at zero, so a deep stack starts as the identity."""
-
-    def __init__(self, *layers: nn.Module) -> None:
-        super().__init__(*layers)
-        for parameter in layers[-1].parameters():
-            nn.init.zeros_(parameter)
-
     def forward(self, x: Tensor) -> Tensor:
         return x + super().forward(x)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from latentry.nets.base import Residual, Shape, VectorNetwork
+from latentry.nets.mlp import dense_stack
 
 PATCH, LARGEST_MAP = 4, 8
 
@@ -20,25 +21,27 @@ class Conv(VectorNetwork):
         halvings = max(0, math.ceil(math.log2(max(image[1:]) / (PATCH * LARGEST_MAP))))
         stride = PATCH * 2**halvings
         rows, columns = (math.ceil(side / stride) for side in image[1:])
-        flat, dense = rows * columns * width, 4 * width
+        flat, dense = rows * columns * width, 8 * width
 
         def conv(inputs: int = width, outputs: int = width) -> nn.Module:
             return nn.Conv2d(inputs, outputs, 3, padding=1)
 
         def stage() -> list[nn.Module]:
-            return [Residual(nn.SiLU(), conv(), nn.SiLU(), conv()) for _ in range(blocks)]
-
-        def head(inputs: int, outputs: int) -> list[nn.Module]:
-            block = Residual(nn.LayerNorm(dense), nn.Linear(dense, dense), nn.SiLU(), nn.Linear(dense, dense))
-            return [nn.Linear(inputs, dense), block, nn.SiLU(), nn.Linear(dense, outputs)]
+            norm = nn.BatchNorm2d if rows * columns > 1 else nn.Identity  # one value has no variance
+            return [Residual(norm(width), nn.SiLU(), conv(), nn.SiLU(), conv()) for _ in range(blocks)]
 
         down = [layer for _ in range(halvings) for layer in (nn.Conv2d(width, width, 4, 2, 1), *stage())]
         up = [layer for _ in range(halvings) for layer in (conv(width, 4 * width), nn.PixelShuffle(2), *stage())]
         encoder = nn.Sequential(
-            conv(image[0] * PATCH**2), *stage(), *down, nn.SiLU(), _Flatten(), *head(flat, 2 * latent_size)
+            conv(image[0] * PATCH**2),
+            *stage(),
+            *down,
+            nn.SiLU(),
+            _Flatten(),
+            *dense_stack(flat, dense, 2 * latent_size, blocks),
         )
         decoder = nn.Sequential(
-            *head(latent_size, flat),
+            *dense_stack(latent_size, dense, flat, blocks),
             _Unflatten(rows, columns),
             *stage(),
             *up,

@@ -12,7 +12,7 @@ class Mlp(VectorNetwork):
 
     def __init__(self, image: Shape, output: Shape, latent_size: int, width: int) -> None:
         def stack(*sizes: int) -> list[nn.Module]:
-            first, second, third = (nn.Linear(*sizes[i : i + 2]) for i in range(3))
+            first, second, third = (nn.Linear(sizes[i], sizes[i + 1]) for i in range(3))
             return [first, nn.ReLU(inplace=True), second, nn.ReLU(inplace=True), third]
 
         encoder = nn.Sequential(nn.Flatten(), *stack(math.prod(image), width, width // 2, 2 * latent_size))
@@ -20,17 +20,18 @@ class Mlp(VectorNetwork):
         super().__init__(encoder, decoder, latent_size)
 
 
+def dense_stack(inputs: int, width: int, outputs: int, blocks: int) -> list[nn.Module]:
+    body = [
+        Residual(nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
+        for _ in range(blocks)
+    ]
+    return [nn.Linear(inputs, width), *body, nn.SiLU(), nn.Linear(width, outputs)]
+
+
 class ResidualMlp(VectorNetwork):
     def __init__(self, image: Shape, output: Shape, latent_size: int, width: int, blocks: int) -> None:
-        def stack(inputs: int, outputs: int) -> list[nn.Module]:
-            body = [
-                Residual(nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
-                for _ in range(blocks)
-            ]
-            return [nn.Linear(inputs, width), *body, nn.SiLU(), nn.Linear(width, outputs)]
-
-        encoder = nn.Sequential(nn.Flatten(), *stack(math.prod(image), 2 * latent_size))
-        decoder = nn.Sequential(*stack(latent_size, math.prod(output)), nn.Unflatten(1, output))
+        encoder = nn.Sequential(nn.Flatten(), *dense_stack(math.prod(image), width, 2 * latent_size, blocks))
+        decoder = nn.Sequential(*dense_stack(latent_size, width, math.prod(output), blocks), nn.Unflatten(1, output))
         super().__init__(encoder, decoder, latent_size)
 
     def start_from(self, output: Tensor) -> None:

@@ -39,9 +39,9 @@ class Checks:
 @dataclass(frozen=True)
 class Model:
     network: Literal["mlp", "residual-mlp", "conv", "autoencoder-kl"] = "conv"
-    latent_size: Width = 16
+    latent_size: Width = 20
     width: Annotated[int, Within(2, 4096)] = 32
-    blocks: Annotated[int, Within(1, 64)] = 1
+    blocks: Annotated[int, Within(1, 64)] = 2
     likelihood: Literal["auto", "bernoulli", "logistic", "gaussian"] = "auto"
     pixel_scale: Annotated[float, Within(0.002, 10)] | None = None
     downsample: Literal[4, 8] = 4
@@ -69,11 +69,12 @@ class Objective:
 class Train:
     epochs: Annotated[int, Within(0)] = 20
     max_steps: Count | None = None
-    batch_size: Count = 128
+    batch_size: Count = 256
     accumulate: Count = 1
+    optimiser: Literal["adam", "muon"] = "muon"
     learning_rate: Positive = 6e-3
     rate_schedule: Literal["constant", "linear"] = "linear"
-    weight_decay: NonNegative = 0.05
+    weight_decay: NonNegative = 0.15
     adam_beta2: Annotated[float, Within(0.5, 0.9999)] = 0.99
     clip_norm: Positive | None = 100.0
     crop: Side | None = None
@@ -113,7 +114,7 @@ class Selection:
 class Tune:
     trials: Annotated[int, Within(0, 10000)] = 0
     search: Literal["random", "asha"] = "random"
-    share: Annotated[float, Within(0, 1, open_low=True)] = 0.25
+    share: Annotated[float, Within(0, 1, open_low=True)] = 0.2
     seeds: Annotated[int, Within(1, 100)] = 1
     show_betas: tuple[NonNegative, ...] = ()
     space: dict[str, Any] = field(default_factory=dict)

@@ -79,7 +79,7 @@ def colours_of(labels: np.ndarray, classes: Sequence[str]) -> list[str]:
 def scatter(path: Path, points: np.ndarray, labels: np.ndarray, classes: Sequence[str], axis: str) -> None:
     with chart(path, f"{axis} 1", f"{axis} 2", height=5 if classes else 4.4) as axes:
         size = 7 if len(points) > 300 else 25
-        axes.scatter(*points.T, c=colours_of(labels, classes), s=size, linewidths=0, alpha=0.8)
+        axes.scatter(points[:, 0], points[:, 1], c=colours_of(labels, classes), s=size, linewidths=0, alpha=0.8)
         axes.set_aspect("equal", "datalim")
         if 0 < len(classes) <= len(CLASS_COLOURS):
             marks = [axes.scatter([], [], color=colour) for colour in CLASS_COLOURS[: len(classes)]]

@@ -112,6 +112,7 @@ def _search(found: Findings, figures: Path) -> dict[str, Any]:
         for name in names:
             search.effect(figures / f"effect-{name}.png", finished, name, rule)
         search.rate_distortion(figures / "rate-distortion.png", finished, rule)
+        search.by_choice(finished).round(3).to_csv(figures / "rate-distortion.csv", index=False)
     for beta, vae in found.by_beta.items():
         gallery = Gallery(vae, found.images)
         sheet(gallery.samples(4)[:24], 6).save(figures / f"beta-{beta:g}-samples.png")

@@ -21,12 +21,18 @@ def run() -> None:
     latents = [read_latents(project.LATENTS / f"{split}.npy", config) for split in ("train", "validation")]
     own = params.denoiser
     epochs = math.ceil(own.steps / math.ceil(len(latents[0]) / own.batch_size))
-    hardware = {"device": params.train.device, "precision": params.train.precision}
     train = Train(
-        epochs, own.steps, own.batch_size, learning_rate=own.learning_rate, weight_decay=0.01, clip_norm=1.0, **hardware
-    )  # type: ignore[arg-type]
+        epochs,
+        own.steps,
+        own.batch_size,
+        learning_rate=own.learning_rate,
+        weight_decay=0.01,
+        clip_norm=1.0,
+        device=params.train.device,
+        precision=params.train.precision,
+    )
     values = params.flat("seed", "data", "denoiser") | {"autoencoder_sha256": config["weights_sha256"]}
-    with attempt("denoiser", [values, hardware, data.fingerprint]) as current:
+    with attempt("denoiser", [values, train.device, train.precision, data.fingerprint]) as current:
         name = f"denoiser: width={own.width} steps={own.steps} seed={params.seed}"
         record = Record(current.key, name, values, provenance("denoiser", data.fingerprint))
         with tracked(params.experiment, record, project.TRAINING_DENOISER) as runs:

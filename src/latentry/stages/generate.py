@@ -38,7 +38,8 @@ def run() -> None:
     }
     features = Features().to(device) if params.generate.frechet and count > 1 else None
     reference = pooled(features, as_float(spread_over(test, count))) if features else None
-    shown, distances = {}, {}
+    shown: dict[str, Tensor] = {}
+    distances = {}
     for name, make in makers.items():
         total, found = count if features else 0, []
         total = max(total, min(SHOWN, params.generate.images) if name in ("diffusion", "prior") else 1)

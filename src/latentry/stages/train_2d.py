@@ -17,6 +17,13 @@ def run() -> None:
         seed=given.seed,
         data=Data(given.data.source, given.data.pixels),
         model=Model("residual-mlp", 2, 128, 2) if small else Model("conv", 2, 16, 1),
-        train=Train(MOST_EPOCHS, given.train_2d.steps, 128 if small else 32, device=given.train.device),
+        train=Train(
+            MOST_EPOCHS,
+            given.train_2d.steps,
+            128 if small else 32,
+            optimiser="adam",
+            learning_rate=4e-3,
+            device=given.train.device,
+        ),
     )
     fit_vae("train_2d", "2-D picture model", params, project.MODEL_2D, project.TRAINING_2D, {})

@@ -16,7 +16,8 @@
     cmd: latentry diffusion generate
     deps: [.stamps/generate, data/prepared, models/denoiser, models/training-denoiser.json]
     params: [seed, generate]
-    outs: [reports/diffusion]
+    outs:
+      - reports/diffusion: {cache: false}
   register-denoiser:
     cmd: latentry diffusion register
     always_changed: true

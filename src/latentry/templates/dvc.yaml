@@ -74,7 +74,9 @@ stages:
       - reports/checks.json
       - reports/search.csv
       - reports/metrics.json
-    outs: [reports/index.html, reports/figures]
+    outs:
+      - reports/index.html
+      - reports/figures: {cache: false}
   # DVC cannot see the MLflow store, so this always runs. It changes only what is missing there.
   register:
     cmd: latentry register

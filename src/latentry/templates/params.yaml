@@ -15,9 +15,9 @@ checks:
 
 model:
   network: conv              # conv, residual-mlp, mlp, or autoencoder-kl (spatial latents, for diffusers)
-  latent_size: 16            # channels, for autoencoder-kl
+  latent_size: 20            # channels, for autoencoder-kl
   width: 32
-  blocks: 1                  # residual blocks at each stage; mlp has none
+  blocks: 2                  # residual blocks at each stage; mlp has none
   likelihood: auto           # bernoulli for binary pixels; logistic or gaussian for levels
   pixel_scale: null          # the gaussian's standard deviation, for pixels in [0, 1]; null learns it
   downsample: 4              # autoencoder-kl: 4 or 8
@@ -32,13 +32,14 @@ objective:
   perceptual: 0.0            # the weight, per pixel value, of a loss on pretrained features
 
 train:
-  epochs: 30
+  epochs: 20
   max_steps: null            # ends the run sooner than its epochs would
-  batch_size: 128
+  batch_size: 256
   accumulate: 1              # pieces that a batch is passed in, to save memory
-  learning_rate: 4e-3
+  optimiser: muon            # muon (for hidden layers, with Adam for the rest) or adam
+  learning_rate: 6e-3
   rate_schedule: linear      # linear (a brief rise, then down to 0) or constant
-  weight_decay: 0.1
+  weight_decay: 0.15
   adam_beta2: 0.99
   clip_norm: 100             # null for no clipping
   crop: null                 # the side of random training crops
@@ -71,7 +72,7 @@ tune:
       schedule: [constant, linear, sigmoid, cyclical]
       warmup: [0.1, 0.3]
     model:
-      latent_size: [8, 16, 32]
+      latent_size: [10, 20, 32]
 
 evaluate:
   elbo_samples: 4            # latents per image in the reconstruction term

@@ -8,6 +8,8 @@ reference:
   model.width: 256
   objective.schedule: constant
   train.epochs: 20
+  train.batch_size: 128
+  train.optimiser: adam
   train.learning_rate: 1e-3
   train.rate_schedule: constant
   train.weight_decay: 0.0
@@ -18,13 +20,25 @@ reference:
 
 mnist:
   data.source: mnist
+  model.latent_size: 24
+  objective.warmup: 0.05
+  train.epochs: 50
+  tune.trials: 4
+  tune.share: 0.1
+  tune.space:
+    objective:
+      beta: [0.9, 1.0]
+      schedule: [linear, sigmoid, cyclical]
+    model:
+      latent_size: [24, 32]
+  evaluate.nll_samples: 500
 
 rate-distortion:
   data.source: mnist
   model.network: residual-mlp
   model.width: 192
+  model.blocks: 1
   train.epochs: 8
-  train.batch_size: 256
   tune.trials: 7
   tune.share: 1.0
   tune.seeds: 3
@@ -52,6 +66,7 @@ latent-diffusion:
   model.network: autoencoder-kl
   model.latent_size: 4
   model.width: 16
+  model.blocks: 1
   objective.beta: 0.1
   train.epochs: 150
   train.max_steps: 4000

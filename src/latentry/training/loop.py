@@ -57,7 +57,8 @@ class Loop:
         if self.checkpoint and (saved := self.checkpoint.load()):
             groups, facts = saved
             task.model.load_state_dict(groups["model"])
-            self.step.restore(groups.get("optimiser", {}))
+            for name, own in self.step.state().items():
+                own.copy_(groups["optimisers"][name])
             self.at, self.kept = Position(**facts), groups.get("kept", {})
 
     def epochs(self, advance: Callable[[int], object] = int) -> Iterator[Epoch]:
@@ -118,7 +119,7 @@ class Loop:
 
     def _save(self, force: bool = False) -> None:
         if self.checkpoint and self.step.team.rank == 0 and (force or self.checkpoint.due):
-            groups = {"model": self.task.model.state_dict(), "optimiser": self.step.state(), "kept": self.kept}
+            groups = {"model": self.task.model.state_dict(), "optimisers": self.step.state(), "kept": self.kept}
             self.checkpoint.save(groups, asdict(self.at))
 
     def _generator(self, epoch: int, draw: int) -> torch.Generator:

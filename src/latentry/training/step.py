@@ -4,11 +4,13 @@ import torch
 from torch import Tensor
 
 from latentry.params.schema import Train
+from latentry.training.adam import Adam
+from latentry.training.muon import Muon, suits
 from latentry.training.hardware import uses_bfloat16
 from latentry.training.task import Task
 from latentry.training.team import Team
 
-EAGER_STEPS = 3  # real updates before capture, so that the optimiser's state and the libraries' workspaces exist
+EAGER_STEPS = 3  # real updates before capture, so that the libraries' workspaces exist
 
 
 class Step:
@@ -18,16 +20,16 @@ class Step:
         self.rate = torch.zeros((), device=device)
         self.weights = {name: torch.zeros((), device=device) for name in task.weights(1.0)}
         self.sums = torch.zeros(len(task.names), device=device)
-        self.autocast = torch.autocast(
-            device.type, torch.bfloat16, enabled=uses_bfloat16(train.precision, device), cache_enabled=False
-        )
+        half = uses_bfloat16(train.precision, device)
+        self.autocast = torch.autocast(device.type, torch.bfloat16, enabled=half, cache_enabled=False)
         self.graphed = train.cuda_graph and device.type == "cuda"
-        decayed = [p for p in self.parameters if p.dim() > 1 or not train.weight_decay]
-        rest = [p for p in self.parameters if p.dim() <= 1 and train.weight_decay]
-        groups = [{"params": decayed, "weight_decay": train.weight_decay}, {"params": rest, "weight_decay": 0}]
-        self.optimiser = torch.optim.AdamW(
-            groups, self.rate, (0.9, train.adam_beta2), fused=True, capturable=self.graphed
-        )
+        hidden = [p for p in self.parameters if train.optimiser == "muon" and suits(p)]
+        self.optimisers: list[Adam | Muon] = [Muon(hidden, self.rate, train.weight_decay, half)] if hidden else []
+        by_decay: dict[float, list[Tensor]] = {}
+        for p in self.parameters:
+            if not (hidden and suits(p)):
+                by_decay.setdefault(train.weight_decay * (p.dim() > 1), []).append(p)
+        self.optimisers += [Adam(group, self.rate, decay, train.adam_beta2) for decay, group in by_decay.items()]
         self.graph: torch.cuda.CUDAGraph | None = None
         self.slots: list[Tensor] = []
         self.eager_steps = 0
@@ -57,7 +59,8 @@ class Step:
             torch.nn.utils.clip_grad_norm_(
                 self.parameters, self.train.clip_norm, foreach=self.rate.device.type != "mps"
             )
-        self.optimiser.step()
+        for optimiser in self.optimisers:
+            optimiser.step()
 
     def take_sums(self) -> list[float]:
         """The figures summed since the last call. This waits for the device."""
@@ -66,18 +69,8 @@ class Step:
         return sums
 
     def state(self) -> dict[str, Tensor]:
-        """The optimiser's moments and step counts."""
-        state = self.optimiser.state_dict()["state"]
-        return {f"{number}/{name}": value for number, moments in state.items() for name, value in moments.items()}
-
-    def restore(self, state: dict[str, Tensor]) -> None:
-        ordered = [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
-        for key, value in state.items():
-            number, name = key.split("/")
-            parameter = ordered[int(number)]
-            # Fused Adam walks memory in order, so a moment needs its parameter's layout.
-            place = value.to(parameter.device).clone() if name == "step" else torch.empty_like(parameter).copy_(value)
-            self.optimiser.state[parameter][name] = place
+        """The optimisers' own tensors: copy into them to restore."""
+        return {str(number): x for number, x in enumerate(x for one in self.optimisers for x in one.state)}
 
     def _replay(self, inputs: list[Tensor]) -> None:
         if self.eager_steps < EAGER_STEPS:

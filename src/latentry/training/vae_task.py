@@ -25,7 +25,7 @@ VALUES_FOR_MEAN = 2_000_000
 class VaeTask:
     def __init__(self, params: Params, train: np.ndarray, validation: np.ndarray) -> None:
         self.params, self.data, self.validation = params, torch.from_numpy(train), validation
-        self.vae = initial_vae(params.model, train.shape[1:], params.data.pixels, params.seed)  # type: ignore[arg-type]
+        self.vae = initial_vae(params.model, train.shape[1:], params.data.pixels, params.seed)
         self.model: nn.Module = self.vae
         self.rule = Rule.of(params.selection, self.vae.shape)
         self.features = Features() if params.objective.perceptual else None
