@@ -1,14 +1,18 @@
 """One picture: read it as a viewer shows it, and fit it to a shape."""
 
 import hashlib
+import warnings
 from typing import IO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
-MAX_PIXELS = 80_000_000  # below the size at which Pillow starts to warn
+MAX_PIXELS = 80_000_000
 TIFF_BITS, TIFF_PHOTOMETRIC = 258, 262
+
+# A file's faults are reported through its status, and damaged metadata does no harm.
+warnings.filterwarnings("ignore", module="PIL")
 
 
 class Unreadable(Exception):

@@ -51,7 +51,7 @@ def run_suite(manifest: pd.DataFrame, expected: Expected, checks: Checks) -> lis
     suite.check(f"There are at least {checks.min_images} images", used[["status"]], count, "Add images.")
     if not suite.outcomes[-1].passed:  # range expectations pass on an empty frame
         return suite.outcomes
-    sizes = used["split"].value_counts().reindex(SPLITS).rename("images").to_frame()
+    sizes = used["split"].value_counts().reindex(SPLITS, fill_value=0).rename("images").to_frame()
     suite.check(
         "No split is empty",
         sizes,

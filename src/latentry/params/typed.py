@@ -4,7 +4,7 @@ import dataclasses
 import difflib
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -34,20 +34,28 @@ class _Mismatch(Exception):
     pass
 
 
-def build(kind: type[T], values: Any, where: str = "") -> T:
+def build(kind: type[T], values: Any, where: str = "", known: Sequence[str] = ()) -> T:
     """The dataclass `kind` from a mapping. Absent keys take their defaults; `where` prefixes names in messages."""
     values = {} if values is None else values
     if not isinstance(values, Mapping):
         raise UserError(f"{where.rstrip('.') or 'The file'} must hold `key: value` lines, not {_show(values)}.")
     hints = get_type_hints(kind, include_extras=True)
+    known = known or [where + name for name in (*hints, *leaves(kind))]
     for key in values:
         if key not in hints:
-            raise unknown(f"{where}{key}", [where + name for name in (*hints, *leaves(kind))])
-    return kind(**{key: convert(hints[key], value, where + key) for key, value in values.items()})
+            raise unknown(f"{where}{key}", known)
+    sections = {
+        key: build(hints[key], v, f"{where}{key}.", known)
+        for key, v in values.items()
+        if dataclasses.is_dataclass(hints[key])
+    }
+    return kind(**sections, **{k: convert(hints[k], v, where + k) for k, v in values.items() if k not in sections})
 
 
-def unknown(name: str, known: list[str]) -> UserError:
-    return UserError(f"{name} is not a param. The nearest is {difflib.get_close_matches(name, known, 1, 0)[0]}.")
+def unknown(name: str, known: Sequence[str]) -> UserError:
+    misplaced = [other for other in known if other.rpartition(".")[2] == name.rpartition(".")[2]]
+    nearest = difflib.get_close_matches(name, misplaced or known, 1, 0)[0]
+    return UserError(f"{name} is not a param. The nearest is {nearest}.")
 
 
 def leaves(kind: type, where: str = "") -> dict[str, Any]:
@@ -68,8 +76,6 @@ def flatten(values: Mapping[str, Any], where: str = "") -> Iterator[tuple[str, A
 
 
 def convert(hint: Any, value: Any, name: str) -> Any:
-    if dataclasses.is_dataclass(hint):
-        return build(hint, value, name + ".")  # type: ignore[arg-type]
     try:
         return _convert(hint, value)
     except _Mismatch:

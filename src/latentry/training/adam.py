@@ -1,4 +1,4 @@
-"""AdamW as one call of torch's fused kernel. For a small model, torch.optim's bookkeeping takes as long as that call."""
+"""AdamW as one call of torch's fused kernel. In a small model, torch.optim's bookkeeping costs as much again."""
 
 from collections.abc import Sequence
 

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from latentry.params.schema import Train
 from latentry.training.adam import Adam
-from latentry.training.muon import Muon, suits
 from latentry.training.hardware import uses_bfloat16
+from latentry.training.muon import Muon, suits
 from latentry.training.task import Task
 from latentry.training.team import Team
 

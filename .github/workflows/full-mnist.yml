@@ -1,0 +1,36 @@
+name: Full MNIST
+
+on:
+  schedule:
+    - cron: "17 3 * * 1"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  gate:
+    runs-on: ubuntu-latest
+    timeout-minutes: 180
+    strategy:
+      fail-fast: false
+      matrix:
+        recipe: [reference, mnist]
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make lint test
+      - name: Run the recipe, and judge it against its committed results
+        env:
+          RECIPE: pipelines/${{ matrix.recipe }}
+        run: |
+          cp "$RECIPE/reports/metrics.json" "$RUNNER_TEMP/baseline.json"
+          make gate PIPELINE="$RECIPE" BASELINE="$RUNNER_TEMP/baseline.json" | tee -a "$GITHUB_STEP_SUMMARY"

@@ -1,0 +1,59 @@
+# `make run` and `make test` are all that a new clone needs.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+SHELL := /bin/bash
+
+# For `make gate`: the pipeline to run, and the metrics.json to judge it against.
+PIPELINE ?= .
+BASELINE ?= baseline.json
+
+.PHONY: run test test-slow lint install gate gpu bench seeds growth soak recipes
+
+run: install .git
+	@dvc repro
+
+test: install
+	pytest -m "not slow"
+
+test-slow: install
+	pytest -m slow
+
+lint: install
+	ruff check .
+	ruff format --check .
+	mypy
+	lint-imports
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	"$(BIN)/python" -m pip install --constraint constraints.txt --editable ".[dev,diffusion]"
+	touch $@
+
+# DVC needs a git repository, and a ZIP download has none.
+.git:
+	git init --quiet
+
+# Progress goes to stderr, so stdout is the Markdown for a job summary.
+gate: install .git
+	@cd "$(PIPELINE)" && dvc repro >&2
+	@latentry selfcheck
+	@latentry gate --baseline "$(BASELINE)" --candidate "$(PIPELINE)/reports/metrics.json"
+
+# No install: this needs only torch, torchvision, numpy, safetensors and pytest.
+gpu:
+	PYTHONPATH=src $(PYTHON) benchmarks/gpu.py
+	$(PYTHON) -m pytest tests/gpu
+
+bench: install
+	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	python benchmarks/speed.py
+
+seeds growth soak: install
+	python benchmarks/$@.py
+
+# After a change to src/latentry/templates.
+recipes: install
+	python scripts/refresh_recipes.py

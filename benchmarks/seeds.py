@@ -1,0 +1,28 @@
+"""`make seeds`: the quickstart's spread over seeds, search included. The gate's default tolerance comes from it."""
+
+import statistics
+from pathlib import Path
+
+from projects import read, run, scratch_project
+
+from latentry.evaluation.gate import ROWS, TOLERANCES
+
+results = []
+with scratch_project():
+    template = Path("params.yaml").read_text()
+    for seed in range(5):
+        Path("params.yaml").write_text(template.replace("seed: 0", f"seed: {seed}"))
+        run("dvc", "repro", "evaluate")
+        results.append(read("reports/metrics.json")["validation"])
+        print(
+            f"seed {seed}:",
+            *(f"{key} {results[-1][key]:.2f}" for key in TOLERANCES),
+            read("models/search/winner.json"),
+            flush=True,
+        )
+
+print("\n| Validation | Mean | Standard deviation | Range | Default tolerance |\n|---|--:|--:|--:|--:|")
+for key, share in TOLERANCES.items():
+    values = [result[key] for result in results]
+    mean, spread, width = statistics.mean(values), statistics.stdev(values), max(values) - min(values)
+    print(f"| {ROWS[key]} | {mean:.2f} | {spread:.2f} | {width:.2f} | {share:.1%}, {share * mean:.2f} |")

@@ -1,0 +1,97 @@
+# Change a value and run `dvc repro`: only the stages that it affects run again.
+seed: 0                      # of training and search, never of the splits or the evaluation
+
+data:
+  source: mnist-sample       # mnist, fashion-mnist, kmnist, cifar10, or a path: folder, zip, .npy, .npz
+  pixels: levels             # dynamic or threshold (both binary), or levels (all 256)
+  size: null                 # a side, or [height, width]; null keeps a common size up to 128, else takes 64
+  channels: null             # 1 or 3; null follows the images
+
+checks:
+  min_images: 20
+  max_blank_share: 0.01
+  max_unreadable_share: 0.05
+  max_class_ratio: null      # largest class over smallest; null for any
+
+model:
+  network: autoencoder-kl    # conv, residual-mlp, mlp, or autoencoder-kl (spatial latents, for diffusers)
+  latent_size: 4             # channels, for autoencoder-kl
+  width: 16
+  blocks: 1                  # residual blocks at each stage; mlp has none
+  likelihood: auto           # bernoulli for binary pixels; logistic or gaussian for levels
+  pixel_scale: null          # the gaussian's standard deviation, for pixels in [0, 1]; null learns it
+  downsample: 4              # autoencoder-kl: 4 or 8
+  pretrained: null           # autoencoder-kl: a folder or hub name to start from
+
+objective:
+  beta: 0.1                  # the weight on the KL term; figures are always at weight 1
+  schedule: linear           # how the weight rises from 0: constant, linear, sigmoid or cyclical
+  warmup: 0.1                # the rise's share of the run, or of each cycle
+  cycles: 4
+  free_bits: 0.0             # nats per latent unit that cost nothing
+  perceptual: 0.0            # the weight, per pixel value, of a loss on pretrained features
+
+train:
+  epochs: 150
+  max_steps: 4000            # ends the run sooner than its epochs would
+  batch_size: 8
+  accumulate: 1              # pieces that a batch is passed in, to save memory
+  optimiser: muon            # muon (for hidden layers, with Adam for the rest) or adam
+  learning_rate: 2e-3
+  rate_schedule: linear      # linear (a brief rise, then down to 0) or constant
+  weight_decay: 0.01
+  adam_beta2: 0.99
+  clip_norm: 100             # null for no clipping
+  crop: 48                   # the side of random training crops
+  flip: false                # random left-right flips
+  freeze_encoder: false      # with model.pretrained: diffusion models made for it keep working
+  device: auto               # auto, cpu, cuda or mps
+  precision: auto            # float32 or bfloat16; auto is bfloat16 only on CPUs that have it in hardware
+  cuda_graph: false          # replay each step as one CUDA graph
+  workers: 1                 # above 1, Ray Train shares each batch among this many
+
+train_2d:
+  steps: 300                 # of the small model behind the report's 2-D pictures
+
+selection:
+  rule: distortion           # least negative ELBO, or `distortion`: least reconstruction within kl_budget
+  kl_budget: 2.0             # nats
+  budget_per: pixel          # or pixel
+
+tune:
+  trials: 0                  # 0 skips the search; the params above are always the first trial
+  search: random             # random (repeatable), or asha (with Optuna, for large budgets)
+  share: 0.2                 # a trial's length, as a share of the final run
+  seeds: 1                   # runs of each trial; their mean is ranked
+  show_betas: []             # the report shows these trials' pictures side by side
+  # The winner replaces the values above. Give any model, objective or train param a list or a
+  # range such as {low: 1e-3, high: 1e-2, log: true}. Set an entry to null to pin that param.
+  space:
+    objective:
+      beta: [0.01, 0.1, 1.0]
+    model:
+      latent_size: [4, 8]
+
+evaluate:
+  elbo_samples: 1            # latents per image in the reconstruction term
+  nll_samples: 2             # K
+
+registry:
+  name: null                 # null follows the data set and the pixel treatment
+
+cluster:                     # none of these makes a stage run again
+  cpus_per_trial: 1
+  gpus_per_trial: 0.25       # where there is a GPU
+  storage: null              # with RAY_ADDRESS: a folder that every node shares
+
+denoiser:
+  width: 64
+  blocks: 1
+  steps: 8000
+  batch_size: 64
+  learning_rate: 2e-3
+
+generate:
+  images: 1000               # in each set whose Fréchet distance is measured, if the splits have as many
+  steps: 50                  # of denoising
+  frechet: true              # downloads its feature network from huggingface.co

@@ -1,0 +1,14 @@
+"""`make recipes`: write this repository's copies of the recipes from the templates that `latentry init` uses."""
+
+from pathlib import Path
+
+from latentry.stages.init import RECIPES, pipeline_files
+
+ROOT = Path(__file__).parents[1]
+
+for recipe in RECIPES:
+    folder = ROOT if recipe == "quickstart" else ROOT / "pipelines" / recipe
+    folder.mkdir(exist_ok=True)
+    for name, text in pipeline_files(recipe).items():
+        if folder != ROOT or name != ".gitignore":  # the root's has more in it
+            (folder / name).write_text(text, encoding="utf-8")

@@ -1,0 +1,130 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+from small import fit, small
+
+import latentry
+from latentry.errors import UserError
+from latentry.evaluation.bounds import elbo
+from latentry.models.build import initial_vae
+from latentry.models.folder import FORMAT_VERSION
+from latentry.models.saved import save_vae
+from latentry.params.schema import Model
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+def test_the_reference_network_has_its_published_size():
+    vae = initial_vae(Model("mlp", 32, 256), (1, 28, 28), "dynamic", 0)
+    assert sum(parameter.numel() for parameter in vae.parameters()) == 480_848
+
+
+@pytest.mark.parametrize("network", ["mlp", "residual-mlp", "conv"])
+@pytest.mark.parametrize("shape", [(1, 28, 20), (3, 33, 70), (1, 2, 3)])
+def test_no_network_changes_an_images_size(network, shape):
+    vae = initial_vae(Model(network, 4, 4, 1), shape, "levels", 0)
+    terms, _ = vae.terms(torch.rand(1, *shape), torch.randn(1, 4))
+    assert terms.reconstruction.shape == (1,)
+    assert vae.eval().sample(2).shape == (2, *shape)
+
+
+def test_an_autoencoder_refuses_a_size_that_it_would_change():
+    with pytest.raises(UserError, match="multiple of 8"):
+        initial_vae(Model("autoencoder-kl", 4, 8, 1, downsample=8), (1, 28, 28), "levels", 0)
+
+
+def test_an_enormous_model_is_refused_before_it_is_built():
+    with pytest.raises(UserError, match=r"Lower model\.width"):
+        initial_vae(Model("conv", 4, 4096, 4), (1, 28, 28), "dynamic", 0)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"model__network": "mlp"},
+        {"model__network": "conv", "model__width": 8, "train__crop": 24, "train__flip": True},
+        {"data__pixels": "levels"},
+        {"data__pixels": "levels", "model__likelihood": "gaussian", "model__pixel_scale": 0.1},
+        {"data__pixels": "levels", "model__network": "autoencoder-kl", "model__width": 4, "train__crop": 16},
+    ],
+    ids=str,
+)
+def test_each_kind_of_model_learns_and_survives_saving(changes, digits, tmp_path):
+    params, held_out = small(train__batch_size=16, **changes), digits[-32:]
+    vae = fit(params, digits[:320], held_out)
+    untrained = fit(params.replace({"train.max_steps": 1, "train.learning_rate": 1e-9}), digits[:320], held_out)
+    assert elbo(vae, held_out).terms()["neg_elbo"] < elbo(untrained, held_out).terms()["neg_elbo"] - 1
+    save_vae(vae, tmp_path)
+    loaded = latentry.load(tmp_path)
+    assert elbo(loaded, held_out).terms() == elbo(vae, held_out).terms()
+    assert torch.equal(loaded.sample(3, seed=1), vae.sample(3, seed=1))
+
+
+@pytest.fixture
+def saved(digits, tmp_path):
+    save_vae(fit(small(data__pixels="threshold"), digits[:512], digits[-64:]), tmp_path)
+    return tmp_path
+
+
+def test_the_three_distributions_give_the_elbo_that_is_reported(saved, digits):
+    vae, x = latentry.load(saved), torch.from_numpy(digits[-500:] > 127).float()
+    torch.manual_seed(0)
+    q = vae.encode(x)
+    z = q.rsample()
+    bound = vae.decode(z).log_prob(x) + vae.prior().log_prob(z) - q.log_prob(z)
+    assert bound.shape == (500,)
+    assert -bound.mean().item() == pytest.approx(elbo(vae, digits[-500:], 8).terms()["neg_elbo"], abs=1)
+
+
+@pytest.mark.parametrize("x", [torch.zeros(2, 784), torch.full((2, 1, 28, 28), 255.0), -torch.ones(2, 1, 28, 28)])
+def test_wrong_images_are_refused(saved, x):
+    with pytest.raises(ValueError, match=r"shape|\[0, 1\]"):
+        latentry.load(saved).encode(x)
+
+
+def test_loading_a_folder_imports_no_pipeline_library(saved):
+    code = f"import latentry, sys; latentry.load({str(saved)!r}); print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "torch" in imported
+    assert not {"mlflow", "ray", "dvc", "pandas", "diffusers"} & set(imported)
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[:-10], lambda b: b[:-1] + bytes([b[-1] ^ 1])])
+def test_cut_or_altered_weights_are_refused(saved, damage):
+    (saved / "model.safetensors").write_bytes(damage((saved / "model.safetensors").read_bytes()))
+    with pytest.raises(UserError, match="cut short or altered"):
+        latentry.load(saved)
+
+
+def test_a_newer_format_is_refused_with_advice(saved):
+    config = json.loads((saved / "config.json").read_text())
+    (saved / "config.json").write_text(json.dumps(config | {"format_version": FORMAT_VERSION + 1}))
+    with pytest.raises(UserError, match="Upgrade latentry"):
+        latentry.load(saved)
+
+
+def test_a_failed_write_leaves_the_saved_model_whole(saved):
+    before = latentry.load(saved).sample(1, seed=0)
+    (saved / "config.json.part").symlink_to("/dev/full")
+    with pytest.raises(OSError, match="No space"):
+        save_vae(initial_vae(Model("mlp", 2, 4), (1, 28, 28), "dynamic", 0), saved)
+    assert torch.equal(latentry.load(saved).sample(1, seed=0), before)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("kind", ["mlp", "residual-mlp", "conv", "autoencoder-kl", "denoiser"])
+def test_every_released_format_gives_its_recorded_outputs(version, kind):
+    from latentry.models.denoiser import load_any
+
+    folder = FIXTURES / f"format-{version}" / kind
+    model, expected = load_any(folder), safetensors.torch.load_file(folder / "expected.safetensors")
+    assert torch.allclose(model.sample(2, seed=0), expected["sample"], atol=1e-3)
+    if kind != "denoiser":
+        q = model.encode(expected["x"])
+        assert torch.allclose(q.mean, expected["mean"], atol=1e-4)
+        assert torch.allclose(model.decode(q.mean).log_prob(expected["x"]), expected["log_prob"], rtol=1e-4)

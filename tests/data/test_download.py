@@ -1,0 +1,120 @@
+import gzip
+import hashlib
+import io
+import socket
+import tarfile
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+import pytest
+from projects import latentry, shared, stages
+
+from latentry.data import download as module
+from latentry.data.catalogue import Archive
+from latentry.data.download import MIRROR, download
+from latentry.data.named import CIFAR_BATCHES, read_cifar
+from latentry.errors import UserError
+
+CONTENT = bytes(range(256)) * 40
+PACKED = gzip.compress(CONTENT)
+ARCHIVE = Archive("a.gz", hashlib.sha256(CONTENT).hexdigest(), unpacked=True)
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """Answers with each of `replies` in turn, the last for ever: (status, body, bytes that it promises beyond that)."""
+    monkeypatch.setattr(module, "PAUSES", (0, 0, 0))
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            httpd.asked.append((self.path, self.headers["Authorization"]))
+            status, body, short = httpd.replies[min(len(httpd.asked), len(httpd.replies)) - 1]
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body) + short))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as httpd:
+        httpd.asked, httpd.url = [], f"http://127.0.0.1:{httpd.server_port}"
+        threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
+        yield httpd
+        httpd.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause", "tries"),
+    [
+        ((403, b"", 0), "HTTP 403", 1),
+        ((503, b"", 0), "HTTP 503", 3),
+        ((404, b"", 0), "not found", 2),
+        ((200, PACKED[:50], 99), "cut short", 3),
+        ((200, PACKED[:50], 0), "checksum is wrong", 1),
+        ((200, b"\n<!doctype html>Log in", 0), "web page", 1),
+    ],
+)
+def test_a_failure_names_its_cause_and_the_way_out_and_leaves_nothing(reply, cause, tries, server, tmp_path):
+    server.replies = [reply]
+    with pytest.raises(UserError, match=f"(?s){cause}.*{MIRROR}"):
+        download(ARCHIVE, (server.url,), tmp_path, int)
+    assert (len(server.asked), list(tmp_path.iterdir())) == (tries, [])
+
+
+def test_no_network(server, tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(UserError, match=f"(?s)transfer failed.*{MIRROR}"):
+            download(ARCHIVE, (f"http://127.0.0.1:{closed.getsockname()[1]}",), tmp_path, int)
+
+
+def test_it_retries_moves_to_the_next_mirror_and_keeps_what_it_got(server, tmp_path):
+    server.replies = [(403, b"", 0), (503, b"", 0), (200, PACKED, 0)]
+    for _ in range(2):
+        assert download(ARCHIVE, (f"{server.url}/x/", f"{server.url}/y"), tmp_path, int).read_bytes() == PACKED
+    assert [path for path, _ in server.asked] == ["/x/a.gz", "/y/a.gz", "/y/a.gz"]
+
+
+def test_the_users_mirror_is_the_only_place_asked_and_its_password_is_not_shown(server, tmp_path, monkeypatch):
+    server.replies = [(403, b"", 0)]
+    monkeypatch.setenv(MIRROR, server.url.replace("//", "//me:secret@") + "/mine")
+    with pytest.raises(UserError) as caught:
+        download(ARCHIVE, (f"{server.url}/public",), tmp_path, int)
+    assert server.asked == [("/mine/a.gz", "Basic bWU6c2VjcmV0")]
+    assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("a.gz", gzip.compress(CONTENT, 1)), ("a", CONTENT), ("a.gz", CONTENT)], ids=range(3)
+)
+def test_a_recompressed_or_unpacked_copy_passes(name, content, tmp_path, monkeypatch):
+    (mirror := tmp_path / "my mirror").mkdir()
+    (mirror / name).write_bytes(content)
+    monkeypatch.setenv(MIRROR, str(mirror))
+    with module.open_unpacked(download(ARCHIVE, (), tmp_path / "got", int)) as file:
+        assert file.read() == CONTENT
+
+
+def test_cifars_binary_layout(tmp_path):
+    with tarfile.open(tmp_path / "c.tar.gz", "w:gz") as archive:
+        for label, name in reversed(list(enumerate(CIFAR_BATCHES))):
+            member = tarfile.TarInfo(f"cifar-10-batches-bin/{name}")
+            member.size = 3073
+            archive.addfile(member, io.BytesIO(bytes([label] + [10] * 1024 + [20] * 1024 + [30] * 1024)))
+    parts = read_cifar(tmp_path / "c.tar.gz")
+    assert [labels.item() for _, _, labels in parts] == list(range(6))
+    assert parts[0][1][0, :, 5, 7].tolist() == [10, 20, 30]
+
+
+@pytest.mark.parametrize("name", ["mnist", "fashion-mnist"])
+def test_real_data_has_the_papers_splits(name, here, digits, monkeypatch):
+    if name == "fashion-mnist" and not FASHION.exists():
+        pytest.skip("needs Debian's dataset-fashion-mnist")
+    monkeypatch.setenv(MIRROR, str(shared("mnist") if name == "mnist" else FASHION))
+    latentry("init", ".", "--set", f"data.source={name}")
+    assert "50,000 train, 10,000 validation, 10,000 test" in stages("fetch", "validate", "prepare")
+    assert np.array_equal(np.load("data/prepared/train.npy", "r")[:10_000], digits) == (name == "mnist")

@@ -1,0 +1,176 @@
+import os
+import pickle
+import shutil
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from projects import latentry, read, refusal, set_params, stages
+
+from latentry.data.location import source_stamp
+
+
+def save(folder, images, pattern="{}.png", start=0):
+    for number, image in enumerate(images, start):
+        (path := folder / pattern.format(number)).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image[0]).save(path, "PNG")
+
+
+@pytest.fixture
+def photos(here, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("my photos")
+    latentry("init", ".", "--recipe", "folder", "--set", f"data.source={folder}")
+    return folder
+
+
+def take_in():
+    output = stages("fetch", "validate", "prepare")
+    return pd.read_csv("data/manifest.csv", index_col="path"), output
+
+
+def test_a_folder_as_people_keep_it(photos, digits):
+    save(photos, digits[:100])
+    odd = [
+        "a, b.PNG",
+        "猫 é.jpeg",
+        "no ending",
+        "deep/er/x.png",
+        "=cmd().png",
+        'quo"te\n.png',
+        os.fsdecode(b"caf\xe9.png"),
+    ]
+    for name, image in zip(odd, digits[100:], strict=False):
+        save(photos, [image], name)
+    for name in ("Thumbs.db", ".DS_Store", "._0.png", "0.txt", "captions.json", "__MACOSX/1.png", "fake.jpg"):
+        (photos / name).parent.mkdir(exist_ok=True)
+        (photos / name).write_text("no image")
+    (photos / "empty.png").touch()
+    (photos / "cut.png").write_bytes((photos / "0.png").read_bytes()[:90])
+    (photos / "loop").symlink_to(photos)
+    Image.fromarray(digits[0, 0]).resize((90, 50)).save(photos / "wide.png")
+    before = source_stamp(str(photos))
+
+    manifest, output = take_in()
+    bad = {"fake.jpg": "not an image", "empty.png": "empty", "cut.png": "damaged"}
+    assert manifest["status"][manifest["status"] != "ok"].to_dict() == bad
+    assert all(name in output for name in bad)
+    assert len(manifest) == 100 + len(odd) + 1 + len(bad)
+    assert {"a, b.PNG", "猫 é.jpeg", "./=cmd().png"} <= set(manifest.index)
+    for number in range(100):
+        row = manifest.loc[f"{number}.png"]
+        assert np.array_equal(np.load(f"data/prepared/{row['split']}.npy", "r")[int(row["index"])], digits[number])
+    assert source_stamp(str(photos)) == before
+
+
+def test_splits_follow_content(photos, digits):
+    save(photos, digits[:60])
+    before = take_in()[0]["split"]
+    stamp = source_stamp(str(photos))
+    save(photos, digits[:90], "again/{}.png")
+    assert source_stamp(str(photos)) != stamp
+    set_params(photos.cwd(), seed=5, data__size=16)
+    after = take_in()[0]["split"]
+    assert set(before) == {"train", "validation", "test"}
+    assert all(after[name] == after[f"again/{name}"] == split for name, split in before.items())
+
+
+def test_the_users_own_splits_and_classes_are_kept(photos, digits):
+    save(photos, digits[:30], "set/Train/cat/{}.png")
+    save(photos, digits[30:60], "set/Train/dog/{}.png")
+    save(photos, digits[59:70], "set/test/dog/{}.png")
+    manifest, output = take_in()
+    assert set(manifest["split"][manifest.index.str.contains("/test/")]) == {"test"}
+    assert set(manifest["split"][manifest.index.str.contains("/Train/")].dropna()) == {"train", "validation"}
+    assert "set/Train/dog/29.png: copy of a held-out image" in output
+    assert read("data/prepared/about.json")["classes"] == ["cat", "dog"]
+
+
+def test_a_class_called_train_is_no_split(photos, digits):
+    save(photos, digits[:30], "train/{}.png")
+    save(photos, digits[30:60], "bus/{}.png")
+    assert set(take_in()[0]["label"]) == {"bus", "train"}
+
+
+def test_a_zip_is_read_in_place(photos, digits, here):
+    save(photos, digits[:50])
+    archive = shutil.make_archive(str(photos.parent / "deep/images"), "zip", photos)
+    with zipfile.ZipFile(archive, "a") as file:
+        file.write(photos / "0.png", "../escaped.png")
+    expected = take_in()[0]["split"]
+    set_params(here, data__source=archive)
+    assert take_in()[0]["split"].drop("../escaped.png").equals(expected)
+    assert not list(here.parent.rglob("escaped.png"))
+
+
+def test_empty_tiny_and_mostly_broken_folders(photos, digits):
+    assert "holds no images" in refusal("fetch")
+    save(photos, digits[:3])
+    latentry("fetch")
+    assert "at least 20 images: 3. Add images" in refusal("validate")
+    save(photos, digits[:50])
+    for number in range(5):
+        (photos / f"{number}.png").write_text("x")
+    latentry("fetch")
+    assert "row 0: 0.png" in refusal("validate")
+
+
+def test_images_among_the_pipelines_outputs_are_refused(photos, here):
+    (here / "data/prepared").mkdir(parents=True)
+    for source in ("data", "data/prepared", "."):
+        set_params(here, data__source=source)
+        assert "which the pipeline rewrites" in refusal("check")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda x: x,
+        lambda x: x.transpose(0, 2, 3, 1),
+        lambda x: (x / 255).astype(np.float32),
+        lambda x: np.asfortranarray(x.astype(np.int64)),
+    ],
+    ids=["channels first", "channels last", "floats", "int64"],
+)
+def test_arrays_in_each_form_give_the_same_images(form, photos, digits, here):
+    colour = digits[:150, 0, :, :20].reshape(50, 3, 28, 20)
+    np.save("images.npy", form(colour))
+    set_params(here, data__source="images.npy")
+    latentry("fetch")
+    assert np.array_equal(np.load("data/fetched/images.npy"), colour)
+
+
+def test_an_npz_with_splits_and_labels(photos, digits, digit_labels, here):
+    x, y = digits[:, 0], digit_labels
+    np.savez_compressed("k.npz", x_train=x[:80], y_train=y[:80], x_test=x[80:99], y_test=y[80:99])
+    set_params(here, data__source="k.npz")
+    take_in()
+    assert np.array_equal(np.load("data/prepared/test.npy"), digits[80:99])
+    assert np.array_equal(np.load("data/prepared/test-labels.npy"), y[80:99])
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("unpickled",)
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda f: np.save(f, np.linspace(-1, 1, 80).reshape(5, 4, 4)), "runs from -1 to 1"),
+        (lambda f: np.save(f, np.full((5, 4, 4), 255.0)), "runs from 255 to 255"),
+        (lambda f: np.save(f, np.full((5, 4, 4), np.nan)), "runs from nan"),
+        (lambda f: np.save(f, np.zeros((5, 784), np.uint8)), r"(5, 784)"),
+        (lambda f: np.save(f, np.zeros((5, 3, 8, 3), np.uint8)), "just one of axes"),
+        (lambda f: np.savez(f, a=np.zeros((5, 4, 4)), b=np.zeros((5, 4, 4))), "several arrays"),
+        (lambda f: np.save(f, np.array([Trap()])), "never unpickled"),
+        (lambda f: pickle.dump(Trap(), f), "never unpickled"),
+    ],
+)
+def test_bad_arrays_are_refused_with_what_was_found(write, message, photos, here):
+    with (here / "a.npy").open("wb") as file:
+        write(file)
+    set_params(here, data__source="a.npy")
+    assert message in refusal("fetch")
+    assert not (here / "unpickled").exists()

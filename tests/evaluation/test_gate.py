@@ -1,0 +1,163 @@
+import json
+import math
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from projects import latentry, read
+from small import fit, small
+
+from latentry.core.gaussian import DiagonalGaussian
+from latentry.core.likelihoods import Bernoulli
+from latentry.evaluation.bounds import elbo
+from latentry.evaluation.figures import bound_figures, latent_figures
+from latentry.evaluation.selection import Rule
+from latentry.evaluation.selfcheck import FROZEN, IMAGES
+from latentry.evaluation.verdict import verdict
+from latentry.params.schema import Selection
+
+PROTOCOL = {"pixels": "dynamic", "measure": "mass", "shape": [1, 28, 28], "validation_images": "a"}
+
+
+def result(reconstruction=80.0, kl=20.0, active_units=12, budget=None, **protocol):
+    figures = {
+        "neg_elbo": reconstruction + kl,
+        "reconstruction": reconstruction,
+        "kl": kl,
+        "active_units": active_units,
+    }
+    return {"protocol": PROTOCOL | protocol, "selection": {"kl_budget": budget}, "validation": figures}
+
+
+def gate(folder, baseline, candidate, status, *more):
+    for name, content in (("old", baseline), ("new", candidate)):
+        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
+    return latentry("gate", "--baseline", folder / "old", "--candidate", folder / "new", *more, status=status)
+
+
+@pytest.mark.parametrize(
+    ("candidate", "status", "words"),
+    [
+        (result(), 0, "| Negative ELBO | 100.00 | 100.00 | +0.00 |"),
+        (result(70), 0, "holds"),
+        (result(80.9), 0, "holds"),
+        (result(82), 1, "rose by 2.00"),
+        (result(kl=0.01), 1, "collapsed"),
+        (result(active_units=0), 1, "collapsed"),
+        (result(math.nan), 1, "not finite"),
+        (result(-math.inf), 1, "not finite"),
+        (result(60, pixels="threshold"), 2, "pixels: dynamic against threshold"),
+        (result(validation_images="b"), 2, "different protocols"),
+        ("{", 2, "not valid JSON"),
+        ("[]", 2, "not a metrics.json"),
+        (result() | {"validation": {"neg_elbo": "100"}}, 2, "not a metrics.json"),
+        (result(70, 40, budget=50), 0, "within a KL of 50"),
+        (result(85, 5, budget=50), 1, "Reconstruction rose"),
+        (result(60, 26, budget=25), 1, "over the budget"),
+    ],
+)
+def test_exit_statuses(candidate, status, words, tmp_path):
+    assert words in gate(tmp_path, result(), candidate, status)
+
+
+def test_the_tolerance_scales_and_can_be_set(tmp_path):
+    gate(tmp_path, result(8000), result(8050), 0)
+    gate(tmp_path, result(8000), result(8050), 1, "--tolerance", "10")
+
+
+def test_accepting_a_baseline(here):
+    (here / "reports").mkdir()
+    (here / "reports/metrics.json").write_text(json.dumps(result()))
+    assert "--accept" in latentry("gate", status=2)
+    latentry("gate", "--accept")
+    latentry("gate")
+    (here / "reports/metrics.json").write_text(json.dumps(result(kl=0)))
+    latentry("gate", "--accept", status=2)
+    assert read("baseline.json") == result()
+
+
+def test_the_budget_rule_ranks_by_distortion_then_by_excess():
+    models = [result(r, k)["validation"] for r, k in [(90, 5), (70, 10), (40, 50), (60, 11)]]
+    assert sorted(range(4), key=lambda n: Rule(10).score(models[n])) == [1, 0, 3, 2]
+    assert sorted(range(4), key=lambda n: Rule().score(models[n])) == [3, 1, 2, 0]
+    assert Rule.of(Selection("distortion", 2, "pixel"), (3, 4, 5)) == Rule(40)
+
+
+def test_the_frozen_record_matches_a_separate_implementation(digits):
+    """In NumPy alone, with noise of its own, so it agrees only as far as sampling allows."""
+    w, rng = safetensors.numpy.load_file(FROZEN / "model.safetensors"), np.random.default_rng(0)
+
+    def stack(h, part, layers):
+        for n in layers:
+            h = h @ w[f"network.{part}.{n}.weight"].T + w[f"network.{part}.{n}.bias"]
+            h = h if n == layers[-1] else np.maximum(h, 0)
+        return h
+
+    x = (digits[-IMAGES:].reshape(-1, 784) > 127).astype(float)
+    mean, log_variance = np.split(stack(x, "encoder", (1, 3, 5)), 2, 1)
+    logits = stack(mean + np.exp(log_variance / 2) * rng.standard_normal((30, *mean.shape)), "decoder", (0, 2, 4))
+    recorded = read(FROZEN / "recorded.json")
+    assert recorded["kl"] == pytest.approx(
+        (mean**2 + np.exp(log_variance) - 1 - log_variance).sum(1).mean() / 2, abs=1e-3
+    )
+    assert recorded["reconstruction"] == pytest.approx((np.logaddexp(0, logits) - x * logits).sum(2).mean(), abs=0.6)
+    assert "score what they were recorded to" in latentry("selfcheck")
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "fault"),
+    [
+        (Bernoulli, "log_prob", lambda right: lambda *given: right(*given) / 784),
+        (DiagonalGaussian, "kl_per_unit", lambda right: lambda q: 0 * right(q)),
+        (DiagonalGaussian, "from_noise", lambda right: lambda q, noise: right(q, 0 * noise)),
+        (Bernoulli, "log_prob", lambda right: lambda *given: right(*given) - 0.02),
+    ],
+    ids=["pixels averaged", "KL dropped", "mean scored", "slightly worse"],
+)
+def test_planted_faults_of_evaluation_are_caught(owner, name, fault, monkeypatch):
+    monkeypatch.setattr(owner, name, fault(getattr(owner, name)))
+    assert "neg_elbo is" in latentry("selfcheck", status=1)
+
+
+def measure(params, train, held_out):
+    vae = fit(params, train, held_out)
+    bound = elbo(vae, held_out, 2)
+    return result() | {
+        "model": {"latent_units": params.model.latent_size},
+        "train": bound_figures(elbo(vae, train[:500], 2), PROTOCOL),
+        "validation": bound_figures(bound, PROTOCOL) | latent_figures(vae, held_out, bound),
+    }
+
+
+@pytest.fixture(scope="module")
+def healthy(digits):
+    return measure(small(train__epochs=5), digits[:3000], digits[-500:])
+
+
+def test_a_much_too_small_learning_rate_is_caught(healthy, digits, tmp_path):
+    slow = measure(small(train__epochs=5, train__learning_rate=6e-5), digits[:3000], digits[-500:])
+    assert "Negative ELBO rose" in gate(tmp_path, healthy, slow, 1)
+
+
+def test_pixels_averaged_in_the_training_loss_are_caught(healthy, digits, tmp_path):
+    """That is training at beta 784."""
+    averaged = measure(small(train__epochs=5, objective__beta=784), digits[:3000], digits[-500:])
+    assert "collapsed" in gate(tmp_path, healthy, averaged, 1)
+    said = verdict(averaged, 784)
+    assert (said["state"], said["advice"][:20]) == ("collapsed", "Lower objective.beta")
+
+
+def test_the_verdict_healthy(healthy):
+    assert verdict(healthy, 1)["state"] == "healthy"
+
+
+@pytest.mark.parametrize("beta", [0, 0.02])
+def test_the_verdict_barely_regularised(beta, digits):
+    said = verdict(measure(small(train__epochs=5, objective__beta=beta), digits[:3000], digits[-500:]), beta)
+    assert (said["state"], said["advice"][:20]) == ("barely regularised", "Raise objective.beta")
+
+
+def test_the_verdict_overfitting(digits):
+    params = small(train__epochs=100, model__width=96, data__pixels="threshold")
+    said = verdict(measure(params, digits[:64], digits[-200:]), 1)
+    assert (said["state"], said["advice"][:18]) == ("overfitting", "Lower train.epochs")

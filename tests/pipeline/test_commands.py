@@ -1,0 +1,100 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from projects import latentry, read, refusal, set_params, stages, weights
+
+import latentry as package
+from latentry.stages import fitting
+from latentry.training import checkpoint
+
+
+@pytest.mark.parametrize("model", ["models/vae", "digits@champion", "models:/digits/1"])
+def test_pictures_from_a_folder_or_the_registry(model, project, digits):
+    for number in range(2):
+        Image.fromarray(digits[number, 0]).save(f"{number}.png")
+    latentry("sample", model, "-n", 4, "--seed", 3)
+    latentry("reconstruct", model, "0.png")
+    latentry("interpolate", model, "0.png", "1.png", "--steps", 5)
+
+    def tile(name, number):
+        return np.asarray(Image.open(name))[2:58:2, 2 + 58 * number : 58 + 58 * number : 2] / 255
+
+    assert np.allclose(tile("samples.png", 1), package.load("models/vae").sample(4, 3)[1, 0], atol=0.003)
+    assert np.allclose(tile("reconstructions.png", 1), tile("interpolation.png", 0), atol=0.005)
+    assert np.abs(tile("reconstructions.png", 0) - digits[0, 0] / 255).mean() < 0.05
+
+
+def test_wrong_names_and_files(project):
+    assert "The registry has: digits" in refusal("sample", "digit@champion")
+    assert "no folder models/vea" in refusal("sample", "models/vea")
+    assert "not a saved model" in refusal("sample", "reports")
+    assert "not an image" in refusal("reconstruct", "models/vae", "params.yaml")
+    assert "only load an AutoencoderKL" in refusal("pull", "digits", "out", "--format", "diffusers")
+    Image.new("L", (2, 2)).save("mine.png")
+    assert "not one of latentry's pictures" in refusal("sample", "--out", "mine.png")
+
+
+def test_pull_records_what_it_got_and_overwrites_nothing_else(project):
+    latentry("pull", "digits@champion", "out")
+    (project / "out/notes.txt").write_text("mine")
+    set_params(project, train__epochs=6)
+    stages("train", "evaluate", "register")
+    latentry("pull", "digits@champion", "out")
+    receipt = read("out/pulled.json")
+    assert (receipt["version"], receipt["weights_sha256"]) == (2, weights(project))
+    assert package.load("out").about["weights_sha256"] == weights(project)
+    assert (project / "out/notes.txt").read_text() == "mine"
+    (project / "out/config.json").write_text("edited")
+    assert "already exists" in refusal("pull", "digits/1", "out")
+    assert ((project / "out/config.json").read_text(), read("out/pulled.json")) == ("edited", receipt)
+
+
+def test_encode_and_decode(project, digits):
+    (project / "in").mkdir()
+    images = (digits[:3] > 127).astype(np.uint8)
+    for name, image in zip("acd", images, strict=True):
+        Image.fromarray(255 * image[0]).save(f"in/{name}.png")
+    (project / "in/b.png").touch()
+    assert "1 could not be read" in latentry("encode", "digits@champion", "in", "z")
+    assert pd.read_csv("z/manifest.csv", index_col="path")["index"].dropna().to_dict() == {
+        "a.png": 0,
+        "c.png": 1,
+        "d.png": 2,
+    }
+    vae = package.load("models/vae")
+    with torch.no_grad():
+        q = vae.encode(torch.from_numpy(images).float())
+    assert np.allclose(np.load("z/latents.npy"), torch.stack([q.mean, q.stddev], 1), atol=1e-5)
+    latentry("decode", "models/vae", "z", "back")
+    assert np.allclose(np.asarray(Image.open("back/000002.png")) / 255, vae.pictures(q.mean)[2, 0], atol=0.003)
+    assert "another model" in refusal("decode", "models/vae-2d", "z", "other")
+
+
+def test_the_saved_model_holds_no_path_or_run(finished):
+    text = (finished / "models/vae/config.json").read_text()
+    assert str(finished.parent) not in text
+    assert read(finished / "models/training.json")["key"] not in text
+
+
+@pytest.mark.parametrize("change", [None, "params", "data", "code"])
+def test_only_an_unchanged_run_resumes(change, project, digits, monkeypatch):
+    def interrupt(epoch, *_):
+        if epoch["epoch"] == 2:
+            raise KeyboardInterrupt
+
+    first = weights(project)
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint.Checkpoint, "due", True)
+        patch.setattr(fitting, "_log", interrupt)
+        latentry("train", status=130)
+    if change == "params":
+        set_params(project, train__weight_decay=0.2)
+    elif change == "data":
+        np.savez("digits.npz", images=digits[1:601])
+        stages("fetch", "validate", "prepare")
+    elif change == "code":
+        monkeypatch.setattr("latentry.stages.attempt.code_stamp", lambda stage: "edited")
+    assert ("Resuming at step" in latentry("train")) == (change is None)
+    assert (weights(project) == first) == (change in (None, "code"))

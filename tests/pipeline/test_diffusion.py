@@ -1,0 +1,98 @@
+import contextlib
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from diffusers import AutoencoderKL
+from PIL import Image
+from projects import champion, latentry, make_project, read, refusal, set_params, shell, stages
+
+import latentry as package
+
+SETTINGS = (
+    *("model.width=8", "train.max_steps=30", "train.crop=null", "train_2d.steps=5", "registry.name=digits"),
+    *("denoiser.width=8", "denoiser.steps=20", "denoiser.batch_size=16", "generate.steps=2", "generate.images=4"),
+    "generate.frechet=false",
+)
+ONLY_DIFFUSERS = """
+import sys, torch, safetensors.torch
+sys.modules["latentry"] = None
+from diffusers import AutoencoderKL
+vae, x = AutoencoderKL.from_pretrained("out"), safetensors.torch.load_file("x")["x"]
+with torch.no_grad():
+    q = vae.encode(2 * x - 1).latent_dist
+    scaled = (q.sample() - vae.config.shift_factor) * vae.config.scaling_factor
+    found = {"mean": q.mean, "std": q.std, "scaled": scaled, "picture": (vae.decode(q.mean).sample + 1) / 2}
+safetensors.torch.save_file({name: value.contiguous() for name, value in found.items()}, "found")
+"""
+
+
+@pytest.fixture(scope="module")
+def diffusion(tmp_path_factory, digits):
+    folder = make_project(
+        tmp_path_factory.mktemp("diffusion"), digits[:200, :, 6:22, 4:24], *SETTINGS, recipe="latent-diffusion"
+    )
+    with contextlib.chdir(folder):
+        stages()
+        for stage in ("pull", "encode", "train", "generate", "register"):
+            latentry("diffusion", stage)
+    return folder
+
+
+@pytest.fixture
+def project(diffusion, tmp_path, monkeypatch):
+    monkeypatch.chdir(folder := shutil.copytree(diffusion, tmp_path / "copy"))
+    return folder
+
+
+def test_the_export_matches_with_diffusers_alone_and_its_scale_is_measured(project):
+    latentry("pull", "digits@champion", "out", "--format", "diffusers")
+    x = torch.from_numpy(np.load("data/prepared/train.npy")) / 255
+    safetensors.torch.save_file({"x": x}, "x")
+    shell(project, sys.executable, "-c", ONLY_DIFFUSERS)
+    found, vae = safetensors.torch.load_file("found"), package.load("models/vae")
+    q = vae.encode(x)
+    for name, ours in {"mean": q.mean, "std": q.stddev, "picture": vae.decode(q.mean).mean}.items():
+        assert torch.allclose(found[name], ours, atol=1e-4)
+    assert (found["scaled"].mean().item(), found["scaled"].std().item()) == pytest.approx((0, 1), abs=0.05)
+    assert "[-1, 1]" in (project / "out/README.md").read_text()
+    assert str(project.parent) not in (project / "out/config.json").read_text()
+
+
+def test_the_denoiser_is_tied_to_its_autoencoder_and_samples(project):
+    assert champion(project, "digits-denoiser").tags["autoencoder"] == "models:/digits/1"
+    latentry("sample", "digits-denoiser@champion", "-n", 1)
+    assert Image.open("samples.png").size == (40, 32)
+    assert "Already registered" in latentry("diffusion", "register")
+    shutil.copytree("models/vae-2d", "models/denoiser/autoencoder", dirs_exist_ok=True)
+    assert "not the autoencoder" in refusal("sample", "models/denoiser")
+
+
+@pytest.mark.parametrize(("epochs", "frozen"), [(0, False), (1, True), (1, False)])
+def test_starting_from_an_existing_autoencoder(epochs, frozen, project):
+    latentry("pull", "digits", "start", "--format", "diffusers")
+    set_params(project, model__pretrained=str(project / "start"), train__epochs=epochs, train__freeze_encoder=frozen)
+    stages("train", "evaluate")
+    output = latentry("pull", "models/vae", "out", "--format", "diffusers")
+    old, new = (AutoencoderKL.from_pretrained(folder) for folder in ("start", "out"))
+    changed = {
+        name.split(".")[0] for name, value in old.state_dict().items() if not value.equal(new.state_dict()[name])
+    }
+    decoder, encoder = {"decoder", "post_quant_conv"}, {"encoder", "quant_conv"}
+    assert changed == (set() if not epochs else decoder if frozen else decoder | encoder)
+    assert (
+        (old.config.scaling_factor == new.config.scaling_factor)
+        == ("do not work" not in output)
+        == (frozen or not epochs)
+    )
+    assert read("models/vae/config.json")["model"]["pretrained"] == "start"
+
+
+def test_pickled_weights_are_never_read(project):
+    latentry("pull", "digits", "start", "--format", "diffusers")
+    AutoencoderKL.from_pretrained("start").save_pretrained("pickled", safe_serialization=False)
+    set_params(project, model__pretrained="pickled")
+    assert "safetensors" in refusal("train")

@@ -1,0 +1,124 @@
+"""The pipeline under the real DVC and Ray."""
+
+import shutil
+
+import pandas as pd
+import pytest
+from projects import all_runs, champion, make_project, ran, read, set_params, shell, weights
+
+from latentry.stages import stamps
+
+ALWAYS = ["check", "register"]
+
+
+@pytest.fixture(scope="module")
+def first_run(tmp_path_factory, digits, digit_labels):
+    """Its untuned beta is poor, and one of its three trials diverges."""
+    space = "tune.space={objective: {beta: [1]}, train: {learning_rate: [6e-3, 1e4]}}"
+    settings = ("tune.trials=3", "tune.share=0.7", "objective.beta=30", space)
+    folder = make_project(tmp_path_factory.mktemp("dvc"), digits[:600], *settings, labels=digit_labels[:600])
+    return folder, shell(folder, "dvc", "repro")
+
+
+def test_it_ends_by_saying_what_it_found_and_replaced(first_run):
+    folder, output = first_run
+    test, summary = read(folder / "reports/metrics.json")["test"], output.split("Running stage 'register'")[1]
+    assert f"{test['neg_elbo']:.2f} = reconstruction {test['reconstruction']:.2f} + KL {test['kl']:.2f}" in summary
+    for words in ("Registered digits version 1", "reports/index.html", "latentry ui", "objective.beta 30 -> 1"):
+        assert words in summary
+    assert "tune.space.objective.beta=null" in output.split("Running stage 'train'")[1].split("Running stage")[0]
+    assert "Warning" not in output
+    assert test["nll_samples"] == 5
+    assert test["gap"] == pytest.approx(test["neg_elbo"] - test["nll"])
+
+
+def test_the_search_is_recorded_with_its_failure(first_run):
+    table = pd.read_csv(first_run[0] / "reports/search.csv")
+    assert table[["objective.beta", "status", "winner"]].to_numpy().tolist() == [
+        [30, "finished", 0],
+        [1, "finished", 1],
+        [1, "failed", 0],
+    ]
+    runs = {run.info.run_name.split(":")[0]: run for run in all_runs(first_run[0])}
+    assert {name: run.info.status for name, run in runs.items() if run.info.status != "FINISHED"} == {
+        "trial 2": "FAILED"
+    }
+    assert set(runs) == {"search", "trial 0", "trial 1", "trial 2", "final", "2-D picture model"}
+    commit = shell(first_run[0], "git", "rev-parse", "HEAD").strip()
+    for name in ("trial 1", "final"):
+        data = runs[name].data
+        assert {"epoch/kl_weight", "epoch/train_kl", "epoch/validation_reconstruction", "validation_neg_elbo"} <= set(
+            data.metrics
+        )
+        assert (data.params["objective.beta"], data.tags["mlflow.source.git.commit"]) == ("1.0", commit)
+        assert len(data.tags["data_fingerprint"]) == 16
+    assert runs["trial 1"].data.tags["mlflow.parentRunId"] == runs["search"].info.run_id
+
+
+def test_a_second_run_does_nothing_and_a_deleted_store_is_rebuilt(first_run, tmp_path):
+    def snapshot():
+        return sorted(
+            (run.info.run_name, run.info.status, sorted(run.data.metrics.items())) for run in all_runs(folder)
+        )
+
+    folder = shutil.copytree(first_run[0], tmp_path / "copy")
+    before, output = snapshot(), shell(folder, "dvc", "repro")
+    assert ran(output) == ALWAYS
+    assert "Nothing new to register" in output
+    assert snapshot() == before
+    (folder / "mlflow.db").unlink()
+    shutil.rmtree(folder / "mlartifacts")
+    assert ran(shell(folder, "dvc", "repro")) == ALWAYS
+    assert champion(folder).tags["weights_sha256"] == weights(folder)
+    assert snapshot() == before
+
+
+def test_a_changed_param_affects_just_its_stages(first_run, tmp_path):
+    folder = shutil.copytree(first_run[0], tmp_path / "copy")
+    expected = {
+        ("evaluate__nll_samples", 9): {"evaluate"},
+        ("train_2d__steps", 9): {"train-2d"},
+        ("tune__trials", 2): {"tune"},
+        ("checks__min_images", 9): {"validate"},
+        ("cluster__cpus_per_trial", 2): set(),
+        ("objective__free_bits", 0.1): {"tune", "train"},
+        ("seed", 1): {"tune", "train", "train-2d"},
+    }
+    from dvc.repo import Repo
+
+    for (name, value), stages in expected.items():
+        shutil.copy(first_run[0] / "params.yaml", folder)
+        set_params(folder, **{name: value})
+        with Repo(str(folder)) as repository:
+            assert {stage.split(":")[-1] for stage in repository.status()} - set(ALWAYS) == stages
+
+
+def test_dvc_shows_the_metrics_and_plots(first_run):
+    assert "test.neg_elbo" in shell(first_run[0], "dvc", "metrics", "show")
+    assert "validation_reconstruction" in shell(first_run[0], "dvc", "plots", "show", "--json")
+
+
+def test_bad_params_and_bad_data_stop_everything_after_them(digits, tmp_path):
+    images = digits[:100].copy()
+    images[[4, 7]] = 0
+    folder = make_project(tmp_path, images)
+    output = shell(folder, "dvc", "repro", status=None)
+    assert ran(output) == ["check", "fetch", "validate"]
+    assert "row 7: images[7]" in output
+    set_params(folder, train__epoch=3)
+    assert ran(shell(folder, "dvc", "repro", status=None)) == ["check"]
+
+
+def test_a_change_of_code_stamps_the_stages_that_import_it(tmp_path, monkeypatch):
+    package = shutil.copytree(stamps.PACKAGE, tmp_path / "latentry")
+    monkeypatch.setattr(stamps, "PACKAGE", package)
+    names = ("fetch", "tune", "train", "evaluate", "report")
+    for file, expected in [
+        ("core/likelihoods.py", {"tune", "train", "evaluate", "report"}),
+        ("reporting/assets/style.css", {"report"}),
+        ("evaluation/verdict.py", {"evaluate"}),
+        ("data/pictures.py", {"fetch", "report"}),
+    ]:
+        before = {name: stamps.code_stamp(name) for name in names}
+        (package / file).write_text((package / file).read_text() + "\n")
+        assert {name for name in names if stamps.code_stamp(name) != before[name]} == expected

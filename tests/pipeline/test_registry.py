@@ -1,0 +1,177 @@
+import shutil
+import sqlite3
+import sys
+
+import numpy as np
+import pytest
+import torch
+from projects import all_runs, champion, latentry, read, refusal, set_params, shell, stages, weights
+
+import latentry as package
+from latentry.integrations import store
+
+RETRAIN = ("train", "evaluate", "register")
+NEW_DATA = ("fetch", "validate", "prepare", *RETRAIN)
+
+
+def retrain(project, **changes):
+    set_params(project, **changes)
+    return stages(*RETRAIN)
+
+
+def holder(project):
+    return int(champion(project).version)
+
+
+def test_the_champion_moves_only_to_a_better_model(project):
+    first = weights(project)
+    assert "The champion stays version 1" in retrain(project, train__epochs=1)
+    assert "It is the new champion" in retrain(project, train__epochs=6)
+    assert "Nothing new to register: these weights are digits version 1" in retrain(project, train__epochs=3)
+    assert (holder(project), weights(project)) == (3, first)
+    table = latentry("runs").splitlines()
+    assert table[4].endswith("v3 @champion")
+    assert table[-1].endswith("v2")
+
+
+def test_promotion_by_hand(project):
+    retrain(project, train__epochs=6)
+    assert "is worse than version 2" in refusal("promote", "digits/1")
+    assert "cannot be an alias" in refusal("promote", "digits/1", "--alias", "latest")
+    assert "It has: @champion, /2, /1" in refusal("promote", "digits/7")
+    assert "digits@live is version 2" in latentry("promote", "digits@champion", "--alias", "live")
+    assert "back at version 1" in latentry("promote", "digits", "--rollback")
+    assert "chosen by hand" in latentry("register")
+    assert "no earlier version" in refusal("promote", "digits", "--rollback")
+    latentry("promote", "digits/2")
+    latentry("promote", "digits/1", "--force")
+    assert holder(project) == 1
+    assert "new champion" in retrain(project, train__epochs=5)
+
+
+def test_a_kl_budget_changes_who_wins(project):
+    kl = read("reports/metrics.json")["validation"]["kl"]
+    assert "stays version 1" in retrain(project, objective__beta=8)
+    assert "new champion" in retrain(project, selection__rule="distortion", selection__kl_budget=0.9 * kl)
+
+
+def test_new_images_have_the_champion_scored_again(project, digits):
+    np.savez("digits.npz", images=digits[:700])
+    set_params(project, train__epochs=1)
+    assert "stays version 1" in (output := stages(*NEW_DATA))
+    assert "scored again on the new validation images" in output
+    assert "other tables do not compare" in latentry("runs")
+
+
+def test_a_champion_that_trained_on_the_new_validation_images_is_not_compared(project, digits):
+    np.savez("digits.npz", train=digits[1000:1300], val=digits[:100])
+    set_params(project, train__epochs=1)
+    assert (
+        "takes over as champion, because version 1 cannot be scored on this validation split: it was trained on"
+        in stages(*NEW_DATA)
+    )
+
+
+def test_another_protocol_takes_over_and_says_so(project):
+    assert "pixels: dynamic against threshold" in retrain(project, data__pixels="threshold", train__epochs=1)
+    assert holder(project) == 2
+    assert "cannot be compared" in refusal("promote", "digits/1")
+
+
+def test_a_diverged_run_fails_and_registers_nothing(project):
+    first = weights(project)
+    set_params(project, train__learning_rate=1e4)
+    assert "Lower train.learning_rate" in refusal("train")
+    assert sorted(run.info.status for run in all_runs(project)) == ["FAILED", "FINISHED", "FINISHED"]
+    assert (weights(project), holder(project)) == (first, 1)
+
+
+def test_stale_metrics_are_not_registered(project):
+    set_params(project, seed=1)
+    latentry("train")
+    assert "other weights" in refusal("register")
+
+
+def test_a_moved_project_opens_whole_and_leaves_the_old_place_alone(project, monkeypatch):
+    latentry("register")
+    moved = project.rename(project.with_name("ailleurs à 100%"))
+    (moved / "sub").mkdir()
+    monkeypatch.chdir(moved / "sub")
+    assert package.load("models:/digits@champion").about["weights_sha256"] == weights(moved)
+    with store.connect() as client:
+        listed = {entry.path for entry in client.list_artifacts(champion(moved).run_id)}
+    assert listed == {"figures", "index.html", "metrics.json", "search.csv"}
+    monkeypatch.chdir(moved)
+    assert "new champion" in retrain(moved, train__epochs=6)
+    assert not project.exists()
+    assert [path.name for path in moved.parent.iterdir()] == [moved.name]
+    assert not list(moved.rglob("mlruns"))
+
+
+def test_a_soft_deleted_experiment_and_lost_files_are_made_good(project):
+    with store.connect() as client:
+        client.delete_experiment(client.get_experiment_by_name("vae-digits").experiment_id)
+    assert "Nothing new" in latentry("register")
+    shutil.rmtree("mlartifacts")
+    assert "lost the files" in refusal("pull", "digits@champion", "out")
+    assert "the store has lost its files" in latentry("register")
+    assert package.load("digits@champion").about["weights_sha256"] == weights(project)
+    assert list(project.glob("mlartifacts/**/index.html"))
+
+
+def test_altered_weights_in_the_store_are_refused(project):
+    latentry("register")
+    (stored,) = project.glob("mlartifacts/**/data/model/model.safetensors")
+    stored.write_bytes(stored.read_bytes()[:-4] + b"1234")
+    assert "altered" in refusal("pull", "digits@champion", "out")
+    assert not (project / "out").exists()
+
+
+def test_the_mlflow_model_has_a_signature_and_no_pickle(project, digits):
+    import mlflow.pyfunc
+
+    (folder,) = (path.parent for path in project.glob("mlartifacts/**/MLmodel"))
+    assert {path.suffix for path in folder.rglob("*")} <= {
+        "",
+        ".json",
+        ".safetensors",
+        ".npy",
+        ".py",
+        ".txt",
+        ".yaml",
+        ".typed",
+    }
+    model, vae = mlflow.pyfunc.load_model(str(shutil.copytree(folder, "logged"))), package.load("models/vae")
+    x = (digits[:3] > 127).astype(np.float32)
+    assert model.metadata.signature.inputs.is_tensor_spec()
+    assert np.allclose(model.predict(x), vae.reconstruct(torch.from_numpy(x)))
+    means = model.predict(x, {"operation": "encode"})[:, : vae.latent_shape[0]]
+    assert np.allclose(model.predict(means, {"operation": "decode"}), model.predict(x))
+
+
+def test_credentials_reach_no_message(project, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://me:s3cr@t@127.0.0.1:9/?token=s3cr")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    set_params(project, seed=1)
+    first, message = weights(project), refusal("train")
+    assert "Cannot use the MLflow server at http://127.0.0.1:9/" in message
+    assert "s3cr" not in message
+    assert weights(project) == first
+
+
+def test_looking_never_makes_a_store(project):
+    (project / "mlflow.db").unlink()
+    assert "no MLflow store" in refusal("runs")
+    assert not list(project.glob("*.db"))
+
+
+def test_no_search_imports_no_ray(project):
+    code = "import sys; from latentry.stages import tune; tune.run(); print(*sys.modules)"
+    assert "ray" not in shell(project, sys.executable, "-c", code).split()
+
+
+def test_a_damaged_store_is_named(project):
+    (project / "mlflow.db").write_text("not a database")
+    assert "move it away" in refusal("register")
+    with pytest.raises(sqlite3.DatabaseError):  # and left as it was
+        sqlite3.connect("mlflow.db").execute("SELECT 1 FROM runs")

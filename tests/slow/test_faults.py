@@ -1,0 +1,122 @@
+"""Real processes, really killed."""
+
+import contextlib
+import os
+import shutil
+import signal
+
+import pandas as pd
+import pytest
+from projects import all_runs, champion, commit, make_project, ran, read, set_params, shell, weights
+from servers import alive, background, descendants, wait_for
+
+from latentry.integrations import store
+
+pytestmark = pytest.mark.slow
+LONG = ("train.epochs=40", "train.batch_size=4", "objective.warmup=0.9", "tune.trials=3", "tune.share=0.05")
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory, digits):
+    folder = make_project(
+        tmp_path_factory.mktemp("unbroken"), digits[:500], *LONG, "tune.space={model: {latent_size: [4, 8]}}"
+    )
+    start = shutil.copytree(folder, tmp_path_factory.mktemp("start") / "project")
+    shell(folder, "dvc", "repro")
+    return start, folder
+
+
+def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(unbroken, tmp_path):
+    folder = shutil.copytree(unbroken[0], tmp_path / "project")
+
+    def saved(pattern):
+        return {path.stat().st_mtime_ns for path in folder.glob(f".checkpoints/{pattern}")}
+
+    for pattern, number, whole_group in [
+        ("tune-*/*.json", signal.SIGKILL, False),
+        ("train-*/state.safetensors", signal.SIGINT, True),
+        ("train_2d.json", signal.SIGTERM, True),
+    ]:
+        before = saved(pattern)
+        with (tmp_path / "log").open("w") as log, background(folder, "dvc", "repro", log=log) as dvc:
+            wait_for(lambda: saved(pattern) - before, pattern)  # noqa: B023
+            family = descendants(dvc)
+            if whole_group:
+                os.killpg(dvc.pid, number)
+            else:  # the driver alone, so that Ray is left to itself
+                next(p for p in family if p.cmdline()[-1:] == ["tune"]).send_signal(number)
+            assert dvc.wait(60) != 0
+            wait_for(lambda: not any(map(alive, family)), "every process to end", 20)  # noqa: B023
+        assert "Traceback" not in (output := (tmp_path / "log").read_text())
+    assert "Resuming at step" in output
+    shell(folder, "dvc", "repro")
+
+    assert weights(folder) == weights(unbroken[1])
+    assert (folder / "reports/search.csv").read_text() == (unbroken[1] / "reports/search.csv").read_text()
+    runs = all_runs(folder)
+    assert sorted((r.info.run_name, r.info.status) for r in runs) == sorted(
+        (r.info.run_name, "FINISHED") for r in all_runs(unbroken[1])
+    )
+    with contextlib.chdir(folder), store.connect() as client:
+        history = client.get_metric_history(champion(folder).run_id, "epoch/train_kl")
+    assert sorted(metric.step for metric in history) == list(range(1, 41))
+    assert not list(folder.glob(".checkpoints/*/"))
+
+
+def test_an_abandoned_run_does_not_stay_running(unbroken, tmp_path):
+    folder = shutil.copytree(unbroken[1], tmp_path / "project")
+    set_params(folder, seed=1)
+    with background(folder, "latentry", "train"):
+        wait_for(lambda: any(run.info.status == "RUNNING" for run in all_runs(folder)), "the run")
+    set_params(folder, seed=0)
+    assert ran(shell(folder, "dvc", "repro")) == ["check", "register"]
+    assert [run.info.status for run in all_runs(folder) if run.info.status != "FINISHED"] == ["KILLED"]
+
+
+def test_a_second_clone_pulls_and_trains_nothing(unbroken, tmp_path):
+    first = shutil.copytree(unbroken[1], tmp_path / "first")
+    shell(first, "dvc", "remote", "add", "-d", "shelf", tmp_path / "shelf")
+    commit(first)
+    shell(first, "dvc", "push")
+    shell(tmp_path, "git", "clone", first, "second")
+    shell(tmp_path / "second", "dvc", "pull")
+    assert set(ran(shell(tmp_path / "second", "dvc", "repro"))) <= {"check", "fetch", "register"}
+    assert champion(tmp_path / "second").tags["weights_sha256"] == weights(first)
+
+
+def test_experiments_share_the_projects_store_and_the_better_one_wins(digits, tmp_path):
+    folder = make_project(tmp_path, digits[:500])
+    shell(folder, "dvc", "exp", "run", "--queue", "-n", "queued", "-S", "train.epochs=1")
+    with background(folder, "dvc", "exp", "run", "--temp", "-n", "temp", "-S", "train.epochs=6") as temporary:
+        shell(folder, "dvc", "exp", "run", "--run-all")
+        assert temporary.wait(600) == 0
+    finals = {run.data.tags["dvc_experiment"]: run for run in all_runs(folder) if run.data.tags["stage"] == "train"}
+    assert {name: run.data.params["train.epochs"] for name, run in finals.items()} == {"queued": "1", "temp": "6"}
+    assert champion(folder).run_id == finals["temp"].info.run_id
+    assert all("test_neg_elbo" in run.data.metrics for run in finals.values())
+    shell(folder, "latentry", "pull", "digits@champion", "out")
+
+
+def test_a_result_from_the_run_cache_is_registered(digits, tmp_path):
+    folder = make_project(tmp_path, digits[:300])
+    shell(folder, "dvc", "repro", "train")
+    shutil.rmtree(folder / "models")
+    for name in ("mlflow.db", "dvc.lock"):
+        (folder / name).unlink()
+    assert "train" not in ran(shell(folder, "dvc", "repro"))
+    assert champion(folder).tags["weights_sha256"] == weights(folder)
+
+
+def test_asha_with_optuna_and_a_search_in_which_all_fail(unbroken, tmp_path):
+    folder = shutil.copytree(unbroken[1], tmp_path / "project")
+    space = {"train": {"learning_rate": {"low": 1e-6, "high": 1e-3, "log": True}}}
+    changes = {"tune__search": "asha", "tune__trials": 6, "tune__share": 0.25, "train__batch_size": 32}
+    set_params(folder, **changes, tune__space=space, objective__warmup=0.45)
+    shell(folder, "latentry", "tune")
+    table = pd.read_csv(folder / "reports/search.csv")
+    stopped = table[table["status"] == "stopped"]
+    assert (len(table), read(folder / "models/search/winner.json")) == (6, {"train.learning_rate": 6e-3})
+    assert len(stopped) > 0
+    assert stopped["epochs"].between(5, 9).all()  # of 10, with the warm-up in the first 4.5
+    set_params(folder, train__learning_rate=1e4, tune__trials=1)
+    assert "The first: The loss became" in shell(folder, "latentry", "tune", status=1)
