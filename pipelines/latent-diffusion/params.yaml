@@ -32,17 +32,17 @@ objective:
   perceptual: 0.0            # the weight, per pixel value, of a loss on pretrained features
 
 train:
-  epochs: 150
-  max_steps: 4000            # ends the run sooner than its epochs would
+  epochs: 40
+  max_steps: 2000            # ends the run sooner than its epochs would
   batch_size: 8
   accumulate: 1              # pieces that a batch is passed in, to save memory
   optimiser: muon            # muon (for hidden layers, with Adam for the rest) or adam
-  learning_rate: 2e-3
+  learning_rate: 4e-3
   rate_schedule: linear      # linear (a brief rise, then down to 0) or constant
   weight_decay: 0.01
   adam_beta2: 0.99
   clip_norm: 100             # null for no clipping
-  crop: 48                   # the side of random training crops
+  crop: 32                   # the side of random training crops; for autoencoder-kl, an epoch covers each image
   flip: false                # random left-right flips
   freeze_encoder: false      # with model.pretrained: diffusion models made for it keep working
   device: auto               # auto, cpu, cuda or mps
@@ -87,9 +87,9 @@ cluster:                     # none of these makes a stage run again
 denoiser:
   width: 64
   blocks: 1
-  steps: 8000
-  batch_size: 64
-  learning_rate: 2e-3
+  steps: 4000
+  batch_size: null           # null takes fewer of larger latents, so that a CPU can keep up
+  learning_rate: 4e-3
 
 generate:
   images: 1000               # in each set whose Fréchet distance is measured, if the splits have as many

@@ -42,7 +42,7 @@ train:
   weight_decay: 0.15
   adam_beta2: 0.99
   clip_norm: 100             # null for no clipping
-  crop: null                 # the side of random training crops
+  crop: null                 # the side of random training crops; for autoencoder-kl, an epoch covers each image
   flip: false                # random left-right flips
   freeze_encoder: false      # with model.pretrained: diffusion models made for it keep working
   device: auto               # auto, cpu, cuda or mps

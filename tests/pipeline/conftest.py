@@ -4,6 +4,9 @@ import shutil
 import pytest
 from projects import make_project, stages
 
+# isort: split
+from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
+
 
 @pytest.fixture(scope="session")
 def finished(tmp_path_factory, digits, digit_labels):
@@ -16,6 +19,7 @@ def finished(tmp_path_factory, digits, digit_labels):
 
 @pytest.fixture
 def project(finished, tmp_path, monkeypatch):
+    _artifact_repos_cache.clear()  # MLflow remembers where a run's files are for as long as the process lives
     folder = shutil.copytree(finished, tmp_path / "mon projet é")
     monkeypatch.chdir(folder)
     return folder

@@ -55,13 +55,13 @@ def test_the_search_is_recorded_with_its_failure(first_run):
     assert runs["trial 1"].data.tags["mlflow.parentRunId"] == runs["search"].info.run_id
 
 
-def test_a_second_run_does_nothing_and_a_deleted_store_is_rebuilt(first_run, tmp_path):
+def test_a_second_run_does_nothing_and_a_deleted_store_is_rebuilt(first_run):
     def snapshot():
         return sorted(
             (run.info.run_name, run.info.status, sorted(run.data.metrics.items())) for run in all_runs(folder)
         )
 
-    folder = shutil.copytree(first_run[0], tmp_path / "copy")
+    folder = first_run[0]
     before, output = snapshot(), shell(folder, "dvc", "repro")
     assert ran(output) == ALWAYS
     assert "Nothing new to register" in output

@@ -13,12 +13,16 @@ def treat(levels: Tensor, pixels: Pixels, generator: torch.Generator) -> Tensor:
         return levels / 255
     if pixels == "threshold":
         return (levels > 127).float()
-    if levels.device.type == "cpu":  # NumPy draws bytes several times as fast
-        rng = np.random.default_rng(int(torch.randint(1 << 62, (), generator=generator)))
-        draws = torch.from_numpy(rng.integers(0, 255, levels.shape, np.uint8))
-    else:
-        draws = torch.randint(255, levels.shape, generator=generator, dtype=torch.uint8, device=levels.device)
-    return (draws < levels).float()
+    if levels.device.type != "cpu":
+        return (
+            torch.randint(255, levels.shape, generator=generator, dtype=torch.uint8, device=levels.device) < levels
+        ).float()
+    # On a CPU, raw bytes come many times as fast as bounded draws. The few at 255 are drawn again.
+    rng = np.random.default_rng(int(torch.randint(1 << 62, (), generator=generator)))
+    draws = rng.bit_generator.random_raw(levels.numel() // 8 + 1).view(np.uint8)[: levels.numel()]
+    again = np.flatnonzero(draws == 255)
+    draws[again] = rng.integers(0, 255, len(again), np.uint8)
+    return torch.from_numpy((draws.reshape(levels.shape) < levels.numpy()).astype(np.float32))
 
 
 class FixedPixels:

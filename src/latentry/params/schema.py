@@ -141,9 +141,9 @@ class Cluster:
 class Denoiser:
     width: Annotated[int, Within(2, 1024)] = 64
     blocks: Annotated[int, Within(1, 16)] = 1
-    steps: Count = 8000
-    batch_size: Count = 64
-    learning_rate: Positive = 2e-3
+    steps: Count = 4000
+    batch_size: Count | None = None
+    learning_rate: Positive = 4e-3
 
 
 @dataclass(frozen=True)

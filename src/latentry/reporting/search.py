@@ -29,8 +29,7 @@ def effect(path: Path, trials: pd.DataFrame, name: str, rule: Rule) -> None:
             axes.set_xscale("log" if 0 < 10 * values[0] < values[-1] else "linear")
         won = trials["winner"] == 1
         axes.scatter(x[~won], trials[rule.figure][~won], color=BLUE, alpha=0.7)
-        axes.scatter(x[won], trials[rule.figure][won], color=ORANGE, marker="*", s=140, label="winner")
-        axes.legend()
+        axes.scatter(x[won], trials[rule.figure][won], color=ORANGE, marker="*", s=140)
 
 
 def pareto(rate: np.ndarray, distortion: np.ndarray) -> list[int]:
@@ -75,4 +74,4 @@ def rate_distortion(path: Path, trials: pd.DataFrame, rule: Rule) -> None:
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:g}")
         axes.margins(0.12)
-        axes.legend()
+        axes.figure.legend(loc="outside upper center", ncols=3, fontsize=9)

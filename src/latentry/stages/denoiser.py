@@ -1,7 +1,5 @@
 """The diffusion recipe's training stage."""
 
-import math
-
 from latentry import project
 from latentry.data.latents import read_latents
 from latentry.data.prepared import Prepared
@@ -12,7 +10,7 @@ from latentry.params.schema import Train
 from latentry.record import Record
 from latentry.stages.attempt import attempt, provenance
 from latentry.stages.fitting import run_loop, tracked
-from latentry.training.denoiser_task import DenoiserTask
+from latentry.training.denoiser_task import MOST_EPOCHS, DenoiserTask
 from latentry.training.loop import Loop
 
 
@@ -20,13 +18,13 @@ def run() -> None:
     params, data, config = read_params(project.PARAMS), Prepared.open(), read_config(project.AUTOENCODER)
     latents = [read_latents(project.LATENTS / f"{split}.npy", config) for split in ("train", "validation")]
     own = params.denoiser
-    epochs = math.ceil(own.steps / math.ceil(len(latents[0]) / own.batch_size))
+    task = DenoiserTask(params, latents[0], latents[1], config["latents"]["mean"], config["latents"]["std"])
     train = Train(
-        epochs,
-        own.steps,
-        own.batch_size,
+        epochs=MOST_EPOCHS,
+        max_steps=own.steps,
+        batch_size=task.batch_size,
         learning_rate=own.learning_rate,
-        weight_decay=0.01,
+        weight_decay=0.05,
         clip_norm=1.0,
         device=params.train.device,
         precision=params.train.precision,
@@ -36,6 +34,5 @@ def run() -> None:
         name = f"denoiser: width={own.width} steps={own.steps} seed={params.seed}"
         record = Record(current.key, name, values, provenance("denoiser", data.fingerprint))
         with tracked(params.experiment, record, project.TRAINING_DENOISER) as runs:
-            task = DenoiserTask(params, latents[0], latents[1], config["latents"]["mean"], config["latents"]["std"])
             run_loop(Loop(task, train, params.seed, checkpoint=current.folder / "state.safetensors"), record, runs)
             save_denoiser(task.denoiser, project.AUTOENCODER, project.DENOISER)

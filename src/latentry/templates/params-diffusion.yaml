@@ -2,9 +2,9 @@
 denoiser:
   width: 64
   blocks: 1
-  steps: 8000
-  batch_size: 64
-  learning_rate: 2e-3
+  steps: 4000
+  batch_size: null           # null takes fewer of larger latents, so that a CPU can keep up
+  learning_rate: 4e-3
 
 generate:
   images: 1000               # in each set whose Fréchet distance is measured, if the splits have as many

@@ -68,12 +68,12 @@ latent-diffusion:
   model.width: 16
   model.blocks: 1
   objective.beta: 0.1
-  train.epochs: 150
-  train.max_steps: 4000
+  train.epochs: 40
+  train.max_steps: 2000
   train.batch_size: 8
-  train.learning_rate: 2e-3
+  train.learning_rate: 4e-3
   train.weight_decay: 0.01
-  train.crop: 48
+  train.crop: 32
   train_2d.steps: 300
   selection.rule: distortion
   selection.kl_budget: 2.0

@@ -1,5 +1,7 @@
 """Training a denoiser on stored latents, as a task for the loop."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -7,7 +9,8 @@ from torch import Tensor, nn
 from latentry.models.denoiser import TIMESTEPS, Denoiser, unet_settings
 from latentry.params.schema import Params
 
-VALIDATION_SEED, VALIDATION_ROWS, VALIDATION_BATCH = 6, 2048, 64
+VALIDATION_SEED, VALIDATION_ROWS, VALIDATION_BATCH = 6, 1024, 64
+PLACES_PER_BATCH, MOST_EPOCHS = 64 * 7 * 7, 40
 
 
 class DenoiserTask:
@@ -17,10 +20,13 @@ class DenoiserTask:
 
     def __init__(self, params: Params, train: np.ndarray, validation: np.ndarray, mean: float, std: float) -> None:
         self.data, self.mean, self.std = torch.from_numpy(train), mean, std
+        own = params.denoiser
+        self.batch_size = own.batch_size or min(max(4, PLACES_PER_BATCH // math.prod(train.shape[3:])), 64)
+        self.visits = math.ceil(own.steps * self.batch_size / (len(train) * MOST_EPOCHS))
         self.validation = torch.from_numpy(validation[:VALIDATION_ROWS])
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(params.seed)
-            self.denoiser = Denoiser(unet_settings(train.shape[2:], params.denoiser.width, params.denoiser.blocks))
+            self.denoiser = Denoiser(unet_settings(train.shape[2:], own.width, own.blocks))
         self.model: nn.Module = self.denoiser
 
     def inputs(self, rows: Tensor, generator: torch.Generator) -> tuple[Tensor, ...]:

@@ -46,7 +46,7 @@ class Loop:
     def __init__(self, task: Task, train: Train, seed: int, share: float = 1, checkpoint: Path | None = None) -> None:
         self.task, self.train, self.seed = task, train, seed
         self.device = pick_device(train.device)
-        self.per_epoch = math.ceil(len(task.data) / train.batch_size)
+        self.per_epoch = math.ceil(len(task.data) * task.visits / train.batch_size)
         self.steps = math.ceil(share * min(train.epochs * self.per_epoch, train.max_steps or math.inf))
         with memory_advice():
             task.model.to(self.device)
@@ -83,8 +83,8 @@ class Loop:
         at, size, epoch = self.at, self.train.batch_size, len(self.at.history)
         self.task.model.train()
         start = time.perf_counter()
-        order = torch.randperm(len(data), generator=self._generator(epoch, 0), device=self.device).to(data.device)
-        order = order[: (self.steps - epoch * self.per_epoch) * size]
+        order = torch.randperm(len(data) * self.task.visits, generator=self._generator(epoch, 0), device=self.device)
+        order = order[: (self.steps - epoch * self.per_epoch) * size].remainder_(len(data)).to(data.device)
         rows = size * min(max(1, BLOCK_VALUES[self.device.type] // (size * data[0].numel())), BLOCK_STEPS)
         while at.seen < len(order):
             chosen = data.index_select(0, order[at.seen : at.seen + rows]).to(self.device)

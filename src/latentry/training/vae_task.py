@@ -28,6 +28,9 @@ class VaeTask:
         self.vae = initial_vae(params.model, train.shape[1:], params.data.pixels, params.seed)
         self.model: nn.Module = self.vae
         self.rule = Rule.of(params.selection, self.vae.shape)
+        height, width = train.shape[2:]
+        crop = params.train.crop if params.train.crop and len(self.vae.latent_shape) > 1 else max(height, width)
+        self.visits = round(height * width / (min(crop, height) * min(crop, width)))  # crops enough to cover an image
         self.features = Features() if params.objective.perceptual else None
         self.names: tuple[str, ...] = ("neg_elbo", "reconstruction", "kl", *(["perceptual"] if self.features else []))
         self._start(torch.from_numpy(spread_over(train, max(8, VALUES_FOR_MEAN // train[0].size))) / 255)
