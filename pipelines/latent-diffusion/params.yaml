@@ -33,16 +33,16 @@ objective:
 
 train:
   epochs: 40
-  max_steps: 2000            # ends the run sooner than its epochs would
-  batch_size: 8
+  max_steps: 2500            # ends the run sooner than its epochs would
+  batch_size: null           # null takes about 16,000 pixels, so that a step costs the same at any size
   accumulate: 1              # pieces that a batch is passed in, to save memory
   optimiser: muon            # muon (for hidden layers, with Adam for the rest) or adam
-  learning_rate: 4e-3
+  learning_rate: 3e-3
   rate_schedule: linear      # linear (a brief rise, then down to 0) or constant
   weight_decay: 0.01
   adam_beta2: 0.99
   clip_norm: 100             # null for no clipping
-  crop: 32                   # the side of random training crops; for autoencoder-kl, an epoch covers each image
+  crop: 128                  # the side of random training crops; for autoencoder-kl, an epoch covers each image
   flip: false                # random left-right flips
   freeze_encoder: false      # with model.pretrained: diffusion models made for it keep working
   device: auto               # auto, cpu, cuda or mps
@@ -94,4 +94,4 @@ denoiser:
 generate:
   images: 1000               # in each set whose Fréchet distance is measured, if the splits have as many
   steps: 50                  # of denoising
-  frechet: true              # downloads its feature network from huggingface.co
+  frechet: false             # true scores the samples, with a feature network from huggingface.co

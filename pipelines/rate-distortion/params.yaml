@@ -34,7 +34,7 @@ objective:
 train:
   epochs: 8
   max_steps: null            # ends the run sooner than its epochs would
-  batch_size: 256
+  batch_size: 256            # null takes about 16,000 pixels, so that a step costs the same at any size
   accumulate: 1              # pieces that a batch is passed in, to save memory
   optimiser: muon            # muon (for hidden layers, with Adam for the rest) or adam
   learning_rate: 6e-3

@@ -16,6 +16,7 @@ CHECKPOINTS = Path(".checkpoints")
 
 DOWNLOADS = Path("data/downloads")
 FETCHED = Path("data/fetched")
+FETCHED_FROM = FETCHED / "source.json"
 MANIFEST = Path("data/manifest.csv")
 PREPARED = Path("data/prepared")
 

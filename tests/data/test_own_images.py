@@ -90,7 +90,22 @@ def test_the_users_own_splits_and_classes_are_kept(photos, digits):
 def test_a_class_called_train_is_no_split(photos, digits):
     save(photos, digits[:30], "train/{}.png")
     save(photos, digits[30:60], "bus/{}.png")
-    assert set(take_in()[0]["label"]) == {"bus", "train"}
+    save(photos, digits[60:61], "cover.png")
+    save(photos, digits[61:62], "bus/test/{}.png")
+    manifest = take_in()[0]
+    assert set(manifest["label"]) == {"bus", "train", "(none)"}
+    assert (manifest["split"] == "test").sum() > 1
+
+
+def test_a_clone_without_the_source_keeps_its_stamp(photos, digits, here):
+    save(photos, digits[:30])
+    stages("check", "fetch")
+    stamp = (here / ".stamps/fetch").read_text()
+    (photos / "0.png").touch()
+    assert (latentry("check"), (here / ".stamps/fetch").read_text()) == ("", stamp)
+    shutil.rmtree(photos)
+    assert "not on this machine" in latentry("check")
+    assert (here / ".stamps/fetch").read_text() == stamp
 
 
 def test_a_zip_is_read_in_place(photos, digits, here):

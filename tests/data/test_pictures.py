@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from latentry.data.pictures import Unreadable, decode, fit, open_picture
+from latentry.data.pictures import Unreadable, decode, fit, may_have_colour, open_picture, shown_size
 
 GREY = np.kron(np.array([[0, 85, 170], [255, 170, 85]], np.uint8), np.ones((16, 16), np.uint8))
 COLOUR = np.stack([GREY, 255 - GREY, GREY // 2], 2)
@@ -75,11 +75,25 @@ def test_a_transparent_palette_entry_is_white_and_a_gif_gives_its_first_frame():
     assert np.array_equal(read(encoded(first, "GIF", save_all=True, append_images=[second]))[..., 0], GREY)
 
 
+@pytest.mark.parametrize("exif", [b"Exif\0\0garbage!garbage!", b"Exif\0\0II*\0\x08"])
+def test_damaged_metadata_does_no_harm(exif):
+    image = open_picture(io.BytesIO(encoded(Image.fromarray(GREY), "JPEG", exif=exif, dpi=(72, 72))))
+    assert shown_size(image) == decode(image).shape[:2] == GREY.shape
+
+
+@pytest.mark.parametrize("kind", ["PNG", "GIF", "BMP"])
+def test_a_palette_tells_grey_from_colour(kind):
+    images = (Image.fromarray(pixels).convert("RGB").quantize() for pixels in (GREY, COLOUR))
+    assert [may_have_colour(open_picture(io.BytesIO(encoded(image, kind)))) for image in images] == [False, True]
+
+
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
 def test_exif_rotation(kind):
     exif = Image.Exif()
     exif[274] = 6  # shown turned clockwise
-    found = read(encoded(Image.fromarray(GREY), kind, exif=exif))[..., 0]
+    content = encoded(Image.fromarray(GREY), kind, exif=exif)
+    found = read(content)[..., 0]
+    assert shown_size(open_picture(io.BytesIO(content))) == found.shape
     assert np.abs(found - np.rot90(GREY, -1).astype(int)).mean() < 3
 
 

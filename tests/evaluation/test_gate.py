@@ -53,6 +53,9 @@ def gate(folder, baseline, candidate, status, *more):
         (result() | {"validation": {"neg_elbo": "100"}}, 2, "not a metrics.json"),
         (result(70, 40, budget=50), 0, "within a KL of 50"),
         (result(85, 5, budget=50), 1, "Reconstruction rose"),
+        (result(900, budget=10), 1, "Reconstruction rose"),
+        (result(95, 9, budget=10), 0, "holds"),
+        (result() | {"validation": result()["validation"] | {"neg_elbo": 80}}, 1, "not reconstruction + KL"),
         (result(60, 26, budget=25), 1, "over the budget"),
     ],
 )
@@ -80,6 +83,7 @@ def test_the_budget_rule_ranks_by_distortion_then_by_excess():
     models = [result(r, k)["validation"] for r, k in [(90, 5), (70, 10), (40, 50), (60, 11)]]
     assert sorted(range(4), key=lambda n: Rule(10).score(models[n])) == [1, 0, 3, 2]
     assert sorted(range(4), key=lambda n: Rule().score(models[n])) == [3, 1, 2, 0]
+    assert Rule(1).score(result(70)["validation"]) < Rule(1).score(result(71)["validation"])  # as with a frozen encoder
     assert Rule.of(Selection("distortion", 2, "pixel"), (3, 4, 5)) == Rule(40)
 
 

@@ -15,6 +15,7 @@ def test_pictures_from_a_folder_or_the_registry(model, project, digits):
     for number in range(2):
         Image.fromarray(digits[number, 0]).save(f"{number}.png")
     latentry("sample", model, "-n", 4, "--seed", 3)
+    latentry("reconstruct", model, "data/prepared/test.npy")
     latentry("reconstruct", model, "0.png")
     latentry("interpolate", model, "0.png", "1.png", "--steps", 5)
 

@@ -80,7 +80,7 @@ def test_a_second_clone_pulls_and_trains_nothing(unbroken, tmp_path):
     shell(first, "dvc", "push")
     shell(tmp_path, "git", "clone", first, "second")
     shell(tmp_path / "second", "dvc", "pull")
-    assert set(ran(shell(tmp_path / "second", "dvc", "repro"))) <= {"check", "fetch", "register"}
+    assert ran(shell(tmp_path / "second", "dvc", "repro")) == ["check", "register"]
     assert champion(tmp_path / "second").tags["weights_sha256"] == weights(first)
 
 

@@ -60,6 +60,7 @@ def test_failed_trials_lose_and_if_all_fail_the_first_cause_is_given(tmp_path):
     ledger.close(1)
     with pytest.raises(UserError, match="the first cause"):
         ledger.winner()
+    assert Ledger(ledger.params, tmp_path, ledger.search).left == 2  # the cause may have been mended
 
 
 def test_asha_spares_a_trial_in_its_warm_up():

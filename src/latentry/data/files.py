@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -15,8 +15,8 @@ import numpy as np
 from PIL import Image
 
 from latentry.data.location import is_clutter, list_files
-from latentry.data.pictures import Unreadable, decode, open_picture
-from latentry.data.source import SPLIT_WORDS, Item, Source
+from latentry.data.pictures import Unreadable, decode, may_have_colour, open_picture, shown_size
+from latentry.data.source import NO_CLASS, SPLIT_WORDS, Item, Source
 from latentry.errors import UserError
 
 # A file with one of these endings that cannot be read is reported. Any other file that is no image is passed over.
@@ -25,7 +25,6 @@ IMAGE_SUFFIXES = {
     *(".heic", ".heif", ".avif", ".jxl", ".jp2", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".psd", ".svg"),
 }
 MAX_MEMBER_BYTES = 512 << 20
-EXIF_ORIENTATION = 274
 
 Opener = Callable[[str], IO[bytes]]
 
@@ -39,10 +38,8 @@ def file_source(path: Path, stack: ExitStack, advance: Callable[[int], object]) 
         advance(1)
         try:
             with _picture(opener, name) as image:
-                turned = image.format == "JPEG" and image.getexif().get(EXIF_ORIENTATION) in (5, 6, 7, 8)
-                sizes[image.size if turned else image.size[::-1]] += 1
-                # A colour mode can hold grey content, so look at the pixels until some colour turns up.
-                colour = colour or (Image.getmodebase(image.mode) != "L" and decode(image).shape[2] == 3)
+                sizes[shown_size(image)] += 1
+                colour = colour or may_have_colour(image)
         except Unreadable:
             if PurePosixPath(name).suffix.lower() not in IMAGE_SUFFIXES:
                 continue
@@ -59,14 +56,18 @@ def _read_layout(names: list[str]) -> tuple[list[str], list[str]]:
     folders = [name.split("/")[:-1] for name in names]
     shared = len(os.path.commonprefix(folders))  # noqa: RUF071  (lists of names, not strings)
     folders = [parts[shared:] for parts in folders]
-    splits = [next((SPLIT_WORDS[p.lower()] for p in parts if p.lower() in SPLIT_WORDS), "") for parts in folders]
-    if set(splits) & {"validation", "test"} and set(splits) & {"train", ""}:
-        folders = [[part for part in parts if part.lower() not in SPLIT_WORDS] for parts in folders]
-        splits = ["" if split == "train" else split for split in splits]  # it also feeds a split that has no folder
+    for depth in (0, 1):  # train/cat, or cat/train in every class. Any deeper, `test` is just a name
+        splits = [SPLIT_WORDS.get("".join(parts[depth : depth + 1]).lower(), "") for parts in folders]
+        everywhere = depth == 0 or all(split for split, parts in zip(splits, folders, strict=True) if parts)
+        if everywhere and set(splits) & {"validation", "test"} and set(splits) & {"train", ""}:
+            folders = [p[:depth] + p[depth + bool(split) :] for split, p in zip(splits, folders, strict=True)]
+            splits = ["" if split == "train" else split for split in splits]  # it feeds any split that has no folder
+            break
     else:
         splits = [""] * len(names)
-    labels = [parts[0] if parts else "" for parts in folders]
-    return labels if all(labels) and len(set(labels)) > 1 else [""] * len(names), splits
+    labels = [parts[0] if parts else NO_CLASS for parts in folders]
+    labelled = len(set(labels) - {NO_CLASS}) > 1 and 2 * labels.count(NO_CLASS) < len(labels)
+    return labels if labelled else [""] * len(names), splits
 
 
 @contextmanager
@@ -89,12 +90,19 @@ def _open_file(folder: Path, name: str) -> IO[bytes]:
     return (folder / name).open("rb")
 
 
+def _member_name(member: zipfile.ZipInfo) -> str:
+    name = member.filename.replace("\\", "/")
+    with suppress(UnicodeError):  # many archivers write UTF-8 without the flag that says so
+        return name if member.flag_bits & 0x800 else name.encode("cp437").decode()
+    return name
+
+
 def _open_zip(path: Path, stack: ExitStack) -> tuple[list[str], Opener]:
     try:
         archive = stack.enter_context(zipfile.ZipFile(path))
     except zipfile.BadZipFile:
         raise UserError(f"{path} is not a whole zip file. Copy or download it again.") from None
-    members = {member.filename.replace("\\", "/"): member for member in archive.infolist() if not member.is_dir()}
+    members = {_member_name(member): member for member in archive.infolist() if not member.is_dir()}
     if any(member.flag_bits & 1 for member in members.values()):
         raise UserError(f"{path} has a password. Unpack it, and set data.source to the folder.")
 

@@ -3,6 +3,7 @@
 import difflib
 import hashlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from latentry import project
@@ -13,18 +14,26 @@ FILE_SUFFIXES = (".zip", ".npy", ".npz")
 WRITTEN = (project.FETCHED, project.PREPARED, project.FIGURES, project.MODEL, project.MODEL_2D, project.SEARCH)
 
 
-def locate(source: str, home: Path = Path()) -> Path:
-    """The folder or file that `data.source` names, for the pipeline in `home`."""
-    path = Path(source).expanduser()
-    if not path.exists() and os.environ.get("DVC_ROOT"):
-        path = project.root() / path  # an experiment's temporary copy holds only what git tracks
-    if not source or not path.exists():
+def find(name: str) -> Path:
+    """A path from params.yaml. An experiment's temporary copy holds only what git tracks, so look in the project too."""
+    path = Path(name).expanduser()
+    return project.root() / path if not path.exists() and os.environ.get("DVC_ROOT") else path
+
+
+def locate(source: str) -> Path:
+    """The folder or file of a user's images."""
+    if not source or not (path := find(source)).exists():
         near = difflib.get_close_matches(source.lower(), CATALOGUE, 1)
         mend = f"Did you mean {near[0]}?" if near else f"Give a path, or one of {', '.join(CATALOGUE)}."
-        raise UserError(f"data.source {source!r} is neither a known data set nor an existing path. {mend}")
-    path = path.resolve()
+        raise UserError(f"The source {source!r} is neither a known data set nor an existing path. {mend}")
     if not path.is_dir() and path.suffix.lower() not in FILE_SUFFIXES:
-        raise UserError(f"data.source must be a folder, or a .zip, .npy or .npz file, not {path.name}.")
+        raise UserError(f"The source must be a folder, or a .zip, .npy or .npz file, not {path.name}.")
+    return path.resolve()
+
+
+def locate_for_pipeline(source: str, home: Path = Path()) -> Path:
+    """DVC deletes a stage's outputs, so the pipeline in `home` must not have its source among them."""
+    path = locate(source)
     for written in ((home / output).resolve() for output in WRITTEN):
         if written.is_relative_to(path) or path.is_relative_to(written):
             raise UserError(f"data.source overlaps {written}, which the pipeline rewrites. Keep the images elsewhere.")
@@ -53,11 +62,20 @@ def list_files(folder: Path) -> list[str]:
 
 
 def source_stamp(source: str) -> str:
-    """Changes whenever a file of the source is added, changed or removed."""
+    """Of the source's names and contents, which are read again only when a file's size or times have changed."""
     if source in CATALOGUE:
         return source
-    path, digest = locate(source), hashlib.sha256()
-    for name in list_files(path) if path.is_dir() else [""]:
-        stat = (path / name).stat() if (path / name).exists() else (path / name).lstat()
-        digest.update(repr((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
-    return digest.hexdigest()
+    path, memo = locate_for_pipeline(source), project.CHECKPOINTS / "source.json"
+    names = list_files(path) if path.is_dir() else [""]
+
+    def over_files(describe: Callable[[Path], object]) -> str:
+        digest = hashlib.sha256()
+        for name in names:
+            readable = (path / name).is_file() and os.access(path / name, os.R_OK)
+            digest.update(repr((name, readable and describe(path / name))).encode())
+        return digest.hexdigest()
+
+    outside = over_files(lambda file: (str(file), (stat := file.stat()).st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+    if not memo.exists() or outside not in project.read_json(memo):
+        project.write_json(memo, {outside: over_files(project.file_digest)})
+    return str(project.read_json(memo)[outside])

@@ -9,7 +9,16 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
 MAX_PIXELS = 80_000_000
-TIFF_BITS, TIFF_PHOTOMETRIC = 258, 262
+TIFF_BITS, TIFF_PHOTOMETRIC, EXIF_ORIENTATION = 258, 262, 274
+TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 # A file's faults are reported through its status, and damaged metadata does no harm.
 warnings.filterwarnings("ignore", module="PIL")
@@ -35,11 +44,36 @@ def open_picture(file: IO[bytes]) -> Image.Image:
     return image
 
 
+def _orientation(image: Image.Image) -> int:
+    """From EXIF. Pillow turns a TIFF by itself, and a viewer ignores metadata that it cannot read."""
+    try:
+        stated = image.format != "TIFF" and ("exif" in image.info or "xmp" in image.info)
+        return int(image.getexif().get(EXIF_ORIENTATION, 1)) if stated else 1
+    except Exception:
+        return 1
+
+
+def shown_size(image: Image.Image) -> tuple[int, int]:
+    """(height, width), from the header."""
+    return image.size if _orientation(image) in (5, 6, 7, 8) else image.size[::-1]
+
+
+def may_have_colour(image: Image.Image) -> bool:
+    """From the header."""
+    if image.mode in ("P", "PA") and image.palette:
+        mode, colours = image.palette.getdata()
+        step = len(image.palette.rawmode or mode)
+        return not colours[0::step] == colours[1::step] == colours[2::step]
+    return Image.getmodebase(image.mode) != "L"
+
+
 def decode(image: Image.Image) -> np.ndarray:
     """uint8 (H, W, 1 or 3): the first frame, upright, scaled to 8 bits, over white. Grey content has one channel."""
     try:
         tags = dict(getattr(image, "tag_v2", {}))
-        image = ImageOps.exif_transpose(image)
+        image.load()
+        if turn := TURNS.get(_orientation(image)):
+            image = image.transpose(turn)
         if image.mode.startswith(("I", "F")):
             return _deep_grey(image, tags)
         if image.has_transparency_data:

@@ -15,6 +15,7 @@ SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+NO_CLASS = "(none)"  # for the odd file beside the class folders
 LARGEST_KEPT_SIDE, FALLBACK_SIDE = 128, 64
 
 
@@ -37,7 +38,7 @@ class Source:
 
     def shape(self, data: Data) -> tuple[int, int, int]:
         """As the params say. Failing that, the size that most images have if it is small, else 64 x 64."""
-        size = (data.size, data.size) if isinstance(data.size, int) else data.size
+        size = data.sides
         if size is None:
             size, count = next(iter(self.sizes.most_common(1)), ((0, 0), 0))
             if 2 * count <= self.sizes.total() or not 2 <= min(size) <= max(size) <= LARGEST_KEPT_SIDE:

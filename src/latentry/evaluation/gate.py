@@ -56,12 +56,21 @@ def judge(baseline: dict[str, Any], candidate: dict[str, Any], tolerance: float 
     if not all(math.isfinite(old[key]) for key in ROWS):
         raise UserError("The baseline holds a figure that is not finite. Replace it: `latentry gate --accept`.")
     faults, limits = flaws(new), {}
-    judged = rule.figure if rule.allows(old) else "kl"  # a baseline over the budget is ranked by its KL
-    size = old["kl"] if judged == "kl" else magnitude(old[judged], baseline["protocol"])
-    allowed = TOLERANCES[judged] * size if tolerance is None else tolerance
-    limits[judged] = old[judged] + allowed
-    if new[judged] > limits[judged]:
-        faults.append(f"{ROWS[judged]} rose by {new[judged] - old[judged]:.2f} nats, where {allowed:.2f} is allowed")
+
+    def slack(key: str) -> float:
+        size = old["kl"] if key == "kl" else magnitude(old[key], baseline["protocol"])
+        return TOLERANCES[key] * size if tolerance is None else tolerance
+
+    if abs(new["neg_elbo"] - new["reconstruction"] - new["kl"]) > slack("neg_elbo") + 1e-6:
+        faults.append("the negative ELBO is not reconstruction + KL")
+    if rule.allows(old):
+        judged = [rule.figure]
+    else:  # over its budget, the baseline is beaten by less KL, whatever that costs
+        judged = [] if rule.allows(new) or new["kl"] < old["kl"] - slack("kl") else ["reconstruction", "kl"]
+    for key in judged:
+        limits[key] = old[key] + slack(key)
+        if new[key] > limits[key]:
+            faults.append(f"{ROWS[key]} rose by {new[key] - old[key]:.2f} nats, where {slack(key):.2f} is allowed")
     if rule.kl_budget is not None and rule.allows(old):
         limits["kl"] = rule.kl_budget
         if not rule.allows(new):

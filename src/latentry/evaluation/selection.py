@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from latentry.params.schema import Selection
 
-OVER_BUDGET = 1e12
+OVER_BUDGET = 1e9
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,10 @@ class Rule:
         return self.kl_budget is None or figures["kl"] <= self.kl_budget
 
     def score(self, figures: Mapping[str, float]) -> float:
-        """Lower is better. Models over the budget come after all within it, the least KL first."""
+        """Lower is better. Models over the budget come after all within it, by KL and then distortion."""
         if not math.isfinite(figures[self.figure] + figures["kl"]):
             return math.inf
-        return figures[self.figure] if self.allows(figures) else OVER_BUDGET + figures["kl"]
+        return figures[self.figure] + (0 if self.allows(figures) else OVER_BUDGET * (1 + round(figures["kl"], 2)))
 
     def show(self, figures: Mapping[str, float]) -> str:
         if self.kl_budget is None:

@@ -4,17 +4,19 @@ from pathlib import Path
 
 from latentry import project
 from latentry.data.named import read_sample
-from latentry.evaluation.bounds import elbo, nll
+from latentry.evaluation.bounds import elbo
+from latentry.evaluation.figures import bound_figures, nll_figures
 from latentry.models.saved import load_vae
 
 FROZEN = Path(__file__).with_name("frozen")
 TOLERANCE = 0.005  # nats, either way: room for another machine's rounding and no more
-IMAGES, SAMPLES = 200, 20
+IMAGES, ELBO_SAMPLES, NLL_SAMPLES = 200, 4, 20
 
 
 def frozen_figures() -> dict[str, float]:
     vae, images = load_vae(FROZEN), read_sample()[0][1][-IMAGES:]
-    return elbo(vae, images).terms() | {"nll": float(nll(vae, images, SAMPLES).mean())}
+    bound, protocol = elbo(vae, images, ELBO_SAMPLES), {"shape": vae.shape, "measure": vae.likelihood.measure}
+    return bound_figures(bound, protocol) | nll_figures(vae, images, bound, NLL_SAMPLES, protocol)
 
 
 def drifts() -> list[str]:

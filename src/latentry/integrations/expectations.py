@@ -8,7 +8,7 @@ from great_expectations import expectations as gxe
 from great_expectations.data_context.types.base import ProgressBarsConfig
 
 from latentry.data.manifest import DUPLICATE
-from latentry.data.source import SPLITS
+from latentry.data.source import NO_CLASS, SPLITS
 from latentry.params.schema import Checks
 
 NAMED_ROWS = 10
@@ -112,7 +112,7 @@ def _check_labels(suite: "_Suite", used: pd.DataFrame, expected: Expected, check
         "Run `dvc repro --force fetch`.",
     )
     if checks.max_class_ratio is not None:
-        counts = used["label"].value_counts().reindex(expected.classes, fill_value=0)
+        counts = used["label"].value_counts().reindex(expected.classes, fill_value=0).drop(NO_CLASS, errors="ignore")
         suite.check(
             "Classes are balanced",
             counts.to_frame("images"),

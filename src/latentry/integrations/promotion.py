@@ -36,7 +36,9 @@ def challenge(
         registry.move(CHAMPION, version)
         return f"It takes over as champion, because {rival} cannot be scored on this validation split: {reason}."
     held = registry.note(f"held.{CHAMPION}", {})
-    if held.get("protocol") == protocol and int(version.version) <= held["through"]:
+    if (held.get("protocol"), held.get("version")) == (protocol, int(champion.version)) and int(
+        version.version
+    ) <= held["through"]:
         return f"The champion stays {rival}, which was chosen by hand."
     ours = registry.scores(version, protocol) or {}
     if rule.score(ours) < rule.score(theirs):
@@ -52,7 +54,7 @@ def promote(registry: Registry, which: str, alias: str, force: bool) -> str:
     if holder and str(holder.version) != str(version.version) and (objection := _object(registry, version, holder)):
         if not force:
             raise UserError(f"Version {version.version} {objection}. Add --force to give it @{alias} all the same.")
-        _hold(registry, alias)
+        _hold(registry, alias, int(version.version))
     registry.move(alias, version)
     return f"{registry.name}@{alias} is version {version.version}."
 
@@ -62,7 +64,7 @@ def roll_back(registry: Registry, alias: str) -> str:
     earlier = [number for number in registry.note(f"before.{alias}", []) if number in existing]
     if not earlier:
         raise UserError(f"{registry.name}@{alias} has no earlier version to go back to.")
-    _hold(registry, alias)
+    _hold(registry, alias, earlier[-1])
     registry.move(alias, registry.resolve(str(earlier[-1])), remember=False)
     registry.set_note(f"before.{alias}", earlier[:-1])
     return f"{registry.name}@{alias} is back at version {earlier[-1]}."
@@ -80,7 +82,7 @@ def _object(registry: Registry, version: ModelVersion, holder: ModelVersion) -> 
     return f"cannot be compared with version {holder.version}: they were scored under different protocols"
 
 
-def _hold(registry: Registry, alias: str) -> None:
+def _hold(registry: Registry, alias: str, chosen: int) -> None:
     """The next `dvc repro` must not undo a choice made by hand. Only a later version may challenge it."""
     newest = int(registry.versions()[0].version)
-    registry.set_note(f"held.{alias}", {"through": newest, "protocol": registry.note("protocol")})
+    registry.set_note(f"held.{alias}", {"version": chosen, "through": newest, "protocol": registry.note("protocol")})

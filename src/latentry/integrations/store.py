@@ -19,6 +19,7 @@ from latentry import project
 from latentry.errors import UserError
 
 DATABASE, ARTIFACTS = "mlflow.db", "mlartifacts"
+SERVERS = ("http://", "https://", "databricks")
 FAULTS = (MlflowException, RequestException, SQLAlchemyError, sqlite3.Error)
 PATH_COLUMNS = (
     ("experiments", "artifact_location"),
@@ -59,6 +60,11 @@ def lock() -> AbstractContextManager[object]:
 @contextmanager
 def connect(create: bool = False) -> Iterator[MlflowClient]:
     """A client. Within the block, a fault of the store becomes a short message."""
+    if shared_uri() and not shared_uri().startswith((*SERVERS, "sqlite:///")):
+        raise UserError(
+            "MLFLOW_TRACKING_URI must name a server or a SQLite file, so that there is a shared place for models. "
+            "Run `mlflow server` on that store, and give its http address."
+        )
     try:
         uri = shared_uri() or _embedded_uri(create)
         yield MlflowClient(uri, uri)
@@ -70,7 +76,7 @@ def experiment_id(client: MlflowClient, name: str) -> str:
     with lock():
         found = client.get_experiment_by_name(name)
         if found is None:
-            served = client.tracking_uri.startswith(("http", "databricks"))
+            served = client.tracking_uri.startswith(SERVERS)
             return client.create_experiment(name, None if served else f"{_artifacts_uri()}/{project.digest(name)}")
         if found.lifecycle_stage == "deleted":  # it would block its name for ever
             client.restore_experiment(found.experiment_id)
@@ -91,7 +97,9 @@ def serve_ui(uri: str, port: int) -> int:
 
 
 def _artifacts_uri() -> str:
-    return (project.root() / ARTIFACTS).as_uri()
+    """Beside the SQLite file."""
+    named = shared_uri().removeprefix("sqlite:///")
+    return (Path(named).resolve().with_name(ARTIFACTS) if named else project.root() / ARTIFACTS).as_uri()
 
 
 def _embedded_uri(create: bool) -> str:

@@ -1,5 +1,6 @@
 """Read params.yaml as DVC does: YAML 1.2, in which 1e-3 is a number."""
 
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -7,8 +8,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from latentry.errors import UserError
-from latentry.params.schema import Params
-from latentry.params.space import read_space
+from latentry.params.schema import Model, Params
+from latentry.params.space import Space, read_space
 from latentry.params.typed import build
 
 
@@ -16,11 +17,29 @@ def parse(values: Any) -> Params:
     """Checked params, the search space included."""
     params = build(Params, values)
     space = read_space(params)
-    shown = space.get("objective.beta", [])
-    for beta in params.tune.show_betas:
-        if params.tune.trials and beta != params.objective.beta and not (isinstance(shown, list) and beta in shown):
-            raise UserError(f"tune.show_betas has {beta:g}, which is not tried. List it in tune.space.objective.beta.")
+    if params.tune.trials:
+        _check_search(params, space)
     return params
+
+
+def _check_search(params: Params, space: Space) -> None:
+    def choices(name: str, own: Any) -> list[Any]:
+        return [own, *(values if isinstance(values := space.get(name), list) else [])]
+
+    model, shown = params.model, set(params.tune.show_betas) if "objective.beta" in space else set()
+    if untried := shown - set(choices("objective.beta", params.objective.beta)):
+        raise UserError(
+            f"tune.show_betas has {min(untried):g}, which is not tried. Add it to tune.space.objective.beta."
+        )
+    if len(shown | {params.objective.beta}) > params.tune.trials:
+        raise UserError("tune.trials is too few for objective.beta and all of tune.show_betas. Raise it.")
+    kinds = product(choices("model.network", model.network), choices("model.likelihood", model.likelihood))
+    likelihoods = {Model(network, likelihood=kind).likelihood_for(params.data.pixels) for network, kind in kinds}
+    if "gaussian" in likelihoods and len(likelihoods) > 1:
+        raise UserError(
+            "tune.space mixes the gaussian likelihood, a density, with a mass, and their nats do not compare. "
+            "Give model.likelihood one value other than auto."
+        )
 
 
 def read_params(path: Path) -> Params:

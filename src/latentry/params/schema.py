@@ -27,6 +27,10 @@ class Data:
     size: Side | tuple[Side, Side] | None = None
     channels: Literal[1, 3] | None = None
 
+    @property
+    def sides(self) -> tuple[int, int] | None:
+        return (self.size, self.size) if isinstance(self.size, int) else self.size
+
 
 @dataclass(frozen=True)
 class Checks:
@@ -69,7 +73,7 @@ class Objective:
 class Train:
     epochs: Annotated[int, Within(0)] = 20
     max_steps: Count | None = None
-    batch_size: Count = 256
+    batch_size: Count | None = 256
     accumulate: Count = 1
     optimiser: Literal["adam", "muon"] = "muon"
     learning_rate: Positive = 6e-3
@@ -86,7 +90,7 @@ class Train:
     workers: Annotated[int, Within(1, 1024)] = 1
 
     def __post_init__(self) -> None:
-        if self.accumulate * self.workers > self.batch_size:
+        if self.batch_size and self.accumulate * self.workers > self.batch_size:
             raise UserError("train.accumulate times train.workers must be at most train.batch_size, which they share.")
         if self.cuda_graph and self.workers > 1:
             raise UserError("train.cuda_graph needs train.workers 1.")
@@ -150,7 +154,7 @@ class Denoiser:
 class Generate:
     images: Annotated[int, Within(2, 100_000)] = 1000
     steps: Annotated[int, Within(1, 1000)] = 50
-    frechet: bool = True
+    frechet: bool = False
 
 
 @dataclass(frozen=True)
@@ -195,6 +199,9 @@ class Params:
             ),
             "train.freeze_encoder needs model.pretrained.": train.freeze_encoder and not model.pretrained,
             "objective.perceptual needs data.pixels levels.": self.objective.perceptual and not levels,
+            f"data.size must be a multiple of model.downsample ({model.downsample}).": (
+                spatial and not model.pretrained and any(side % model.downsample for side in self.data.sides or ())
+            ),
             f"train.crop must be a multiple of model.downsample ({model.downsample}).": (
                 spatial and train.crop and train.crop % model.downsample
             ),

@@ -22,7 +22,6 @@ def run() -> None:
     train = Train(
         epochs=MOST_EPOCHS,
         max_steps=own.steps,
-        batch_size=task.batch_size,
         learning_rate=own.learning_rate,
         weight_decay=0.05,
         clip_norm=1.0,

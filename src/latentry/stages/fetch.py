@@ -6,7 +6,7 @@ from latentry import project
 from latentry.console import progress, say
 from latentry.data.catalogue import CATALOGUE
 from latentry.data.fetched import path_source, write_fetched
-from latentry.data.location import locate
+from latentry.data.location import locate, source_stamp
 from latentry.data.named import named_source
 from latentry.data.source import Source
 from latentry.params.file import read_params
@@ -22,11 +22,13 @@ def open_source(name: str, stack: ExitStack) -> Source:
 
 def run() -> None:
     data = read_params(project.PARAMS).data
+    stamp = source_stamp(data.source)
     with ExitStack() as stack:
         source = open_source(data.source, stack)
         channels, height, width = shape = source.shape(data)
         with progress("Decoding", total=source.count, unit=" images") as bar:
             write_fetched(source, shape, project.FETCHED, bar.update)
+    project.write_json(project.FETCHED_FROM, {project.digest(data.source): stamp})
     resized = source.sizes.total() - source.sizes[height, width]
     note = f" ({resized:,} resized and centre-cropped; data.size sets the size)" if resized else ""
     say(f"Fetched {source.count:,} images as {channels} x {height} x {width}{note}.")

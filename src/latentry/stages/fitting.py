@@ -10,6 +10,7 @@ from typing import Any
 from latentry import project
 from latentry.console import progress, say
 from latentry.data.prepared import Prepared
+from latentry.errors import UserError
 from latentry.evaluation.bounds import elbo
 from latentry.evaluation.figures import latent_statistics, spread_over
 from latentry.evaluation.protocol import make_protocol
@@ -18,7 +19,7 @@ from latentry.models.saved import save_vae
 from latentry.params.schema import Params
 from latentry.record import Record, logged_params, run_name
 from latentry.stages.attempt import attempt, provenance
-from latentry.stages.check import pretrained_stamp
+from latentry.stages.check import pretrained_stamp, with_pretrained_path
 from latentry.training.loop import Epoch, Loop
 from latentry.training.vae_task import VaeTask
 
@@ -60,7 +61,7 @@ def tracked(experiment: str, record: Record, record_path: Path) -> Iterator[Trac
 
 def fit_vae(stage: str, title: str, params: Params, folder: Path, record_path: Path, choice: dict[str, Any]) -> Record:
     data, values = Prepared.open(), logged_params(params)
-    storage = None
+    params, storage = with_pretrained_path(params), None
     if params.train.workers > 1:
         from latentry.integrations import cluster, distributed
 
@@ -79,7 +80,12 @@ def fit_vae(stage: str, title: str, params: Params, folder: Path, record_path: P
                         bar.update(len(record.curves) - bar.n)
 
                     distributed.train_together(params, data, checkpoint, heard)
-            run_loop(Loop(task, params.train, params.seed, checkpoint=checkpoint), record, runs)
+            loop = Loop(task, params.train, params.seed, checkpoint=checkpoint)
+            if params.train.workers > 1 and loop.at.steps < loop.steps:
+                raise UserError(
+                    "The workers' weights are not here. Set cluster.storage to a folder that all nodes share."
+                )
+            run_loop(loop, record, runs)
             _describe(task, data)
             save_vae(task.vae, folder)
     return record

@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from latentry.data.catalogue import CATALOGUE
-from latentry.data.location import locate
+from latentry.data.location import locate_for_pipeline
 from latentry.errors import UserError
 from latentry.params.file import parse
 from latentry.project import PACKAGE
@@ -88,7 +88,7 @@ def _anchor(setting: str, folder: Path) -> str:
     """A path is typed from where the user stands, and read from the project."""
     name, _, text = setting.partition("=")
     if (name == "data.source" and text not in CATALOGUE) or (name == "model.pretrained" and Path(text).exists()):
-        path = locate(text, folder) if name == "data.source" else Path(text).resolve()
+        path = locate_for_pipeline(text, folder) if name == "data.source" else Path(text).resolve()
         return f"{name}={path.relative_to(folder.resolve()) if path.is_relative_to(folder.resolve()) else path}"
     return setting
 

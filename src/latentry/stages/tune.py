@@ -14,7 +14,7 @@ from latentry.params.schema import Params
 from latentry.params.space import read_space
 from latentry.record import NAMING, Record, logged_params, show
 from latentry.stages.attempt import attempt, provenance
-from latentry.stages.check import pretrained_stamp
+from latentry.stages.check import pretrained_stamp, with_pretrained_path
 from latentry.training.ledger import FIGURES, Ledger
 
 
@@ -55,7 +55,7 @@ def _search(params: Params) -> Ledger:
 
             try:
                 if ledger.left:
-                    run_trials(params, data, ledger, heard)
+                    run_trials(with_pretrained_path(params), data, ledger, heard)
             finally:
                 for number in ledger.unfinished():
                     if runs.is_open(trial := ledger.trials[number]):
@@ -72,7 +72,7 @@ def _search(params: Params) -> Ledger:
 
 
 def _keep_models(params: Params, ledger: Ledger) -> None:
-    for beta in params.tune.show_betas:
+    for beta in params.tune.show_betas if "objective.beta" in read_space(params) else ():
         done = [
             (n, t) for n, t in enumerate(ledger.trials) if t.params["objective.beta"] == beta and "score" in t.results
         ]

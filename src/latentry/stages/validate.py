@@ -15,9 +15,9 @@ def run() -> None:
     manifest = build_manifest(fetched)
     write_manifest(manifest, fetched.paths(), project.MANIFEST)
 
-    known, size = CATALOGUE.get(params.data.source), params.data.size
+    known = CATALOGUE.get(params.data.source)
     channels, *sides = known.shape if known else (None, None, None)
-    height, width = (size, size) if isinstance(size, int) else size or sides
+    height, width = params.data.sides or sides
     shape = (params.data.channels or channels, height, width)
     outcomes = run_suite(
         manifest, Expected(shape, sum(known.counts) if known else None, fetched.classes), params.checks

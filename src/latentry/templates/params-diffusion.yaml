@@ -9,4 +9,4 @@ denoiser:
 generate:
   images: 1000               # in each set whose Fréchet distance is measured, if the splits have as many
   steps: 50                  # of denoising
-  frechet: true              # downloads its feature network from huggingface.co
+  frechet: false             # true scores the samples, with a feature network from huggingface.co

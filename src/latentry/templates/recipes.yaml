@@ -69,11 +69,11 @@ latent-diffusion:
   model.blocks: 1
   objective.beta: 0.1
   train.epochs: 40
-  train.max_steps: 2000
-  train.batch_size: 8
-  train.learning_rate: 4e-3
+  train.max_steps: 2500
+  train.batch_size: null
+  train.learning_rate: 3e-3
   train.weight_decay: 0.01
-  train.crop: 32
+  train.crop: 128
   train_2d.steps: 300
   selection.rule: distortion
   selection.kl_budget: 2.0

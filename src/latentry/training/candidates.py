@@ -20,8 +20,12 @@ def candidates(params: Params, space: Space) -> list[Choice]:
     """The untuned params, then up to `tune.trials` in all: the whole grid if it fits, else evenly spread draws."""
     first, count = untuned(params, space), params.tune.trials
     lists = {name: values for name, values in space.items() if isinstance(values, list)}
-    wanted = [first, *(first | {"objective.beta": beta} for beta in params.tune.show_betas)]
+    wanted = [
+        first,
+        *(first | {"objective.beta": beta} for beta in params.tune.show_betas if "objective.beta" in space),
+    ]
     if len(lists) == len(space) and math.prod(map(len, lists.values())) <= count:
+        count += 1  # the whole grid, even if the untuned params lie outside it
         drawn = (dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values()))
     else:
         rng = random.Random(params.seed)

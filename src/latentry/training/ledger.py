@@ -29,7 +29,10 @@ class Ledger:
         self.size = params.tune.trials if adaptive else len(self.trials)
         for number in range(self.size):
             if (saved := self._path(number)).exists():
-                self.trials[number : number + 1] = [Record(**project.read_json(saved))]
+                record = Record(**project.read_json(saved))
+                if record.status == "FAILED":  # its cause, such as a full disk, may have been mended since
+                    record = dataclasses.replace(record, status="RUNNING", tags=self.tags.copy(), curves=[])
+                self.trials[number : number + 1] = [record]
 
     @property
     def left(self) -> int:

@@ -46,7 +46,7 @@ class Loop:
     def __init__(self, task: Task, train: Train, seed: int, share: float = 1, checkpoint: Path | None = None) -> None:
         self.task, self.train, self.seed = task, train, seed
         self.device = pick_device(train.device)
-        self.per_epoch = math.ceil(len(task.data) * task.visits / train.batch_size)
+        self.per_epoch = math.ceil(len(task.data) * task.visits / task.batch_size)
         self.steps = math.ceil(share * min(train.epochs * self.per_epoch, train.max_steps or math.inf))
         with memory_advice():
             task.model.to(self.device)
@@ -80,7 +80,7 @@ class Loop:
         self.task.model.eval()
 
     def _train_epoch(self, data: Tensor, advance: Callable[[int], object]) -> None:
-        at, size, epoch = self.at, self.train.batch_size, len(self.at.history)
+        at, size, epoch = self.at, self.task.batch_size, len(self.at.history)
         self.task.model.train()
         start = time.perf_counter()
         order = torch.randperm(len(data) * self.task.visits, generator=self._generator(epoch, 0), device=self.device)

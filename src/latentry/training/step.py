@@ -38,7 +38,7 @@ class Step:
         self.rate.fill_(rate)
         for name, value in weights.items():
             self.weights[name].fill_(value)
-        if self.graphed and len(inputs[0]) == self.train.batch_size:
+        if self.graphed and len(inputs[0]) == self.task.batch_size:
             self._replay(inputs)
         else:
             self.update(*inputs)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 class Task(Protocol):
     model: nn.Module
     data: Tensor  # the training set, a row per example, on the CPU
+    batch_size: int
     visits: int  # to each row in an epoch
     names: tuple[str, ...]  # of the figures that `loss` returns
 

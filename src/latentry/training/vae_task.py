@@ -20,6 +20,7 @@ from latentry.nets.features import Features
 from latentry.params.schema import Params
 
 VALUES_FOR_MEAN = 2_000_000
+PIXELS_PER_PIECE = 128 * 128  # of a batch whose size is not given
 
 
 class VaeTask:
@@ -30,7 +31,10 @@ class VaeTask:
         self.rule = Rule.of(params.selection, self.vae.shape)
         height, width = train.shape[2:]
         crop = params.train.crop if params.train.crop and len(self.vae.latent_shape) > 1 else max(height, width)
-        self.visits = round(height * width / (min(crop, height) * min(crop, width)))  # crops enough to cover an image
+        seen = min(crop, height) * min(crop, width)
+        self.visits = round(height * width / seen)  # crops enough to cover an image
+        pieces = params.train.accumulate * params.train.workers
+        self.batch_size = params.train.batch_size or pieces * min(max(1, PIXELS_PER_PIECE // seen), 64)
         self.features = Features() if params.objective.perceptual else None
         self.names: tuple[str, ...] = ("neg_elbo", "reconstruction", "kl", *(["perceptual"] if self.features else []))
         self._start(torch.from_numpy(spread_over(train, max(8, VALUES_FOR_MEAN // train[0].size))) / 255)
