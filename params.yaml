@@ -32,7 +32,7 @@ objective:
   perceptual: 0.0            # the weight, per pixel value, of a loss on pretrained features
 
 train:
-  epochs: 20
+  epochs: 15
   max_steps: null            # ends the run sooner than its epochs would
   batch_size: 256            # null takes about 16,000 pixels, so that a step costs the same at any size
   accumulate: 1              # pieces that a batch is passed in, to save memory
@@ -51,7 +51,7 @@ train:
   workers: 1                 # above 1, Ray Train shares each batch among this many
 
 train_2d:
-  steps: 2000                # of the small model behind the report's 2-D pictures
+  steps: 1500                # of the small model behind the report's 2-D pictures
 
 selection:
   rule: elbo                 # least negative ELBO, or `distortion`: least reconstruction within kl_budget

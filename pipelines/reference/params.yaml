@@ -51,7 +51,7 @@ train:
   workers: 1                 # above 1, Ray Train shares each batch among this many
 
 train_2d:
-  steps: 2000                # of the small model behind the report's 2-D pictures
+  steps: 1500                # of the small model behind the report's 2-D pictures
 
 selection:
   rule: elbo                 # least negative ELBO, or `distortion`: least reconstruction within kl_budget

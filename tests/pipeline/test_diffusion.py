@@ -65,7 +65,7 @@ def test_the_export_matches_with_diffusers_alone_and_its_scale_is_measured(proje
 def test_the_denoiser_is_tied_to_its_autoencoder_and_samples(project):
     assert champion(project, "digits-denoiser").tags["autoencoder"] == "models:/digits/1"
     latentry("sample", "digits-denoiser@champion", "-n", 1)
-    assert Image.open("samples.png").size == (40, 32)
+    assert Image.open("samples.png").size == (44, 36)
     assert "Already registered" in latentry("diffusion", "register")
     shutil.copytree("models/vae-2d", "models/denoiser/autoencoder", dirs_exist_ok=True)
     assert "not the autoencoder" in refusal("sample", "models/denoiser")

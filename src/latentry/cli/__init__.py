@@ -1,6 +1,7 @@
 """The `latentry` command. Each subcommand imports its own work, so that --help is instant."""
 
 import errno
+import gc
 import signal
 import sys
 
@@ -21,6 +22,7 @@ app.add_typer(models.app)
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # at the default, collecting takes a fifth of the time that imports do
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that runs are closed on the way out
     try:
         app()
@@ -31,3 +33,5 @@ def main() -> None:
         sys.exit(
             f"Error: {error.strerror or error}{f': {error.filename}' if error.filename else ''}. {mend}, and run again."
         )
+    finally:
+        gc.freeze()  # or a last collection would delay the exit by a second

@@ -15,7 +15,7 @@ WRITTEN = (project.FETCHED, project.PREPARED, project.FIGURES, project.MODEL, pr
 
 
 def find(name: str) -> Path:
-    """A path from params.yaml. An experiment's temporary copy holds only what git tracks, so look in the project too."""
+    """A path from params.yaml. An experiment's temporary copy has only tracked files, so try the project too."""
     path = Path(name).expanduser()
     return project.root() / path if not path.exists() and os.environ.get("DVC_ROOT") else path
 

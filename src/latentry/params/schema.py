@@ -71,7 +71,7 @@ class Objective:
 
 @dataclass(frozen=True)
 class Train:
-    epochs: Annotated[int, Within(0)] = 20
+    epochs: Annotated[int, Within(0)] = 15
     max_steps: Count | None = None
     batch_size: Count | None = 256
     accumulate: Count = 1
@@ -98,7 +98,7 @@ class Train:
 
 @dataclass(frozen=True)
 class Train2d:
-    steps: Count = 2000
+    steps: Count = 1500
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,9 @@
 """Lay images out in rows."""
 
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.utils import make_grid
 
 TILE = 56  # smaller images are enlarged by a whole factor, so that their pixels stay sharp
 
@@ -19,7 +18,7 @@ def sheet(pictures: Tensor, columns: int) -> Image.Image:
     """(N, C, H, W) in reading order, with thin lines between."""
     pictures = pictures.detach().cpu()
     pictures = F.interpolate(pictures, scale_factor=max(1, TILE // max(pictures.shape[2:])))
-    return to_image(make_grid(pictures, columns, padding=2, pad_value=1.0)[: pictures.shape[1]])
+    return ImageOps.expand(_tile(F.pad(pictures, (1, 1, 1, 1), value=1), columns), 1, "white")
 
 
 def sprites(pictures: Tensor, columns: int, largest: int) -> Image.Image:
@@ -27,4 +26,11 @@ def sprites(pictures: Tensor, columns: int, largest: int) -> Image.Image:
     pictures = pictures.detach().cpu()
     if (side := max(pictures.shape[2:])) > largest:
         pictures = F.interpolate(pictures, [max(1, n * largest // side) for n in pictures.shape[2:]], mode="area")
-    return to_image(make_grid(pictures, columns, padding=0)[: pictures.shape[1]])
+    return _tile(pictures, columns)
+
+
+def _tile(pictures: Tensor, columns: int) -> Image.Image:
+    """torchvision's make_grid would do, but importing it takes longer than drawing every picture."""
+    columns = min(columns, len(pictures))
+    rows = F.pad(pictures, (0, 0, 0, 0, 0, 0, 0, -len(pictures) % columns), value=1).unflatten(0, (-1, columns))
+    return to_image(rows.permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2))
