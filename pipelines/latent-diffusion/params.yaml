@@ -37,12 +37,12 @@ train:
   batch_size: null           # null takes about 16,000 pixels, so that a step costs the same at any size
   accumulate: 1              # pieces that a batch is passed in, to save memory
   optimiser: muon            # muon (for hidden layers, with Adam for the rest) or adam
-  learning_rate: 3e-3
+  learning_rate: 6e-3
   rate_schedule: linear      # linear (a brief rise, then down to 0) or constant
   weight_decay: 0.01
   adam_beta2: 0.99
   clip_norm: 100             # null for no clipping
-  crop: 128                  # the side of random training crops; for autoencoder-kl, an epoch covers each image
+  crop: 48                   # the side of random training crops; for autoencoder-kl, an epoch covers each image
   flip: false                # random left-right flips
   freeze_encoder: false      # with model.pretrained: diffusion models made for it keep working
   device: auto               # auto, cpu, cuda or mps

@@ -38,6 +38,14 @@ def test_an_autoencoder_refuses_a_size_that_it_would_change():
         initial_vae(Model("autoencoder-kl", 4, 8, 1, downsample=8), (1, 28, 28), "levels", 0)
 
 
+def test_a_new_autoencoder_treats_a_crop_as_it_does_the_whole_image():
+    network = initial_vae(Model("autoencoder-kl", 4, 16, 1), (3, 64, 64), "levels", 0).network
+    x = torch.rand(1, 3, 64, 64, generator=torch.Generator().manual_seed(0))
+    x[..., :32] = 0.6 + 0.05 * x[..., :32]
+    whole, crop = network.encode(x)[..., :4], network.encode(x[..., :32])[..., :4]
+    assert (whole - crop).abs().max() < 0.1 * whole.std()
+
+
 def test_an_enormous_model_is_refused_before_it_is_built():
     with pytest.raises(UserError, match=r"Lower model\.width"):
         initial_vae(Model("conv", 4, 4096, 4), (1, 28, 28), "dynamic", 0)
@@ -50,7 +58,7 @@ def test_an_enormous_model_is_refused_before_it_is_built():
         {"model__network": "conv", "model__width": 8, "train__crop": 24, "train__flip": True},
         {"data__pixels": "levels"},
         {"data__pixels": "levels", "model__likelihood": "gaussian", "model__pixel_scale": 0.1},
-        {"data__pixels": "levels", "model__network": "autoencoder-kl", "model__width": 4, "train__crop": 16},
+        {"data__pixels": "levels", "model__network": "autoencoder-kl", "model__width": 8, "train__crop": 16},
     ],
     ids=str,
 )

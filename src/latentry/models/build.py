@@ -36,7 +36,10 @@ def build_vae(model: Model, shape: Shape, pixels: Pixels, autoencoder: dict[str,
         network = Conv(shape, output, model.latent_size, model.width, model.blocks)
     else:
         sizes = (model.latent_size, model.width, model.blocks, model.downsample)
+        fresh = autoencoder is None
         network = Autoencoder(shape, autoencoder := autoencoder or new_settings(shape, output[0], *sizes))
+        if fresh:
+            network.start_near_linear()
     vae = VAE(network, likelihood, shape, pixels)
     vae.about = {"model": dataclasses.asdict(model), **({"autoencoder": autoencoder} if autoencoder else {})}
     return vae.to(memory_format=torch.channels_last)

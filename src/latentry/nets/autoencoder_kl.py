@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from latentry.errors import UserError
 from latentry.nets.base import Network, Shape
 from latentry.nets.optional import library
+
+STEADY_SPREAD = 1.5
 
 
 class Autoencoder(Network):
@@ -34,6 +36,26 @@ class Autoencoder(Network):
     def decode(self, z: Tensor) -> Tensor:
         return self.autoencoder.decode(z.contiguous(memory_format=torch.channels_last)).sample
 
+    @torch.no_grad()
+    def start_near_linear(self) -> None:
+        """Initialise so that the group norms start as a fixed gain.
+
+        A group norm divides by the spread of the whole picture. That erases contrast, and it makes a network that
+        was trained on crops fail on whole images. Two constant channels, large enough to set that spread by
+        themselves, mend both, and the weights are still those of a plain AutoencoderKL.
+        """
+        for name, module in self.autoencoder.named_modules():
+            role = name.rpartition(".")[2]
+            if isinstance(module, nn.GroupNorm):
+                module.weight.fill_(2 * STEADY_SPREAD)[:2] = 0
+            elif role == "conv2":  # each residual block starts as the identity
+                module.weight.zero_()
+                module.bias.zero_()
+            elif role in ("conv_in", "conv1", "conv", "conv_shortcut"):
+                module.bias[:2] = torch.tensor([1, -1]) * STEADY_SPREAD * math.sqrt(module.out_channels / 2)
+                if role in ("conv", "conv_shortcut"):  # no norm comes before these, so they ignore the constants
+                    module.weight[:, :2] = 0
+
     def freeze_encoder(self) -> None:
         for name, parameter in self.autoencoder.named_parameters():
             parameter.requires_grad_(not name.startswith(("encoder.", "quant_conv.")))
@@ -49,7 +71,7 @@ def new_settings(image: Shape, outputs: int, latents: int, width: int, blocks: i
         "down_block_types": ["DownEncoderBlock2D"] * levels,
         "up_block_types": ["UpDecoderBlock2D"] * levels,
         "layers_per_block": blocks,
-        "norm_num_groups": math.gcd(width // 4 or 1, width, 32),
+        "norm_num_groups": 1,
         "mid_block_add_attention": False,
         "sample_size": max(image[1:]),
     }

@@ -202,6 +202,7 @@ class Params:
             f"data.size must be a multiple of model.downsample ({model.downsample}).": (
                 spatial and not model.pretrained and any(side % model.downsample for side in self.data.sides or ())
             ),
+            "autoencoder-kl needs a model.width of at least 4.": spatial and model.width < 4,
             f"train.crop must be a multiple of model.downsample ({model.downsample}).": (
                 spatial and train.crop and train.crop % model.downsample
             ),

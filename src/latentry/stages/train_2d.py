@@ -7,7 +7,7 @@ from latentry.params.schema import Data, Model, Params, Train
 from latentry.stages.fitting import fit_vae
 
 MOST_EPOCHS = 100
-LARGEST_FOR_MLP = 32 * 32
+LARGEST_FOR_MLP, VALUES_PER_BATCH = 32 * 32, 200_000
 
 
 def run() -> None:
@@ -20,7 +20,7 @@ def run() -> None:
         train=Train(
             MOST_EPOCHS,
             given.train_2d.steps,
-            128 if small else 32,
+            128 if small else max(4, min(32, VALUES_PER_BATCH // images[0].size)),
             optimiser="adam",
             learning_rate=4e-3,
             device=given.train.device,

@@ -71,9 +71,9 @@ latent-diffusion:
   train.epochs: 40
   train.max_steps: 2500
   train.batch_size: null
-  train.learning_rate: 3e-3
+  train.learning_rate: 6e-3
   train.weight_decay: 0.01
-  train.crop: 128
+  train.crop: 48
   train_2d.steps: 300
   selection.rule: distortion
   selection.kl_budget: 2.0
