@@ -108,6 +108,13 @@ def test_a_moved_project_opens_whole_and_leaves_the_old_place_alone(project, mon
     assert not list(moved.rglob("mlruns"))
 
 
+def test_a_pipeline_in_a_subfolder_uses_the_projects_store(project, monkeypatch):
+    shutil.copytree(project, project / "inner", ignore=shutil.ignore_patterns(".*", "ml*", "inner"))
+    monkeypatch.chdir(project / "inner")
+    assert "version 2" in retrain(project / "inner", seed=1)
+    assert not list(project.glob("inner/ml*"))
+
+
 def test_a_soft_deleted_experiment_and_lost_files_are_made_good(project):
     with store.connect() as client:
         client.delete_experiment(client.get_experiment_by_name("vae-digits").experiment_id)

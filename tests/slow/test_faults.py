@@ -6,6 +6,7 @@ import shutil
 import signal
 
 import pandas as pd
+import psutil
 import pytest
 from projects import all_runs, champion, commit, make_project, ran, read, set_params, shell, weights
 from servers import alive, background, descendants, wait_for
@@ -88,8 +89,15 @@ def test_experiments_share_the_projects_store_and_the_better_one_wins(digits, tm
     folder = make_project(tmp_path, digits[:500])
     shell(folder, "dvc", "exp", "run", "--queue", "-n", "queued", "-S", "train.epochs=1")
     with background(folder, "dvc", "exp", "run", "--temp", "-n", "temp", "-S", "train.epochs=6") as temporary:
-        shell(folder, "dvc", "exp", "run", "--run-all")
-        assert temporary.wait(600) == 0
+        try:
+            with background(folder, "dvc", "queue", "start") as start:
+                assert start.wait(120) == 0
+                assert temporary.wait(600) == 0
+                wait_for(lambda: "queued" in shell(folder, "git", "for-each-ref", "refs/exps"), "the queue", 600)
+        finally:  # the queue's worker is a daemon, which lingers
+            for process in psutil.process_iter(["cwd", "cmdline"]):
+                if process.info["cwd"] == str(folder) and "dvc" in " ".join(process.info["cmdline"]):
+                    process.kill()
     finals = {run.data.tags["dvc_experiment"]: run for run in all_runs(folder) if run.data.tags["stage"] == "train"}
     assert {name: run.data.params["train.epochs"] for name, run in finals.items()} == {"queued": "1", "temp": "6"}
     assert champion(folder).run_id == finals["temp"].info.run_id

@@ -80,7 +80,7 @@ class Registry:
         self.client.finalize_logged_model(logged.model_id, "READY")
         self.client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, 0)])
         tags = tags | {WEIGHTS_TAG: config[WEIGHTS_TAG]}
-        source = f"models:/{logged.model_id}"
+        source = logged.artifact_location  # MLflow would look a models:/ source up in the working directory's store
         return self.client.create_model_version(self.name, source, run_id, tags, model_id=logged.model_id), True
 
     def has_files(self, version: ModelVersion) -> bool:

@@ -26,6 +26,7 @@ PATH_COLUMNS = (
     ("runs", "artifact_uri"),
     ("logged_models", "artifact_location"),
     ("model_versions", "storage_location"),
+    ("model_versions", "source"),
 )
 
 

@@ -1,5 +1,6 @@
 """What a Ray worker runs for one trial. It trains and reports, and imports no more than that needs."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -28,4 +29,5 @@ def run_trial(config: dict[str, Any], params: Params, splits: Splits, folder: Pa
         if params.objective.beta in params.tune.show_betas:
             save_vae(task.vae, folder / f"model-{config['number']}")
     except Exception as error:
-        tune.report({"failure": str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"})
+        cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+        tune.report({"failure": cause, "score": math.inf})  # Tune insists on a score in every report
