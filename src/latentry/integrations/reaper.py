@@ -1,10 +1,11 @@
 """Ends the Ray processes of one run once its driver is gone, even by SIGKILL, and removes their scratch folder.
 
-Run as a script, with a pipe from the driver as standard input. It knows those processes by a mark in the environment
-that they inherited, so it touches no other Ray.
+Run as a script by the driver, with a pipe from it as standard input. It touches no other Ray: it knows these processes
+as the driver's descendants or, if they are too young to have been seen, by a mark in the environment they inherited.
 """
 
 import contextlib
+import select
 import shutil
 import sys
 
@@ -13,18 +14,20 @@ import psutil
 MARK = "LATENTRY_RAY_SCRATCH"
 
 
-def reap(scratch: str) -> None:
-    marked = [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get(MARK) == scratch]
-    for process in list(marked):
+def watch(scratch: str) -> None:
+    me = psutil.Process()
+    driver, seen = psutil.Process(me.ppid()), set()
+    while not select.select([sys.stdin], [], [], 0.5)[0]:
         with contextlib.suppress(psutil.Error):
-            marked += process.children(recursive=True)  # workers overwrite their environment with a title
-    for process in marked:
+            # Ray's processes overwrite their environment with a title, and lose their parent when the driver dies.
+            seen |= {p for p in driver.children(recursive=True) if p != me and p.create_time() >= me.create_time()}
+    seen |= {p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get(MARK) == scratch}
+    for process in seen:
         with contextlib.suppress(psutil.Error):
             process.kill()
-    psutil.wait_procs(marked, timeout=0.2)
+    psutil.wait_procs(list(seen), timeout=0.2)
     shutil.rmtree(scratch, ignore_errors=True)
 
 
 if __name__ == "__main__":
-    sys.stdin.read()
-    reap(sys.argv[1])
+    watch(sys.argv[1])
