@@ -128,7 +128,7 @@ def race(pythae_epoch):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--no-race", action="store_true", help="skip the run to 90 nats")
     options = parser.parse_args()
     print(hardware(), end="\n\n", flush=True)

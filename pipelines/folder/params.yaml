@@ -33,7 +33,7 @@ objective:
 
 train:
   epochs: 200
-  max_steps: 3000            # ends the run sooner than its epochs would
+  max_steps: 2000            # ends the run sooner than its epochs would
   batch_size: 32             # null takes about 16,000 pixels, so that a step costs the same at any size
   accumulate: 1              # pieces that a batch is passed in, to save memory
   optimiser: muon            # muon (for hidden layers, with Adam for the rest) or adam

@@ -33,7 +33,7 @@ objective:
 
 train:
   epochs: 40
-  max_steps: 2500            # ends the run sooner than its epochs would
+  max_steps: 1500            # ends the run sooner than its epochs would
   batch_size: null           # null takes about 16,000 pixels, so that a step costs the same at any size
   accumulate: 1              # pieces that a batch is passed in, to save memory
   optimiser: muon            # muon (for hidden layers, with Adam for the rest) or adam
@@ -87,7 +87,7 @@ cluster:                     # none of these makes a stage run again
 denoiser:
   width: 64
   blocks: 1
-  steps: 4000
+  steps: 2000
   batch_size: null           # null takes fewer of larger latents, so that a CPU can keep up
   learning_rate: 4e-3
 

@@ -32,7 +32,7 @@ objective:
   perceptual: 0.0            # the weight, per pixel value, of a loss on pretrained features
 
 train:
-  epochs: 8
+  epochs: 4
   max_steps: null            # ends the run sooner than its epochs would
   batch_size: 256            # null takes about 16,000 pixels, so that a step costs the same at any size
   accumulate: 1              # pieces that a batch is passed in, to save memory
@@ -59,7 +59,7 @@ selection:
   budget_per: image          # or pixel
 
 tune:
-  trials: 7                  # 0 skips the search; the params above are always the first trial
+  trials: 5                  # 0 skips the search; the params above are always the first trial
   search: random             # random (repeatable), or asha (with Optuna, for large budgets)
   share: 1.0                 # a trial's length, as a share of the final run
   seeds: 3                   # runs of each trial; their mean is ranked
@@ -68,11 +68,11 @@ tune:
   # range such as {low: 1e-3, high: 1e-2, log: true}. Set an entry to null to pin that param.
   space:
     objective:
-      beta: [0, 0.1, 0.5, 1, 2, 4, 8]
+      beta: [0, 0.3, 1, 2, 4]
 
 evaluate:
   elbo_samples: 4            # latents per image in the reconstruction term
-  nll_samples: 100           # K
+  nll_samples: 20            # K
 
 registry:
   name: null                 # null follows the data set and the pixel treatment

@@ -145,7 +145,7 @@ class Cluster:
 class Denoiser:
     width: Annotated[int, Within(2, 1024)] = 64
     blocks: Annotated[int, Within(1, 16)] = 1
-    steps: Count = 4000
+    steps: Count = 2000
     batch_size: Count | None = None
     learning_rate: Positive = 4e-3
 

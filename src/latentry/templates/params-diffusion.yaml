@@ -2,7 +2,7 @@
 denoiser:
   width: 64
   blocks: 1
-  steps: 4000
+  steps: 2000
   batch_size: null           # null takes fewer of larger latents, so that a CPU can keep up
   learning_rate: 4e-3
 

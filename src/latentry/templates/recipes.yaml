@@ -38,21 +38,22 @@ rate-distortion:
   model.network: residual-mlp
   model.width: 192
   model.blocks: 1
-  train.epochs: 8
-  tune.trials: 7
+  train.epochs: 4
+  tune.trials: 5
   tune.share: 1.0
   tune.seeds: 3
   tune.show_betas: [0, 1, 4]
   tune.space:
     objective:
-      beta: [0, 0.1, 0.5, 1, 2, 4, 8]
+      beta: [0, 0.3, 1, 2, 4]
+  evaluate.nll_samples: 20
 
 folder:
   data.pixels: levels
   checks.max_class_ratio: null
   model.latent_size: 32
   train.epochs: 200
-  train.max_steps: 3000
+  train.max_steps: 2000
   train.batch_size: 32
   train.learning_rate: 2e-3
   train_2d.steps: 500
@@ -69,7 +70,7 @@ latent-diffusion:
   model.blocks: 1
   objective.beta: 0.1
   train.epochs: 40
-  train.max_steps: 2500
+  train.max_steps: 1500
   train.batch_size: null
   train.learning_rate: 6e-3
   train.weight_decay: 0.01
