@@ -15,7 +15,7 @@ checks:
 
 model:
   network: conv              # conv, residual-mlp, mlp, or autoencoder-kl (spatial latents, for diffusers)
-  latent_size: 20            # channels, for autoencoder-kl
+  latent_size: 24            # channels, for autoencoder-kl
   width: 32
   blocks: 2                  # residual blocks at each stage; mlp has none
   likelihood: auto           # bernoulli for binary pixels; logistic or gaussian for levels
@@ -26,7 +26,7 @@ model:
 objective:
   beta: 1.0                  # the weight on the KL term; figures are always at weight 1
   schedule: linear           # how the weight rises from 0: constant, linear, sigmoid or cyclical
-  warmup: 0.1                # the rise's share of the run, or of each cycle
+  warmup: 0.05               # the rise's share of the run, or of each cycle
   cycles: 4
   free_bits: 0.0             # nats per latent unit that cost nothing
   perceptual: 0.0            # the weight, per pixel value, of a loss on pretrained features
@@ -70,9 +70,9 @@ tune:
     objective:
       beta: [0.5, 1.0, 2.0]
       schedule: [constant, linear, sigmoid, cyclical]
-      warmup: [0.1, 0.3]
+      warmup: [0.05, 0.3]
     model:
-      latent_size: [10, 20, 32]
+      latent_size: [12, 24, 32]
 
 evaluate:
   elbo_samples: 4            # latents per image in the reconstruction term

@@ -33,7 +33,7 @@ from latentry.training.vae_task import VaeTask
 # Forward, and two products backward, less the gradient of the input, which nobody needs.
 FLOPS_PER_IMAGE = 2 * (3 * (2 * (784 * 256 + 256 * 128) + 128 * 96) - 784 * 256)
 NLL_IMAGES, NLL_SAMPLES = 20, 5000
-TO_NINETY = ("data.source=mnist", "tune.trials=0", "train.epochs=7", "evaluate.nll_samples=1")
+TO_NINETY = ("data.source=mnist", "tune.trials=0", "train.epochs=6", "evaluate.nll_samples=1")
 
 
 class Encoder(BaseEncoder):

@@ -66,5 +66,5 @@ def test_the_mlflow_ui_opens_from_a_subfolder_on_loopback(folder, browser):
         assert listening == {"127.0.0.1"}
         page = browser.new_page()
         page.goto(f"http://127.0.0.1:{port}/#/experiments/{all_runs(folder)[0].info.experiment_id}/runs")
-        page.get_by_text("final: residual-mlp z=20 beta=1 linear").first.wait_for(timeout=120_000)
+        page.get_by_text("final: residual-mlp z=24 beta=1 linear").first.wait_for(timeout=120_000)
     assert not list((folder / "reports").glob("ml*"))

@@ -28,9 +28,9 @@ def test_the_untuned_params_come_first_and_the_rest_are_spread_evenly():
 
 
 def test_a_small_space_is_tried_whole_and_no_run_twice():
-    space = {"objective": {"schedule": ["constant", "linear"], "warmup": [0.1, 0.5], "beta": None}}
+    space = {"objective": {"schedule": ["constant", "linear"], "warmup": [0.05, 0.5], "beta": None}}
     choices = [tuple(choice.values()) for choice in tried(tune__trials=9, tune__space=space)]
-    assert choices == [("linear", 0.1), ("constant", 0.1), ("linear", 0.5)]
+    assert choices == [("linear", 0.05), ("constant", 0.05), ("linear", 0.5)]
 
 
 def finish(ledger, number, score):

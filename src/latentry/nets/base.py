@@ -1,8 +1,10 @@
 """What a VAE asks of its network."""
 
+import torch
 from torch import Tensor, nn
 
 Shape = tuple[int, int, int]
+ONEDNN = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 
 
 class Network(nn.Module):
@@ -32,6 +34,15 @@ class VectorNetwork(Network):
 
     def decode(self, z: Tensor) -> Tensor:
         return self.decoder(z)
+
+
+class Linear(nn.Linear):
+    """Evaluation on a CPU goes through oneDNN, which on AMD is twice as fast as torch's default."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cpu and ONEDNN and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")):
+            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
+        return super().forward(x)
 
 
 class Residual(nn.Sequential):

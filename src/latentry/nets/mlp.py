@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor, nn
 
-from latentry.nets.base import Residual, Shape, VectorNetwork
+from latentry.nets.base import Linear, Residual, Shape, VectorNetwork
 
 
 class Mlp(VectorNetwork):
@@ -12,7 +12,7 @@ class Mlp(VectorNetwork):
 
     def __init__(self, image: Shape, output: Shape, latent_size: int, width: int) -> None:
         def stack(*sizes: int) -> list[nn.Module]:
-            first, second, third = (nn.Linear(sizes[i], sizes[i + 1]) for i in range(3))
+            first, second, third = (Linear(sizes[i], sizes[i + 1]) for i in range(3))
             return [first, nn.ReLU(inplace=True), second, nn.ReLU(inplace=True), third]
 
         encoder = nn.Sequential(nn.Flatten(), *stack(math.prod(image), width, width // 2, 2 * latent_size))
@@ -21,11 +21,8 @@ class Mlp(VectorNetwork):
 
 
 def dense_stack(inputs: int, width: int, outputs: int, blocks: int) -> list[nn.Module]:
-    body = [
-        Residual(nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
-        for _ in range(blocks)
-    ]
-    return [nn.Linear(inputs, width), *body, nn.SiLU(), nn.Linear(width, outputs)]
+    body = [Residual(nn.LayerNorm(width), Linear(width, width), nn.SiLU(), Linear(width, width)) for _ in range(blocks)]
+    return [Linear(inputs, width), *body, nn.SiLU(), Linear(width, outputs)]
 
 
 class ResidualMlp(VectorNetwork):

@@ -43,7 +43,7 @@ class Checks:
 @dataclass(frozen=True)
 class Model:
     network: Literal["mlp", "residual-mlp", "conv", "autoencoder-kl"] = "conv"
-    latent_size: Width = 20
+    latent_size: Width = 24
     width: Annotated[int, Within(2, 4096)] = 32
     blocks: Annotated[int, Within(1, 64)] = 2
     likelihood: Literal["auto", "bernoulli", "logistic", "gaussian"] = "auto"
@@ -63,7 +63,7 @@ class Model:
 class Objective:
     beta: NonNegative = 1.0
     schedule: Literal["constant", "linear", "sigmoid", "cyclical"] = "linear"
-    warmup: Ramp = 0.1
+    warmup: Ramp = 0.05
     cycles: Count = 4
     free_bits: NonNegative = 0.0
     perceptual: NonNegative = 0.0

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from latentry import project
 from latentry.console import progress, say
 from latentry.data.prepared import Prepared
@@ -60,6 +62,7 @@ def tracked(experiment: str, record: Record, record_path: Path) -> Iterator[Trac
 
 
 def fit_vae(stage: str, title: str, params: Params, folder: Path, record_path: Path, choice: dict[str, Any]) -> Record:
+    torch.set_flush_denormal(True)  # before torch starts its threads: they inherit it, and cannot be told later
     data, values = Prepared.open(), logged_params(params)
     params, storage = with_pretrained_path(params), None
     if params.train.workers > 1:

@@ -20,8 +20,6 @@ reference:
 
 mnist:
   data.source: mnist
-  model.latent_size: 24
-  objective.warmup: 0.05
   train.epochs: 50
   tune.trials: 4
   tune.share: 0.1
@@ -69,6 +67,7 @@ latent-diffusion:
   model.width: 16
   model.blocks: 1
   objective.beta: 0.1
+  objective.warmup: 0.1
   train.epochs: 40
   train.max_steps: 1500
   train.batch_size: null
