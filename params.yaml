@@ -72,7 +72,7 @@ tune:
       schedule: [constant, linear, sigmoid, cyclical]
       warmup: [0.05, 0.3]
     model:
-      latent_size: [12, 24, 32]
+      latent_size: [20, 24, 32]
 
 evaluate:
   elbo_samples: 4            # latents per image in the reconstruction term
