@@ -61,7 +61,7 @@ selection:
 tune:
   trials: 0                  # 0 skips the search; the params above are always the first trial
   search: random             # random (repeatable), or asha (with Optuna, for large budgets)
-  share: 0.2                 # a trial's length, as a share of the final run
+  share: 0.4                 # a trial's length, as a share of the final run
   seeds: 1                   # runs of each trial; their mean is ranked
   show_betas: []             # the report shows these trials' pictures side by side
   # The winner replaces the values above. Give any model, objective or train param a list or a

@@ -118,7 +118,7 @@ class Selection:
 class Tune:
     trials: Annotated[int, Within(0, 10000)] = 0
     search: Literal["random", "asha"] = "random"
-    share: Annotated[float, Within(0, 1, open_low=True)] = 0.2
+    share: Annotated[float, Within(0, 1, open_low=True)] = 0.4
     seeds: Annotated[int, Within(1, 100)] = 1
     show_betas: tuple[NonNegative, ...] = ()
     space: dict[str, Any] = field(default_factory=dict)

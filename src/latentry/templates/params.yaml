@@ -59,16 +59,16 @@ selection:
   budget_per: image          # or pixel
 
 tune:
-  trials: 6                  # 0 skips the search; the params above are always the first trial
+  trials: 4                  # 0 skips the search; the params above are always the first trial
   search: random             # random (repeatable), or asha (with Optuna, for large budgets)
-  share: 0.2                 # a trial's length, as a share of the final run
+  share: 0.4                 # a trial's length, as a share of the final run
   seeds: 1                   # runs of each trial; their mean is ranked
   show_betas: []             # the report shows these trials' pictures side by side
   # The winner replaces the values above. Give any model, objective or train param a list or a
   # range such as {low: 1e-3, high: 1e-2, log: true}. Set an entry to null to pin that param.
   space:
     objective:
-      beta: [0.5, 1.0, 2.0]
+      beta: [0.8, 1.0, 2.0]
       schedule: [constant, linear, sigmoid, cyclical]
       warmup: [0.05, 0.3]
     model:

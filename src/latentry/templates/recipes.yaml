@@ -21,7 +21,6 @@ reference:
 mnist:
   data.source: mnist
   train.epochs: 50
-  tune.trials: 4
   tune.share: 0.1
   tune.space:
     objective:
@@ -55,7 +54,7 @@ folder:
   train.batch_size: 32
   train.learning_rate: 2e-3
   train_2d.steps: 500
-  tune.trials: 4
+  tune.share: 0.15
   tune.space.model.latent_size: [16, 32, 64]
   evaluate.nll_samples: 50
 
