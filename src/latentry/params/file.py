@@ -15,6 +15,8 @@ from latentry.params.typed import build
 
 def parse(values: Any) -> Params:
     """Checked params, the search space included."""
+    if values is None:
+        raise UserError("it is empty. Restore it, or copy the one that `latentry init` writes.")
     params = build(Params, values)
     space = read_space(params)
     if params.tune.trials:
@@ -48,7 +50,9 @@ def read_params(path: Path) -> Params:
     except FileNotFoundError:
         raise UserError(f"There is no {path} here. Change to a project, or run `latentry init DIR`.") from None
     except MarkedYAMLError as error:
-        raise UserError(f"{path}, line {error.problem_mark.line + 1}: {error.problem}. Mend that line.") from error
+        odd = any(space in path.read_bytes() for space in (b"\t", "\N{NO-BREAK SPACE}".encode()))
+        mend = "Replace its tabs and no-break spaces with plain spaces" if odd else "Mend that line"
+        raise UserError(f"{path}, line {error.problem_mark.line + 1}: {error.problem}. {mend}.") from error
     except YAMLError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except UserError as error:

@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -79,7 +80,8 @@ def convert(hint: Any, value: Any, name: str) -> Any:
     try:
         return _convert(hint, value)
     except _Mismatch:
-        raise UserError(f"{name} must be {_describe(hint)}, not {_show(value)}.") from None
+        quoted = " Take its quotes off." if isinstance(value, str) and re.fullmatch(r"[\d.e-]+", value) else ""
+        raise UserError(f"{name} must be {_describe(hint)}, not {_show(value)}.{quoted}") from None
 
 
 def _convert(hint: Any, value: Any) -> Any:
