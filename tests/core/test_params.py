@@ -23,6 +23,7 @@ def params_of(text, folder):
     ("text", "message"),
     [
         ("train: {epoch: 3}", r"train\.epoch is not a param\. The nearest is train\.epochs"),
+        ("train: {lr: 3}", r"nearest is train\.learning_rate"),
         ("beta: 3", r"nearest is objective\.beta"),
         ("train: {epochs: 2.5}", "must be a whole number"),
         ("train: {epochs: true}", "must be a whole number"),
@@ -127,6 +128,7 @@ def test_init_checks_first_and_overwrites_nothing(here):
     latentry("init", "a", "--recipe", "folder", "--set", "data.source=photos", "--set", "train.learning_rate=1e-4")
     params = read_params(here / "a/params.yaml")
     assert (params.data.source, params.train.learning_rate) == (str(here / "photos"), 1e-4)
+    assert "tune.space.objective.beta to null" in latentry("init", "b", "--set", "objective.beta=4")
     assert "nothing was written" in refusal("init", "a")
     assert shell(here / "a", "git", "status", "--porcelain") == ""
 

@@ -76,7 +76,7 @@ def reconstruct(
     out: Picture = Path("reconstructions.png"),
     count: Count = 32,
 ) -> None:
-    """Draw images, each beside its reconstruction."""
+    """Draw images, each with its reconstruction to its right."""
     from latentry.stages.drawing import reconstruct
 
     reconstruct(model, images, out, count)
@@ -103,7 +103,7 @@ def encode(
     source: Annotated[str, typer.Argument(help="A folder, zip, array file or data set's name.")],
     folder: Folder,
 ) -> None:
-    """Write the latent means and spreads of a set of images."""
+    """Write the latent means and standard deviations of a set of images."""
     from latentry.stages.latents import encode
 
     encode(model, source, folder)

@@ -1,6 +1,6 @@
 """What `mlflow.pyfunc.load_model` and `mlflow models serve` run. Inputs and outputs have four axes.
 
-reconstruct: images to pictures. encode: images to means, then spreads, joined on axis 1. decode: latents to
+reconstruct: images to pictures. encode: images to means, then deviations, joined on axis 1. decode: latents to
 pictures. sample: seeds (N, 1, 1, 1) to a picture each. A vector of D latents travels as (N, D, 1, 1).
 """
 

@@ -51,7 +51,7 @@ def read_params(path: Path) -> Params:
         raise UserError(f"There is no {path} here. Change to a project, or run `latentry init DIR`.") from None
     except MarkedYAMLError as error:
         odd = any(space in path.read_bytes() for space in (b"\t", "\N{NO-BREAK SPACE}".encode()))
-        mend = "Replace its tabs and no-break spaces with plain spaces" if odd else "Mend that line"
+        mend = "Replace its tabs and no-break spaces with plain spaces" if odd else "Mend that line or the one above"
         raise UserError(f"{path}, line {error.problem_mark.line + 1}: {error.problem}. {mend}.") from error
     except YAMLError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error

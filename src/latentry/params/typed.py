@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 from latentry.errors import UserError
 
 T = TypeVar("T")
+HABITS = {"lr": "learning_rate", "optimizer": "optimiser", "z_dim": "latent_size"}
 NAMES = {int: "a whole number", float: "a number", str: "text", bool: "true or false", NoneType: "null"}
 
 
@@ -54,7 +55,8 @@ def build(kind: type[T], values: Any, where: str = "", known: Sequence[str] = ()
 
 
 def unknown(name: str, known: Sequence[str]) -> UserError:
-    misplaced = [other for other in known if other.rpartition(".")[2] == name.rpartition(".")[2]]
+    key = name.rpartition(".")[2]
+    misplaced = [other for other in known if other.rpartition(".")[2] == HABITS.get(key, key)]
     nearest = difflib.get_close_matches(name, misplaced or known, 1, 0)[0]
     return UserError(f"{name} is not a param. The nearest is {nearest}.")
 

@@ -24,12 +24,15 @@ def runs(experiment: str | None, trials: bool, limit: int) -> None:
     metrics = folder / project.METRICS
     rule = Rule(**project.read_json(metrics)["selection"]) if metrics.exists() and not experiment else Rule()
     groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
-    for row in rows:
+    for row in {project.digest(row): row for row in rows}.values():  # a run that was repeated exactly shows once
         groups.setdefault((row["data"], row["measure"]), []).append(row)
     say(f"{experiment or params.experiment}, in nats per validation image, by {rule}.")
     for (data, measure), group in groups.items():
         group.sort(key=lambda row: rule.score(row) if "kl" in row else math.inf)
-        say(f"\nData {data}, probability {measure}" + (" (other tables do not compare)" if len(groups) > 1 else ""))
+        say(
+            f"\nOn the images with fingerprint {data}, as a probability {measure}"
+            + (" (other tables do not compare)" if len(groups) > 1 else "")
+        )
         table = [["run", *COLUMNS.values(), "registered"]]
         for row in group[:limit]:
             figures = [f"{row[key]:.{0 if key == 'active_units' else 2}f}" if key in row else "-" for key in COLUMNS]

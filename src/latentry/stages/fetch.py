@@ -32,3 +32,5 @@ def run() -> None:
     resized = source.sizes.total() - source.sizes[height, width]
     note = f" ({resized:,} resized and centre-cropped; data.size sets the size)" if resized else ""
     say(f"Fetched {source.count:,} images as {channels} x {height} x {width}{note}.")
+    if channels == 3 and data.pixels != "levels":
+        say(f"data.pixels is {data.pixels}, which makes each colour value 0 or 1. For photographs, set it to levels.")

@@ -16,7 +16,7 @@ def gate(baseline: Path, candidate: Path, tolerance: float | None, accept: bool)
         print(f"{baseline} now holds {candidate}. Commit it.")
         return 0
     if not baseline.exists():
-        raise UserError(f"There is no baseline at {baseline}. Make one with `latentry gate --accept`, and commit it.")
+        raise UserError(f"There is no baseline at {baseline}. Add --accept to this command to make it, and commit it.")
     judgement = judge(read_metrics(baseline), metrics, tolerance)
     print(judgement.markdown)
     return 1 if judgement.faults else 0

@@ -15,7 +15,8 @@ from ruamel.yaml.error import YAMLError
 from latentry.data.catalogue import CATALOGUE
 from latentry.data.location import locate_for_pipeline
 from latentry.errors import UserError
-from latentry.params.file import parse
+from latentry.params.file import parse, read_params
+from latentry.params.space import read_space
 from latentry.project import PACKAGE
 
 TEMPLATES = PACKAGE / "templates"
@@ -66,6 +67,10 @@ def init(folder: Path, recipe: str, settings: list[str]) -> None:
     if not (folder / ".git").exists():
         _first_commit(folder, list(files))
     print(f"Made a {recipe} project in {folder}. Run `dvc repro` there.")
+    params = read_params(folder / "params.yaml")
+    for name in read_space(params) if params.tune.trials else ():
+        if any(setting.startswith(f"{name}=") for setting in settings):
+            print(f"The search may replace your {name}. To keep it, set tune.space.{name} to null in params.yaml.")
 
 
 def _template(name: str) -> str:
