@@ -48,7 +48,7 @@ class _BernoulliLogProb(torch.autograd.Function):
         return wrong_side + factors.log_().sum(IMAGE)
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
         logits, x = ctx.saved_tensors
         return logits.sigmoid().sub_(x).mul_(-upstream[..., None, None, None]), None
 

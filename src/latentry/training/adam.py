@@ -1,6 +1,7 @@
 """AdamW as one call of torch's fused kernel. In a small model, torch.optim's bookkeeping costs as much again."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ BETA1, EPSILON = 0.9, 1e-8
 class Adam:
     def __init__(self, weights: Sequence[Tensor], rate: Tensor, weight_decay: float, beta2: float) -> None:
         self.weights, self.rate = list(weights), rate
-        self.settings = {"beta1": BETA1, "beta2": beta2, "weight_decay": weight_decay, "eps": EPSILON}
+        self.settings: dict[str, Any] = {"beta1": BETA1, "beta2": beta2, "weight_decay": weight_decay, "eps": EPSILON}
         self.steps = torch.zeros_like(rate)
         self.means, self.squares = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
 
