@@ -21,7 +21,7 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Open the MLflow UI on this project's store."""
     from latentry.stages.browsing import ui
 
-    raise typer.Exit(ui(port))
+    ui(port)
 
 
 @app.command()

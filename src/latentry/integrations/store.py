@@ -78,21 +78,25 @@ def experiment_id(client: MlflowClient, name: str) -> str:
         found = client.get_experiment_by_name(name)
         if found is None:
             served = client.tracking_uri.startswith(SERVERS)
-            return client.create_experiment(name, None if served else f"{_artifacts_uri()}/{project.digest(name)}")
+            place = None if served else f"{_artifacts_uri()}/{project.digest(name)}"
+            # The tag makes the UI open on runs and models, not on its pages for language models.
+            return client.create_experiment(name, place, {"mlflow.experimentKind": "custom_model_development"})
         if found.lifecycle_stage == "deleted":  # it would block its name for ever
             client.restore_experiment(found.experiment_id)
         return str(found.experiment_id)
 
 
-def serve_ui(uri: str, port: int) -> int:
+def serve_ui(uri: str, port: int) -> None:
     """Run MLflow's UI on loopback until it is stopped."""
     options = ["--host", "127.0.0.1", "--port", str(port)]
     options += ["--workers", "1", "--no-serve-artifacts", "--default-artifact-root", _artifacts_uri()]
     options += ["--uvicorn-opts", "--log-level warning"]
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
-    with subprocess.Popen([sys.executable, "-m", "mlflow", "server", *options], env=environment) as server:
+    command, log = [sys.executable, "-m", "mlflow", "server", *options], project.root() / f"{DATABASE}.log"
+    with log.open("w") as file, subprocess.Popen(command, env=environment, stdout=file, stderr=file) as server:
         try:
-            return server.wait()
+            if server.wait():
+                raise UserError(f"The MLflow UI stopped. {log} says why.")
         finally:
             server.terminate()
 

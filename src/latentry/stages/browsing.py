@@ -54,13 +54,13 @@ def promote(model: str, alias: str, force: bool, rollback: bool) -> None:
             say(promotion.promote(registry, which, alias, force))
 
 
-def ui(port: int) -> int:
+def ui(port: int) -> None:
     if store.shared_uri().startswith("http"):
         say(f"Your runs are on a server, which has its own UI: {store.scrub(store.shared_uri())}")
-        return 0
+        return
     with socket.socket() as probe:
         if probe.connect_ex(("127.0.0.1", port)) == 0:
             raise UserError(f"Port {port} is in use. Choose another with --port.")
     with store.connect() as client:
         say(f"Starting the MLflow UI at http://127.0.0.1:{port} (about ten seconds). Ctrl-C stops it.")
-        return store.serve_ui(client.tracking_uri, port)
+        store.serve_ui(client.tracking_uri, port)
