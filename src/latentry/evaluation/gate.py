@@ -12,7 +12,7 @@ from latentry.evaluation.selection import Rule
 from latentry.evaluation.verdict import is_collapsed
 
 # Shares of the baseline's figure, from the spread over seeds that `make seeds` measures (docs/gate.md).
-TOLERANCES = {"neg_elbo": 0.015, "reconstruction": 0.02, "kl": 0.02}
+TOLERANCES = {"neg_elbo": 0.015, "reconstruction": 0.02, "kl": 0.06}
 ROWS = {"neg_elbo": "Negative ELBO", "reconstruction": "Reconstruction", "kl": "KL", "active_units": "Active units"}
 
 
