@@ -36,9 +36,8 @@ def challenge(
         registry.move(CHAMPION, version)
         return f"It takes over as champion, because {rival} cannot be scored on this validation split: {reason}."
     held = registry.note(f"held.{CHAMPION}", {})
-    if (held.get("protocol"), held.get("version")) == (protocol, int(champion.version)) and int(
-        version.version
-    ) <= held["through"]:
+    by_hand = held.get("protocol") == protocol and held.get("version") == int(champion.version)
+    if by_hand and int(version.version) <= held["through"]:
         return f"The champion stays {rival}, which was chosen by hand."
     ours = registry.scores(version, protocol) or {}
     if rule.score(ours) < rule.score(theirs):
