@@ -8,7 +8,7 @@ SHELL := /bin/bash
 PIPELINE ?= .
 BASELINE ?= baseline.json
 
-.PHONY: run test test-slow lint install gate gpu bench seeds growth soak recipes
+.PHONY: run test test-slow lint install gate gpu bench seeds growth soak parts gradients recipes
 
 run: install .git
 	@dvc repro
@@ -51,7 +51,7 @@ bench: install
 	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	python benchmarks/speed.py
 
-seeds growth soak: install
+seeds growth soak parts gradients: install
 	python benchmarks/$@.py
 
 # After a change to src/latentry/templates.

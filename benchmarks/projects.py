@@ -8,6 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 from latentry.stages.init import init
 
 
@@ -28,6 +30,14 @@ def run(*command):
     if done.returncode:
         raise SystemExit(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
     return time.perf_counter() - start
+
+
+def prepared(source):
+    """A data set's splits, as the pipeline makes them."""
+    with scratch_project(f"data.source={source}"):
+        for stage in ("fetch", "validate", "prepare"):
+            run("latentry", stage)
+        return {split: np.load(f"data/prepared/{split}.npy") for split in ("train", "validation", "test")}
 
 
 def read(path):

@@ -45,6 +45,14 @@ def outcome():
         }
 
 
+def mend_dvc():
+    """DVC rewrites this file in place, and refuses to run if a kill left it empty. The manual says to delete it."""
+    lock = Path(".dvc/tmp/rwlock")
+    if cut := lock.exists() and not lock.stat().st_size:
+        lock.unlink()
+    return cut
+
+
 def repro():
     return subprocess.Popen(
         ["dvc", "repro"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
@@ -92,7 +100,7 @@ def running(process):
 
 
 def main(kills, seed):
-    rng, done, projects = random.Random(seed), Counter(), 0
+    rng, done, projects, mended = random.Random(seed), Counter(), 0, 0
     expected, seconds = unbroken()
     while done.total() < kills:
         with scratch_project(*SETTINGS):
@@ -100,6 +108,7 @@ def main(kills, seed):
             while ahead and done.total() < kills:
                 if stage := kill(ahead, rng.random(), number := rng.choice(SIGNALS), seconds):
                     done[stage] += 1
+                    mended += mend_dvc()
                     print(f"{done.total()}: {number.name} in {stage}", flush=True)
                 ahead = ahead[ahead.index(stage) + (rng.random() < MOVE_ON) :] if stage else []
             run("dvc", "repro")
@@ -109,6 +118,7 @@ def main(kills, seed):
                 raise SystemExit(f"A project ended differently: {differences}")
             projects += 1
     print(f"{kills} kills in {projects} projects, each of which ended as the unbroken one did. By stage: {dict(done)}")
+    print(f"{mended} of the kills left DVC's own lock file empty, and it had to be deleted.")
 
 
 if __name__ == "__main__":

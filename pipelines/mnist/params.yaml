@@ -14,14 +14,24 @@ checks:
   max_class_ratio: 20        # largest class over smallest; null for any
 
 model:
-  network: conv              # conv, residual-mlp, mlp, or autoencoder-kl (spatial latents, for diffusers)
-  latent_size: 24            # channels, for autoencoder-kl
+  network: conv              # conv, residual-mlp or mlp; with spatial latents, conv-grid or autoencoder-kl (diffusers)
+  latent_size: 24            # channels, for spatial latents
   width: 32
   blocks: 2                  # residual blocks at each stage; mlp has none
-  likelihood: auto           # bernoulli for binary pixels; logistic or gaussian for levels
+  likelihood: auto           # bernoulli for binary pixels; logistic, logistic-mixture, categorical or gaussian for levels
   pixel_scale: null          # the gaussian's standard deviation, for pixels in [0, 1]; null learns it
-  downsample: 4              # autoencoder-kl: 4 or 8
+  downsample: 4              # spatial latents: 4 or 8
   pretrained: null           # autoencoder-kl: a folder or hub name to start from
+  posterior: gaussian        # gaussian, iaf, uniform, exponential, categorical, or codebook (a VQ-VAE)
+  prior: standard            # standard, full-gaussian, vamp, flow, or autoregressive (over a codebook's codes)
+  hierarchy: 1               # top-down levels, which share latent_size
+  skip: false                # let the latent into every block of the decoder
+  pixelcnn: 0                # masked layers by which a pixel sees those before it; 0 for independent pixels
+  pixelcnn_width: 32
+  classes: 16                # of a categorical latent, or codes in a codebook
+  pseudo_inputs: 100         # vamp
+  flow_steps: 2              # iaf and flow
+  latent_width: 128          # of the networks in iaf, flow, autoregressive and a hierarchy
 
 objective:
   beta: 1.0                  # the weight on the KL term; figures are always at weight 1
@@ -30,6 +40,11 @@ objective:
   cycles: 4
   free_bits: 0.0             # nats per latent unit that cost nothing
   perceptual: 0.0            # the weight, per pixel value, of a loss on pretrained features
+  bound: elbo                # or iwae, the importance-weighted bound over `samples`
+  samples: 1                 # latents for each image in a training step
+  estimator: pathwise        # of the encoder's gradient: pathwise (Gumbel-softmax for categorical) or score
+  temperature: 1.0           # of the Gumbel-softmax
+  commitment: 0.25           # the weight that holds the encoder to its codebook
 
 train:
   epochs: 50
@@ -42,7 +57,7 @@ train:
   weight_decay: 0.15
   adam_beta2: 0.99
   clip_norm: 100             # null for no clipping
-  crop: null                 # the side of random training crops; for autoencoder-kl, an epoch covers each image
+  crop: null                 # the side of random training crops; with spatial latents, an epoch covers each image
   flip: false                # random left-right flips
   freeze_encoder: false      # with model.pretrained: diffusion models made for it keep working
   device: auto               # auto, cpu, cuda or mps

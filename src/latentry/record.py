@@ -7,6 +7,7 @@ from typing import Any
 from latentry.params.schema import Params
 
 NAMING = ("model.network", "model.latent_size", "objective.beta", "objective.schedule")
+PARTS = ("model.posterior", "model.prior", "model.hierarchy", "model.skip", "model.pixelcnn", "objective.bound")
 
 
 @dataclass
@@ -27,11 +28,15 @@ def logged_params(params: Params) -> dict[str, Any]:
 
 
 def run_name(values: dict[str, Any], also: Iterable[str] = ()) -> str:
-    """What tells runs apart at a glance: network, latent size, beta, schedule, the params in `also`, and the seed."""
+    """What tells runs apart at a glance: NAMING, the parts that aren't the plain VAE's, `also`, and the seed."""
     network, size, beta, schedule = (values[name] for name in NAMING)
+    plain = Params().flat("model", "objective")
+    also = dict.fromkeys([*(name for name in PARTS if values[name] != plain[name]), *also])
     more = "".join(f" {name.split('.')[-1]}={show(values[name])}" for name in also if name not in NAMING)
     return f"{network} z={size} beta={beta:g} {schedule}{more} seed={values['seed']}"
 
 
 def show(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
     return f"{value:g}" if isinstance(value, float) else str(value)

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from torch.distributions import kl_divergence
 from torch.nn import functional as F
 
-from latentry.core.gaussian import DiagonalGaussian, standard_normal
-from latentry.core.likelihoods import Bernoulli, DiscretisedLogistic, Gaussian, log_sigmoid
-from latentry.core.objective import Terms, loss
+from latentry.core.factorised import DiagonalGaussian
+from latentry.core.latent import StandardNormal
+from latentry.core.levels import DiscretisedLogistic, log_sigmoid
+from latentry.core.likelihoods import Bernoulli, Gaussian
 from latentry.core.schedules import kl_weight, learning_rate, warmup_end
 from latentry.models import paths
 from latentry.params.schema import Objective, Train
@@ -30,11 +31,12 @@ def test_kl_known_answer():
 @pytest.mark.parametrize("event", [(3,), (2, 3, 4)])
 def test_closed_form_kl_matches_sampled_kl_and_torch(event):
     q = DiagonalGaussian(torch.randn(2, *event), torch.randn(2, *event) / 2)
-    prior, noise = standard_normal(event, torch.device("cpu")), torch.randn(40_000, 2, *event)
-    z, closed = q.from_noise(noise), q.kl_per_unit().sum(1)
-    assert torch.allclose(q.log_prior_ratio(noise), prior.log_prob(z) - q.log_prob(z), atol=1e-3)
-    assert torch.allclose(closed, -q.log_prior_ratio(noise).mean(0), rtol=0.02)
-    assert torch.allclose(closed, kl_divergence(q, prior), atol=1e-4)
+    prior, noise = StandardNormal(event, torch.device("cpu")), torch.randn(40_000, 2, *event)
+    with torch.no_grad():
+        draw = q.draw(noise, prior)
+    assert torch.allclose(draw.log_ratio, prior.expand([2]).log_prob(draw.z) - q.log_prob(draw.z), atol=1e-3)
+    assert torch.allclose(draw.kl, -draw.log_ratio.mean(0), rtol=0.02)
+    assert torch.allclose(draw.kl, kl_divergence(q, prior), atol=1e-4)
 
 
 def test_gradients_flow_through_the_sample():
@@ -85,15 +87,6 @@ def test_logistic_samples_follow_its_probabilities():
 def test_gaussian_known_answer():
     value = Gaussian(0.1).log_prob(torch.zeros(1, 1, 1, 2), torch.tensor([[[[0.5, 0.6]]]]))
     assert value.item() == pytest.approx(-2 * math.log(0.1 * math.sqrt(2 * math.pi)) - 0.5, abs=1e-4)
-
-
-def test_beta_and_free_bits():
-    kl = torch.tensor([[0.1, 2.0], [0.1, 4.0]], requires_grad=True)
-    terms = Terms(torch.tensor([10.0, 20.0]), kl)
-    assert loss(terms, 4.0, 0).item() == pytest.approx(15 + 4 * 3.1)
-    (free := loss(terms, 1.0, 0.5)).backward()
-    assert free.item() == pytest.approx(15 + 0.5 + 3)
-    assert kl.grad.tolist() == [[0, 0.5], [0, 0.5]]
 
 
 @pytest.mark.parametrize(

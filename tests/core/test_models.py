@@ -28,8 +28,8 @@ def test_the_reference_network_has_its_published_size():
 @pytest.mark.parametrize("shape", [(1, 28, 20), (3, 33, 70), (1, 2, 3)])
 def test_no_network_changes_an_images_size(network, shape):
     vae = initial_vae(Model(network, 4, 4, 1), shape, "levels", 0)
-    terms, _ = vae.terms(torch.rand(1, *shape), torch.randn(1, 4))
-    assert terms.reconstruction.shape == (1,)
+    terms, _ = vae.terms(torch.rand(1, *shape), torch.randn(1, 1, 4))
+    assert terms.reconstruction.shape == (1, 1)
     assert vae.eval().sample(2).shape == (2, *shape)
 
 
@@ -49,28 +49,6 @@ def test_a_new_autoencoder_treats_a_crop_as_it_does_the_whole_image():
 def test_an_enormous_model_is_refused_before_it_is_built():
     with pytest.raises(UserError, match=r"Lower model\.width"):
         initial_vae(Model("conv", 4, 4096, 4), (1, 28, 28), "dynamic", 0)
-
-
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {"model__network": "mlp"},
-        {"model__network": "conv", "model__width": 8, "train__crop": 24, "train__flip": True},
-        {"data__pixels": "levels"},
-        {"data__pixels": "levels", "model__likelihood": "gaussian", "model__pixel_scale": 0.1},
-        {"data__pixels": "levels", "model__network": "autoencoder-kl", "model__width": 8, "train__crop": 16},
-    ],
-    ids=str,
-)
-def test_each_kind_of_model_learns_and_survives_saving(changes, digits, tmp_path):
-    params, held_out = small(train__batch_size=16, **changes), digits[-32:]
-    vae = fit(params, digits[:320], held_out)
-    untrained = fit(params.replace({"train.max_steps": 1, "train.learning_rate": 1e-9}), digits[:320], held_out)
-    assert elbo(vae, held_out).terms()["neg_elbo"] < elbo(untrained, held_out).terms()["neg_elbo"] - 1
-    save_vae(vae, tmp_path)
-    loaded = latentry.load(tmp_path)
-    assert elbo(loaded, held_out).terms() == elbo(vae, held_out).terms()
-    assert torch.equal(loaded.sample(3, seed=1), vae.sample(3, seed=1))
 
 
 @pytest.fixture
@@ -99,7 +77,7 @@ def test_loading_a_folder_imports_no_pipeline_library(saved):
     code = f"import latentry, sys; latentry.load({str(saved)!r}); print(*sys.modules)"
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "torch" in imported
-    assert not {"mlflow", "ray", "dvc", "pandas", "diffusers"} & set(imported)
+    assert not {"mlflow", "ray", "dvc", "pandas", "diffusers", "zuko"} & set(imported)
 
 
 @pytest.mark.parametrize("damage", [lambda b: b[:-10], lambda b: b[:-1] + bytes([b[-1] ^ 1])])
@@ -124,15 +102,17 @@ def test_a_failed_write_leaves_the_saved_model_whole(saved):
     assert torch.equal(latentry.load(saved).sample(1, seed=0), before)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("kind", ["mlp", "residual-mlp", "conv", "autoencoder-kl", "denoiser"])
-def test_every_released_format_gives_its_recorded_outputs(version, kind):
+def test_every_format_has_fixtures():
+    assert {folder.name for folder in FIXTURES.glob("format-*")} == {f"format-{n + 1}" for n in range(FORMAT_VERSION)}
+
+
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-*/*")), ids=lambda f: f"{f.parent.name}/{f.name}")
+def test_every_released_format_gives_its_recorded_outputs(folder):
     from latentry.models.denoiser import load_any
 
-    folder = FIXTURES / f"format-{version}" / kind
     model, expected = load_any(folder), safetensors.torch.load_file(folder / "expected.safetensors")
     assert torch.allclose(model.sample(2, seed=0), expected["sample"], atol=1e-3)
-    if kind != "denoiser":
+    if folder.name != "denoiser":
         q = model.encode(expected["x"])
         assert torch.allclose(q.mean, expected["mean"], atol=1e-4)
         assert torch.allclose(model.decode(q.mean).log_prob(expected["x"]), expected["log_prob"], rtol=1e-4)

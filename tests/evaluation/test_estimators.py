@@ -9,6 +9,8 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from small import fit, small
 from torch.distributions import MultivariateNormal, Normal, kl_divergence
 
+from latentry.core.factorised import DiagonalGaussian, FactorisedPart
+from latentry.core.latent import PriorPart
 from latentry.core.likelihoods import Gaussian
 from latentry.data.pixels import FixedPixels
 from latentry.evaluation.bounds import elbo, nll, stderr
@@ -27,8 +29,6 @@ VARIANCE = 1 / (1 + W.square().sum(0) / SCALE**2)
 class Linear(Network):
     """Its encoder is the true posterior, moved by `shift` and widened by `widen`."""
 
-    latent_shape = (2,)
-
     def __init__(self, shift=0.0, widen=1.0):
         super().__init__()
         self.shift, self.widen, self.decoded = shift, widen, []
@@ -43,7 +43,9 @@ class Linear(Network):
 
 
 def model(**options):
-    return VAE(Linear(**options), Gaussian(SCALE), (1, 2, 2), "levels")
+    return VAE(
+        Linear(**options), FactorisedPart(DiagonalGaussian, 2), PriorPart(), Gaussian(SCALE), (1, 2, 2), "levels"
+    )
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +94,7 @@ def test_mutual_information_and_latent_statistics(data):
     assert bound.kl.mean() - information == pytest.approx(0, abs=0.06)  # here q(z) is the prior
     assert bound.active_units == 2
     assert bound.unit_signal == pytest.approx(1 - VARIANCE.numpy(), abs=0.05)
-    statistics = latent_statistics(elbo(model(shift=3), data[0], samples=0), (2,))
+    statistics = latent_statistics(elbo(model(shift=3), data[0], samples=0))
     assert (statistics["mean"], statistics["std"]) == pytest.approx((3, 1), abs=0.05)
 
 

@@ -7,7 +7,7 @@ import safetensors.numpy
 from projects import latentry, read
 from small import fit, small
 
-from latentry.core.gaussian import DiagonalGaussian
+from latentry.core.factorised import DiagonalGaussian
 from latentry.core.likelihoods import Bernoulli
 from latentry.evaluation.bounds import elbo
 from latentry.evaluation.figures import bound_figures, latent_figures

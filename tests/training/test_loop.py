@@ -122,9 +122,9 @@ def test_bfloat16_keeps_the_terms_in_float32(data):
     run = loop_for(small(train__precision="bfloat16"), *data)
     x, noise = run.task.inputs(run.task.data[:16], torch.Generator().manual_seed(0))
     with run.step.autocast:
-        half, _ = run.task.vae.terms(x, noise)
-    full, _ = run.task.vae.terms(x, noise)
-    assert half.kl.dtype == half.reconstruction.dtype == torch.float32
+        half, _ = run.task.vae.terms(x, noise.transpose(0, 1))
+    full, _ = run.task.vae.terms(x, noise.transpose(0, 1))
+    assert half.draw.kl.dtype == half.reconstruction.dtype == torch.float32
     assert 0 < (half.reconstruction - full.reconstruction).abs().max() < 1
 
 

@@ -1,1 +1,1 @@
-"""The mathematics: posterior, likelihoods, objective, schedules and estimators."""
+"""The mathematics: posteriors, priors, likelihoods, the objective and schedules."""

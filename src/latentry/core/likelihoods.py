@@ -1,35 +1,36 @@
 """Likelihoods p(x|z): each turns a decoder's output (..., C * values, H, W) into a distribution over images."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributions, nn
-from torch.distributions import Distribution, Independent, constraints
+from torch.distributions import Distribution, Independent
 
 IMAGE = (-3, -2, -1)
 
 
 class Likelihood(nn.Module):
     values = 1  # decoder outputs per pixel value
+    widest = 1  # the most numbers that it holds for a pixel value, which sets how many images fit in a batch
+    levels = 256
     measure = "mass"
+    sequential = False  # whether a picture is drawn one pixel at a time
 
     def distribution(self, output: Tensor) -> Distribution:
         raise NotImplementedError
 
     def log_prob(self, output: Tensor, x: Tensor) -> Tensor:
         """log p(x|z) summed over pixels, without the checks of `distribution`, which wait for the device."""
-        raise NotImplementedError
+        return self.distribution(output).log_prob(x)
+
+    def picture(self, output: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """The mean. `generator` is for a likelihood that must draw pixels to get one."""
+        return self.distribution(output).mean
 
     def output_for(self, mean_image: Tensor) -> Tensor:
         """An output that predicts `mean_image`, for a decoder to start from."""
         raise NotImplementedError
-
-
-def log_sigmoid(t: Tensor) -> Tensor:
-    """min(t, 0) + log sigmoid(|t|). torch's own goes through log1p, which is ten times as slow on some CPUs."""
-    size = t.abs()
-    return (t - size) / 2 + size.sigmoid().log()
 
 
 class _BernoulliLogProb(torch.autograd.Function):
@@ -56,6 +57,8 @@ class _BernoulliLogProb(torch.autograd.Function):
 class Bernoulli(Likelihood):
     """Binary pixels from logits: log p = x * logit - softplus(logit)."""
 
+    levels = 2
+
     def distribution(self, output: Tensor) -> Distribution:
         # Validated, so that grey pixels are refused: their cross-entropy is no likelihood.
         return Independent(distributions.Bernoulli(logits=output, validate_args=True), 3)
@@ -65,54 +68,6 @@ class Bernoulli(Likelihood):
 
     def output_for(self, mean_image: Tensor) -> Tensor:
         return mean_image.logit(eps=1e-3)
-
-
-class DiscretisedLogistic(Distribution):
-    """A logistic's mass in each of 256 bins centred on 0, 1/255, ..., 1. The end bins take the tails."""
-
-    arg_constraints: ClassVar = {}
-    support = constraints.unit_interval
-
-    def __init__(self, centre: Tensor, log_scale: Tensor) -> None:
-        self.centre, self.log_scale = centre, log_scale
-        super().__init__(centre.shape, validate_args=False)
-
-    @property
-    def mean(self) -> Tensor:
-        """The picture: the logistic's centre, within the pixel range."""
-        return self.centre.clamp(0, 1)
-
-    def sample(self, sample_shape: torch.Size = torch.Size()) -> Tensor:  # type: ignore[override]  # noqa: B008
-        uniform = torch.rand(self._extended_shape(sample_shape), device=self.centre.device)
-        return ((self.centre + self.log_scale.exp() * uniform.logit()).clamp(0, 1) * 255).round().detach() / 255
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        # sigmoid(b) - sigmoid(a) = sigmoid(b) * sigmoid(-a) * (1 - exp(a - b)), which is exact far into the tails.
-        level = (value * 255).round()
-        width = (-self.log_scale).exp() / 255
-        middle = (level - 255 * self.centre) * width
-        below_top, above_bottom = level < 255, level > 0
-        return (
-            log_sigmoid(middle + width / 2) * below_top
-            + log_sigmoid(width / 2 - middle) * above_bottom
-            + (-torch.expm1(-width)).log() * (below_top & above_bottom)
-        )
-
-
-class Logistic(Likelihood):
-    """256 levels, with a centre and a scale for each pixel value."""
-
-    values = 2
-
-    def distribution(self, output: Tensor) -> Distribution:
-        centre, log_scale = output.chunk(2, -3)
-        return Independent(DiscretisedLogistic((centre + 1) / 2, log_scale.clamp(-8, 4)), 3, validate_args=False)
-
-    def log_prob(self, output: Tensor, x: Tensor) -> Tensor:
-        return self.distribution(output).log_prob(x)
-
-    def output_for(self, mean_image: Tensor) -> Tensor:
-        return torch.cat([2 * mean_image - 1, torch.full_like(mean_image, -2.0)])
 
 
 class Gaussian(Likelihood):
@@ -134,9 +89,6 @@ class Gaussian(Likelihood):
     def distribution(self, output: Tensor) -> Distribution:
         scale = (self.log_scale * self.PACE).clamp(min=self.LOG_FLOOR).exp()
         return Independent(distributions.Normal((output + 1) / 2, scale, validate_args=False), 3, validate_args=False)
-
-    def log_prob(self, output: Tensor, x: Tensor) -> Tensor:
-        return self.distribution(output).log_prob(x)
 
     def output_for(self, mean_image: Tensor) -> Tensor:
         return 2 * mean_image - 1

@@ -1,4 +1,4 @@
-"""A folder of latents: NAME.npy is float32 (N, 2, *latent_shape), means then spreads; latents.json names the model."""
+"""In a folder, NAME.npy is float32 (N, 2, *latent_shape), centres then spreads; latents.json names the model."""
 
 from collections.abc import Iterable
 from pathlib import Path

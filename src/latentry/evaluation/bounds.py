@@ -7,13 +7,12 @@ the batch size nor the device changes it, and memory depends on neither the numb
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from latentry.core.gaussian import DiagonalGaussian
+from latentry.core.latent import Draw, Posterior, Prior
 from latentry.data.pixels import FixedPixels
 from latentry.models.vae import VAE
 
@@ -25,14 +24,14 @@ Advance = Callable[[int], object]
 
 @dataclass(frozen=True)
 class Bound:
-    """All float64."""
+    """All float64. A unit is one value of the latent, or a categorical latent's row, or a codebook's place."""
 
     reconstruction: np.ndarray  # per image
     kl: np.ndarray  # per image
-    unit_kl: np.ndarray  # per latent unit, as are the rest
-    unit_mean: np.ndarray  # the mean over images of the posterior mean
-    unit_signal: np.ndarray  # the variance over images of the posterior mean
-    unit_noise: np.ndarray  # the mean over images of the posterior variance
+    unit_kl: np.ndarray | None  # per unit, if the KL splits so
+    unit_signal: np.ndarray  # per unit: the variance over images of the posterior mean
+    mean: np.ndarray  # of sampled latents, in the latent's shape
+    variance: np.ndarray  # likewise
 
     @property
     def neg_elbo(self) -> np.ndarray:
@@ -47,61 +46,73 @@ class Bound:
         return {"neg_elbo": reconstruction + kl, "reconstruction": reconstruction, "kl": kl}
 
 
-def posteriors(vae: VAE, images: np.ndarray, batch_size: int) -> Iterator[tuple[int, Tensor, DiagonalGaussian]]:
-    """For each batch of uint8 `images`: its first row, its pixels as evaluation sees them, and q(z|x)."""
-    fixed = FixedPixels(vae.pixels)
-    for start in range(0, len(images), batch_size):
-        x = fixed(images[start : start + batch_size]).to(vae.device)
-        yield start, x, vae.posterior(x)
+def posteriors(vae: VAE, images: np.ndarray) -> Iterator[tuple[Tensor, Posterior]]:
+    """For each batch of uint8 `images`: its pixels as evaluation sees them, and q(z|x)."""
+    return ((x, vae.posterior_part(encoded)) for _, x, encoded in _encoded(vae, images, vae.batch_size))
 
 
 @torch.no_grad()
 def elbo(vae: VAE, images: np.ndarray, samples: int = 1, batch_size: int = 0, advance: Advance = int) -> Bound:
-    """Reconstruction averaged over `samples` latents for each image, and the KL in closed form. 0 skips the decoder."""
-    batch_size = batch_size or vae.batch_size
+    """Over `samples` latents for each image. With 0, only the latents' statistics are measured."""
+    batch_size, prior = batch_size or vae.batch_size, vae.prior()
     rng = np.random.default_rng(ELBO_SEED)
-    reconstruction, kl = np.zeros(len(images)), np.zeros(len(images))
-    sums = np.zeros((4, math.prod(vae.latent_shape)))
-    for start, x, q in posteriors(vae, images, batch_size):
-        for rows, log_likelihood, _ in _draws(vae, x, q, samples, batch_size, rng):
+    reconstruction, kl, unit_kl = np.zeros(len(images)), np.zeros(len(images)), None
+    sums = np.zeros((3, *vae.latent_shape))
+    for start, x, encoded in _encoded(vae, images, batch_size):
+        for rows, log_likelihood, draw in _draws(vae, prior, x, encoded, samples, batch_size, rng):
+            share = len(log_likelihood) / samples
             reconstruction[start:][rows] -= _wide(log_likelihood).sum(0) / samples
-        unit_kl, mean = _wide(q.kl_per_unit()), _wide(q.mean.flatten(1))
-        kl[start : start + len(x)] = unit_kl.sum(1)
-        sums += [values.sum(0) for values in (unit_kl, mean, mean**2, _wide(q.variance.flatten(1)))]
+            if draw.unit_kl is None:
+                kl[start:][rows] += share * _wide(draw.kl)
+            else:
+                each = share * _wide(draw.unit_kl)
+                kl[start:][rows] += each.sum(1)
+                unit_kl = each.sum(0) / len(images) + (0 if unit_kl is None else unit_kl)
+        q = vae.posterior_part(encoded)
+        sums += [values.sum(0) for values in (_wide(q.mean), _wide(q.mean) ** 2, _wide(q.variance))]
         advance(len(x))
-    unit_kl, mean, square, noise = sums / len(images)
-    return Bound(reconstruction, kl, unit_kl, mean, square - mean**2, noise)
+    mean, square, noise = sums / len(images)
+    signal, axis = square - mean**2, vae.posterior_part.unit_axis
+    return Bound(
+        reconstruction, kl, unit_kl, (signal if axis is None else signal.sum(axis)).ravel(), mean, signal + noise
+    )
 
 
 @torch.no_grad()
 def nll(vae: VAE, images: np.ndarray, samples: int, batch_size: int = 0, advance: Advance = int) -> np.ndarray:
     """-log of the mean over exactly `samples` latents of p(x|z) p(z) / q(z|x) (Burda et al. 2016)."""
-    batch_size = batch_size or vae.batch_size
+    batch_size, prior = batch_size or vae.batch_size, vae.prior()
     rng = np.random.default_rng(NLL_SEED)
     log_sum = np.full(len(images), -np.inf)
-    for start, x, q in posteriors(vae, images, batch_size):
+    for start, x, encoded in _encoded(vae, images, batch_size):
         done = 0
-        for rows, log_likelihood, log_ratio in _draws(vae, x, q, samples, batch_size, rng):
-            chunk = (log_likelihood.cpu().double() + log_ratio().cpu()).logsumexp(0).numpy()
+        for rows, log_likelihood, draw in _draws(vae, prior, x, encoded, samples, batch_size, rng):
+            chunk = (log_likelihood.cpu().double() + draw.log_ratio.cpu()).logsumexp(0).numpy()
             log_sum[start:][rows] = np.logaddexp(log_sum[start:][rows], chunk)
             advance(rows.stop - done)
             done = rows.stop
     return math.log(samples) - log_sum
 
 
+def _encoded(vae: VAE, images: np.ndarray, batch_size: int) -> Iterator[tuple[int, Tensor, Tensor]]:
+    fixed = FixedPixels(vae.pixels)
+    for start in range(0, len(images), batch_size):
+        x = fixed(images[start : start + batch_size]).to(vae.device)
+        yield start, x, vae.encoded(x)
+
+
 def _draws(
-    vae: VAE, x: Tensor, q: DiagonalGaussian, samples: int, batch_size: int, rng: np.random.Generator
-) -> Iterator[tuple[slice, Tensor, Callable[[], Tensor]]]:
-    """Chunks of at most `batch_size` latents: their images' rows, log p(x|z) and log p(z)/q(z|x), (samples, rows)."""
+    vae: VAE, prior: Prior, x: Tensor, encoded: Tensor, samples: int, batch_size: int, rng: np.random.Generator
+) -> Iterator[tuple[slice, Tensor, Draw]]:
+    """Chunks of at most `batch_size` latents: their images' rows, log p(x|z) as (samples, rows), and the draw."""
     together = max(1, batch_size // max(samples, 1))
     for first in range(0, len(x), together):
         rows = slice(first, min(first + together, len(x)))
-        part = DiagonalGaussian(q.mean[rows], q.log_variance[rows])
+        q = vae.posterior_part(encoded[rows])
         for done in range(0, samples, batch_size):
             shape = (rows.stop - first, min(batch_size, samples - done), *vae.latent_shape)
-            noise = torch.from_numpy(rng.standard_normal(shape, np.float32)).to(x.device).transpose(0, 1)
-            log_likelihood = vae.likelihood.log_prob(vae.output(part.from_noise(noise)), x[rows])
-            yield rows, log_likelihood, partial(part.log_prior_ratio, noise)
+            draw = q.draw(torch.from_numpy(rng.standard_normal(shape, np.float32)).to(x.device).transpose(0, 1), prior)
+            yield rows, vae.likelihood.log_prob(vae.output(draw.z), x[rows]), draw
 
 
 def _wide(values: Tensor) -> np.ndarray:

@@ -37,7 +37,7 @@ def ssim(x: Tensor, y: Tensor) -> Tensor:
 def fidelity(vae: VAE, images: np.ndarray) -> dict[str, float]:
     """Mean PSNR and SSIM of the pictures of sampled latents."""
     rng, sums = np.random.default_rng(SEED), np.zeros(2)
-    for _, x, q in posteriors(vae, images, vae.batch_size):
+    for x, q in posteriors(vae, images):
         noise = torch.from_numpy(rng.standard_normal(q.mean.shape, np.float32)).to(x.device)
         pictures = vae.pictures(q.from_noise(noise))
         sums += [float(measure(x, pictures).cpu().double().sum()) for measure in (psnr, ssim)]

@@ -1,10 +1,12 @@
 """Hoffman and Johnson's (2016) split of the mean KL: I(x; z) + KL(q(z) || p(z)), with q(z) the mean of q(z|x)."""
 
 import math
+from typing import cast
 
 import numpy as np
 import torch
 
+from latentry.core.factorised import DiagonalGaussian
 from latentry.evaluation.bounds import posteriors
 from latentry.models.vae import VAE
 
@@ -14,9 +16,9 @@ MAX_IMAGES, MAX_VALUES = 5000, 4_000_000
 
 @torch.no_grad()
 def mutual_information(vae: VAE, images: np.ndarray) -> tuple[float, float]:
-    """E log q(z|x) / q(z) over the first N images, and log N, which this estimate cannot pass."""
+    """E log q(z|x) / q(z) over the first N images, for a Gaussian q, and log N, which this estimate cannot pass."""
     count = max(1, min(len(images), MAX_IMAGES, MAX_VALUES // math.prod(vae.latent_shape)))
-    found = [(q.mean, q.log_variance) for _, _, q in posteriors(vae, images[:count], vae.batch_size)]
+    found = [(q.mean, cast(DiagonalGaussian, q).log_variance) for _, q in posteriors(vae, images[:count])]
     mean, log_variance = (torch.cat(parts).cpu().double().flatten(1) for parts in zip(*found, strict=True))
     z = mean + (log_variance / 2).exp() * torch.from_numpy(np.random.default_rng(SEED).standard_normal(mean.shape))
     precision = (-log_variance).exp()

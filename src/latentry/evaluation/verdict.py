@@ -21,12 +21,14 @@ def verdict(metrics: Mapping[str, Any], beta: float) -> dict[str, str]:
     use = f"{held['active_units']} of {units} latent units are active and carry {held['kl']:.1f} nats"
     gap = held["neg_elbo"] - train["neg_elbo"]
     noise = 3 * ((held["neg_elbo_stderr"] or 0) + (train["neg_elbo_stderr"] or 0))
+    quantised = "codebook_use" in held  # no KL term acts on its encoder
     if is_collapsed(held):
         mend = "Lower objective.beta" if beta > 1 else "Lengthen objective.warmup or train.epochs"
+        mend = "Lengthen train.epochs." if quantised else f"{mend}, or set objective.free_bits to 0.1."
         return _said(
             "collapsed",
-            f"The decoder ignores its latent, so all samples look alike: {use}.",
-            f"{mend}, or set objective.free_bits to 0.1.",
+            f"The decoder ignores its latent, so a reconstruction says nothing of its image: {use}.",
+            mend,
         )
     if gap > max(OVERFIT_SHARE * magnitude(train["neg_elbo"], metrics["protocol"]), noise):
         return _said(
@@ -34,8 +36,8 @@ def verdict(metrics: Mapping[str, Any], beta: float) -> dict[str, str]:
             f"Unseen images cost {gap:.1f} nats more than training images, which the model has partly memorised.",
             "Lower train.epochs or model.width, raise train.weight_decay, or add images.",
         )
-    loose = held["kl"] / max(held["active_units"], 1) > LOOSE_KL_PER_UNIT and beta < 1
-    if loose or held["prior_mismatch"] / units > LOOSE_MISMATCH:
+    loose = held["kl"] / max(held["active_units"], 1) > LOOSE_KL_PER_UNIT and beta < 1 and not quantised
+    if loose or held.get("prior_mismatch", 0) / units > LOOSE_MISMATCH:
         by_design = metrics["selection"]["kl_budget"] is not None
         return _said(
             "barely regularised",

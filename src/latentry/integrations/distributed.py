@@ -16,7 +16,9 @@ from latentry.data.prepared import Prepared
 from latentry.errors import UserError
 from latentry.integrations import cluster
 from latentry.params.schema import Params
-from latentry.training.loop import Epoch, Loop
+from latentry.training.course import Course
+from latentry.training.loop import Epoch
+from latentry.training.team import Team
 from latentry.training.vae_task import VaeTask
 
 
@@ -58,9 +60,9 @@ def _worker(job: dict[str, Any]) -> None:
     torch.set_num_threads(job["threads"])
     params = job["params"].replace({"train.device": job["device"]})
     try:
-        loop = Loop(VaeTask(params, *job["splits"].get()), params.train, params.seed, checkpoint=job["checkpoint"])
-        for epoch in loop.epochs():
-            if loop.step.team.rank == 0:
+        stages = VaeTask(params, *job["splits"].get()).stages()
+        for epoch in Course(stages, params.train, params.seed, checkpoint=job["checkpoint"]).epochs():
+            if Team().rank == 0:
                 job["messages"].put(epoch)
     except UserError as error:  # trying again would not help
         job["messages"].put(str(error))

@@ -24,6 +24,8 @@ NOT_FOR_SERVING = ("__pycache__", "cli", "data", "evaluation", "reporting", "tem
 def packaged(folder: Path, config: dict[str, Any], trained_on: np.ndarray, model: Model) -> Iterator[Path]:
     """A temporary MLflow model. `trained_on` has the digests of the training images."""
     libraries = ["mlflow", "numpy", "safetensors", "torch", *(["diffusers"] if "autoencoder" in config else [])]
+    if {"iaf", "flow"} & {config.get("model", {}).get(part) for part in ("posterior", "prior")}:
+        libraries.append("zuko")
     # One signature serves every operation, so its four axes are free: serving.py checks them.
     anything = Schema([TensorSpec(np.dtype("float32"), (-1, -1, -1, -1))])
     operation = ParamSpec("operation", "string", "reconstruct" if config["kind"] == "vae" else "sample")

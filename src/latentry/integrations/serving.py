@@ -1,7 +1,7 @@
 """What `mlflow.pyfunc.load_model` and `mlflow models serve` run. Inputs and outputs have four axes.
 
-reconstruct: images to pictures. encode: images to means, then deviations, joined on axis 1. decode: latents to
-pictures. sample: seeds (N, 1, 1, 1) to a picture each. A vector of D latents travels as (N, D, 1, 1).
+reconstruct: images to pictures. encode: images to centres, then deviations, joined on axis 1. decode: latents to
+pictures. sample: seeds (N, 1, 1, 1) to a picture each. Latents are padded with axes of 1, as (N, D, 1, 1).
 """
 
 from pathlib import Path
@@ -38,10 +38,10 @@ class Served:
             return model.reconstruct(given)
         if operation == "encode":
             q = model.encode(given)
-            both = torch.cat([q.mean, q.spread], 1)
-            return both if both.dim() == 4 else both[..., None, None]
+            both = torch.cat([q.centre, q.stddev], 1)
+            return both.view(*both.shape, *[1] * (4 - both.dim()))
         if operation == "decode":
-            return model.pictures(given.squeeze((2, 3)) if len(model.latent_shape) == 1 else given)
+            return model.pictures(given.squeeze(tuple(range(1 + len(model.latent_shape), 4))))
         raise ValueError(f"The operation must be reconstruct, encode, decode or sample, not {operation!r}.")
 
 

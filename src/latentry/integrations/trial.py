@@ -11,7 +11,7 @@ from latentry.errors import UserError
 from latentry.integrations.cluster import Splits
 from latentry.models.saved import save_vae
 from latentry.params.schema import Params
-from latentry.training.loop import Loop
+from latentry.training.course import Course
 from latentry.training.vae_task import VaeTask
 
 
@@ -20,12 +20,13 @@ def run_trial(config: dict[str, Any], params: Params, splits: Splits, folder: Pa
     try:
         params = params.replace(config["changes"])
         task = VaeTask(params, *splits.get())
-        loop = Loop(task, params.train, params.seed, params.tune.share, folder / f"{config['number']}.safetensors")
-        for epoch in loop.epochs():
+        checkpoint = folder / f"{config['number']}.safetensors"
+        course = Course(task.stages(), params.train, params.seed, params.tune.share, checkpoint)
+        for epoch in course.epochs():
             judged = epoch["settled"] and epoch["progress"] < 1
-            score = loop.at.best["score"] if loop.at.best else epoch["score"]
+            score = (course.best or epoch)["score"]
             report = {"percent": 100 * epoch["progress"], "judged": judged, "score": score}
-            tune.report(report | {"curve": epoch, "seconds": loop.at.seconds})
+            tune.report(report | {"curve": epoch, "seconds": course.seconds})
         if params.objective.beta in params.tune.show_betas:
             save_vae(task.vae, folder / f"model-{config['number']}")
     except Exception as error:

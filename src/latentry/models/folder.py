@@ -7,7 +7,7 @@ from typing import Any
 from latentry import project
 from latentry.errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 lacks the params that choose parts, and their defaults describe it
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 

@@ -1,6 +1,6 @@
 """Read params.yaml as DVC does: YAML 1.2, in which 1e-3 is a number."""
 
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +8,12 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from latentry.errors import UserError
+from latentry.params.combinations import READ, conflict
 from latentry.params.schema import Model, Params
-from latentry.params.space import Space, read_space
+from latentry.params.space import Range, Space, read_space
 from latentry.params.typed import build
+
+MOST_CHECKED = 20_000  # combinations of parts in a search. Past these, an unsupported one fails as its trial starts
 
 
 def parse(values: Any) -> Params:
@@ -42,6 +45,11 @@ def _check_search(params: Params, space: Space) -> None:
             "tune.space mixes the gaussian likelihood, a density, with a mass, and their nats do not compare. "
             "Give model.likelihood one value other than auto."
         )
+    parts = {name: [v.low, v.high] if isinstance(v, Range) else v for name, v in space.items() if name in READ}
+    given = params.flat()
+    for values in islice(product(*parts.values()), MOST_CHECKED):
+        if reason := conflict(given | dict(zip(parts, values, strict=True))):
+            raise UserError(f"tune.space would try parts that do not combine, so narrow it. {reason}")
 
 
 def read_params(path: Path) -> Params:

@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import Annotated, Any, Literal
 
 from latentry.errors import UserError
+from latentry.params.combinations import SPATIAL, conflict
 from latentry.params.typed import Within, build, flatten
 
 Count = Annotated[int, Within(1)]
@@ -42,14 +43,24 @@ class Checks:
 
 @dataclass(frozen=True)
 class Model:
-    network: Literal["mlp", "residual-mlp", "conv", "autoencoder-kl"] = "conv"
+    network: Literal["mlp", "residual-mlp", "conv", "conv-grid", "autoencoder-kl"] = "conv"
     latent_size: Width = 24
     width: Annotated[int, Within(2, 4096)] = 32
     blocks: Annotated[int, Within(1, 64)] = 2
-    likelihood: Literal["auto", "bernoulli", "logistic", "gaussian"] = "auto"
+    likelihood: Literal["auto", "bernoulli", "logistic", "logistic-mixture", "categorical", "gaussian"] = "auto"
     pixel_scale: Annotated[float, Within(0.002, 10)] | None = None
     downsample: Literal[4, 8] = 4
     pretrained: str | None = None
+    posterior: Literal["gaussian", "iaf", "uniform", "exponential", "categorical", "codebook"] = "gaussian"
+    prior: Literal["standard", "full-gaussian", "vamp", "flow", "autoregressive"] = "standard"
+    hierarchy: Annotated[int, Within(1, 32)] = 1
+    skip: bool = False
+    pixelcnn: Annotated[int, Within(0, 32)] = 0
+    pixelcnn_width: Annotated[int, Within(2, 512)] = 32
+    classes: Annotated[int, Within(2, 4096)] = 16
+    pseudo_inputs: Annotated[int, Within(1, 2000)] = 100
+    flow_steps: Annotated[int, Within(1, 32)] = 2
+    latent_width: Annotated[int, Within(2, 2048)] = 128
 
     def likelihood_for(self, pixels: Pixels) -> str:
         if self.likelihood != "auto":
@@ -67,6 +78,11 @@ class Objective:
     cycles: Count = 4
     free_bits: NonNegative = 0.0
     perceptual: NonNegative = 0.0
+    bound: Literal["elbo", "iwae"] = "elbo"
+    samples: Annotated[int, Within(1, 1000)] = 1
+    estimator: Literal["pathwise", "score"] = "pathwise"
+    temperature: Positive = 1.0
+    commitment: NonNegative = 0.25
 
 
 @dataclass(frozen=True)
@@ -185,13 +201,14 @@ class Params:
 
     def __post_init__(self) -> None:
         model, train, levels = self.model, self.train, self.data.pixels == "levels"
-        likelihood, spatial = model.likelihood_for(self.data.pixels), model.network == "autoencoder-kl"
+        likelihood, spatial = model.likelihood_for(self.data.pixels), model.network in SPATIAL
+        diffusers = model.network == "autoencoder-kl"
         faults = {
             f"model.likelihood {likelihood} does not suit data.pixels {self.data.pixels}: bernoulli is for dynamic and "
-            "threshold, logistic and gaussian are for levels.": levels == (likelihood == "bernoulli"),
+            "threshold, and the others are for levels.": levels == (likelihood == "bernoulli"),
             "model.pixel_scale needs model.likelihood gaussian.": model.pixel_scale and likelihood != "gaussian",
             "model.pretrained needs model.network autoencoder-kl, data.pixels levels and the gaussian likelihood.": (
-                model.pretrained and not (spatial and likelihood == "gaussian")
+                model.pretrained and not (diffusers and likelihood == "gaussian")
             ),
             "train.epochs must be at least 1, unless model.pretrained is set.": not (train.epochs or model.pretrained),
             "train.epochs is 0, so there is nothing to search: set tune.trials to 0.": (
@@ -202,7 +219,7 @@ class Params:
             f"data.size must be a multiple of model.downsample ({model.downsample}).": (
                 spatial and not model.pretrained and any(side % model.downsample for side in self.data.sides or ())
             ),
-            "autoencoder-kl needs a model.width of at least 4.": spatial and model.width < 4,
+            "autoencoder-kl needs a model.width of at least 4.": diffusers and model.width < 4,
             f"train.crop must be a multiple of model.downsample ({model.downsample}).": (
                 spatial and train.crop and train.crop % model.downsample
             ),
@@ -210,6 +227,8 @@ class Params:
         for message, found in faults.items():
             if found:
                 raise UserError(message)
+        if reason := conflict(self.flat("data", "model", "objective", "train")):
+            raise UserError(reason)
 
     def flat(self, *sections: str) -> dict[str, Any]:
         """Values by dotted name: all of them, or those of the top-level keys given."""

@@ -29,10 +29,11 @@ def strips(gallery: Gallery, units: list[int]) -> dict[str, dict[str, Any]]:
     """For each slider: a sheet with a row per path, the rows' names, and the values at its two ends."""
     steps, pairs = (21, 3) if gallery.columns > 6 else (7, 1)
     ways = [f"pair {pair + 1}, {way}" for pair in range(pairs) for way in ("linear", "spherical")]
-    kind = "unit" if len(gallery.vae.latent_shape) == 1 else "channel"
+    kind = "channel" if gallery.vae.network.places else "unit"
+    sweep = [0, gallery.vae.latent_shape[1] - 1] if gallery.by_class else [-3, 3]
     sliders = {
         "interpolation": (gallery.interpolations(steps, pairs), ways, [0, 1]),
-        "traversal": (gallery.traversals(units, steps), [f"{kind} {unit}" for unit in units], [-3, 3]),
+        "traversal": (gallery.traversals(units, steps), [f"{kind} {unit}" for unit in units], sweep),
     }
     return {
         name: {"sheet": inline(sprites(pictures, steps, STRIP_SIDE)), "steps": steps, "rows": rows, "ends": ends}

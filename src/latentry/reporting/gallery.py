@@ -6,19 +6,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from latentry.core.factorised import as_uniform
+from latentry.core.latent import StandardNormal
 from latentry.data.pixels import FixedPixels
 from latentry.evaluation.bounds import posteriors
 from latentry.evaluation.figures import spread_over
 from latentry.models import paths
 from latentry.models.vae import VAE
 
-PAIRS, UNITS = 3, 6
+PAIRS, UNITS, PRIOR_DRAWS = 3, 6, 2000
 LARGE = 3 * 64 * 64  # above this many values, a picture gets fewer images
 
 
 @torch.no_grad()
-def posterior_means(vae: VAE, images: np.ndarray) -> Tensor:
-    return torch.cat([q.mean.cpu() for _, _, q in posteriors(vae, images, vae.batch_size)])
+def centres(vae: VAE, images: np.ndarray) -> Tensor:
+    return torch.cat([q.centre.cpu() for _, q in posteriors(vae, images)])
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Gallery:
     @property
     def columns(self) -> int:
         return 6 if self.images[0].size > LARGE else 10
+
+    @property
+    def by_class(self) -> bool:
+        return len(self.vae.latent_shape) == 2
 
     def reconstructions(self) -> Tensor:
         """Rows of images, each above the row of their reconstructions."""
@@ -46,7 +52,7 @@ class Gallery:
 
     def interpolations(self, steps: int, pairs: int = PAIRS) -> Tensor:
         """For each pair of images, a linear row and then a spherical row."""
-        ends = posterior_means(self.vae, spread_over(self.images, 2 * pairs))
+        ends = centres(self.vae, spread_over(self.images, 2 * pairs))
         ways = [
             way(ends[pair % len(ends)], ends[(pair + pairs) % len(ends)], steps)
             for pair in range(pairs)
@@ -55,12 +61,21 @@ class Gallery:
         return self.vae.pictures(torch.cat(ways))
 
     def units(self) -> list[int]:
-        """The latent units, or channels, whose posterior means vary most."""
-        means = posterior_means(self.vae, spread_over(self.images, 8 if self.images[0].size > LARGE else 500))
-        spread = means.transpose(0, 1).flatten(1).var(1, correction=0)
+        """The latent units, or channels, whose centres vary most."""
+        z = centres(self.vae, spread_over(self.images, 8 if self.images[0].size > LARGE else 500))
+        spread = z.var(0, correction=0).sum(1) if self.by_class else z.transpose(0, 1).flatten(1).var(1, correction=0)
         return spread.argsort(descending=True, stable=True)[:UNITS].tolist()
 
+    @torch.no_grad()
     def traversals(self, units: list[int], steps: int) -> Tensor:
-        """A row for each unit."""
-        z = posterior_means(self.vae, self.images[:1])[0]
-        return self.vae.pictures(torch.cat([paths.traversal(z, unit, steps) for unit in units]))
+        """A row for each unit: through its classes, or from -3 to 3, or through the same quantiles of its prior."""
+        z, prior = centres(self.vae, self.images[:1])[0], self.vae.prior()
+        rows = [paths.traversal(z, unit, steps) for unit in units]
+        if self.by_class:
+            for row, unit in zip(rows, units, strict=True):
+                row[:, unit] = torch.eye(z.shape[1])[torch.arange(steps) * z.shape[1] // steps]
+        elif z.dim() == 1 and not isinstance(prior, StandardNormal):
+            drawn = prior.generate(PRIOR_DRAWS, torch.Generator().manual_seed(0)).cpu()
+            for row, unit in zip(rows, units, strict=True):
+                row[:, unit] = drawn[:, unit].quantile(as_uniform(row[:, unit]))
+        return self.vae.pictures(torch.cat(rows))

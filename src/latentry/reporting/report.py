@@ -20,7 +20,7 @@ from latentry.models.vae import VAE
 from latentry.params.schema import Objective
 from latentry.record import Record
 from latentry.reporting import charts, explorer, search
-from latentry.reporting.gallery import Gallery, posterior_means
+from latentry.reporting.gallery import Gallery, centres
 from latentry.reporting.page import write_page
 from latentry.reporting.sheets import sheet
 
@@ -68,21 +68,23 @@ def _pictures(found: Findings, figures: Path) -> dict[str, Any]:
     sheet(gallery.traversals(units, columns), columns).save(figures / "traversals.png")
     worst = torch.from_numpy(found.images[found.scores["worst"]]) / 255
     sheet(worst, 6).save(figures / "worst-explained.png")
-    return {"units": units, "strips": explorer.strips(gallery, units)}
+    return {"units": units, "by_class": gallery.by_class, "strips": explorer.strips(gallery, units)}
 
 
 def _latents(found: Findings, figures: Path) -> dict[str, Any]:
     count = max(20, min(SCATTER_POINTS, SCATTER_VALUES // found.images[0].size))
     images, labels = spread_over(found.images, count), spread_over(found.labels, count)
-    means = posterior_means(found.vae, images).flatten(1).numpy()
+    means = centres(found.vae, images).flatten(1).numpy()
     if means.shape[1] == 2:
         charts.scatter(figures / "means.png", means, labels, found.classes, "latent")
     elif means.shape[1] > 2 and len(means) >= 5 and means.std(0).max() > 0:
         charts.scatter(figures / "tsne.png", charts.tsne(means), labels, found.classes, "t-SNE")
-    charts.unit_kl(figures / "kl-per-unit.png", found.scores["unit_kl"], found.scores["unit_signal"] > ACTIVE_VARIANCE)
+    if "unit_kl" in found.scores:
+        active = found.scores["unit_signal"] > ACTIVE_VARIANCE
+        charts.unit_kl(figures / "kl-per-unit.png", found.scores["unit_kl"], active)
 
     images, labels = spread_over(found.images, 2 * SCATTER_POINTS), spread_over(found.labels, 2 * SCATTER_POINTS)
-    points = posterior_means(found.vae_2d, images).numpy()
+    points = centres(found.vae_2d, images).numpy()
     charts.scatter(figures / "plane-scatter.png", points, labels, found.classes, "latent")
     sheet(found.vae_2d.pictures(paths.plane(7)), 7).save(figures / "plane-grid.png")
     legend = (
@@ -99,6 +101,7 @@ def _curves(found: Findings, figures: Path) -> dict[str, Any]:
         for term in ("neg_elbo", "reconstruction", "kl"):
             kept = int(record.results["best_epoch"])
             charts.curve(figures / f"curve-{term.replace('_', '-')}.png", record.curves, term, kept)
+    if record.curves and "codebook_use" not in found.metrics["validation"]:  # no KL weight acts on a codebook
         objective = Objective(**{n.split(".")[1]: v for n, v in record.params.items() if n.startswith("objective.")})
         weights = [kl_weight(objective, progress) for progress in np.linspace(1e-6, 1, 500)]
         charts.kl_weight(figures / "curve-kl-weight.png", len(record.curves), weights)

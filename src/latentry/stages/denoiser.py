@@ -9,9 +9,9 @@ from latentry.params.file import read_params
 from latentry.params.schema import Train
 from latentry.record import Record
 from latentry.stages.attempt import attempt, provenance
-from latentry.stages.fitting import run_loop, tracked
+from latentry.stages.fitting import run_course, tracked
+from latentry.training.course import Course
 from latentry.training.denoiser_task import MOST_EPOCHS, DenoiserTask
-from latentry.training.loop import Loop
 
 
 def run() -> None:
@@ -33,5 +33,6 @@ def run() -> None:
         name = f"denoiser: width={own.width} steps={own.steps} seed={params.seed}"
         record = Record(current.key, name, values, provenance("denoiser", data.fingerprint))
         with tracked(params.experiment, record, project.TRAINING_DENOISER) as runs:
-            run_loop(Loop(task, train, params.seed, checkpoint=current.folder / "state.safetensors"), record, runs)
+            checkpoint = current.folder / "state.safetensors"
+            run_course(Course([task], train, params.seed, checkpoint=checkpoint), record, runs)
             save_denoiser(task.denoiser, project.AUTOENCODER, project.DENOISER)

@@ -55,23 +55,23 @@ def interpolate(model: str, sources: list[str], out: Path, steps: int, spherical
     _require_png(out)
     vae = _load(model)
     if sources:
-        ends = vae.encode(_read(vae, sources, 3).to(vae.device)).mean
+        ends = vae.encode(_read(vae, sources, 3).to(vae.device)).centre
         if len(ends) != 2:
             raise UserError("Give two images to move between, or none to move between two draws from the prior.")
     else:
-        ends = torch.randn(2, *vae.latent_shape, generator=torch.Generator().manual_seed(seed))
+        ends = vae.prior().generate(2, torch.Generator().manual_seed(seed))
     _save(sheet(vae.pictures((paths.spherical if spherical else paths.linear)(ends[0], ends[1], steps)), steps), out)
 
 
 def decode_latents(model: str, latents: Path, out: Path) -> None:
     vae = _load(model)
-    means = read_latents(latents / "latents.npy" if latents.is_dir() else latents, vae.about)[:, 0]
-    with new_files(out) as draft, progress("Decoding", total=len(means), unit=" images") as bar:
-        for start in range(0, len(means), vae.batch_size):
-            for row, picture in enumerate(vae.pictures(torch.from_numpy(means[start:][: vae.batch_size])), start):
+    centres = read_latents(latents / "latents.npy" if latents.is_dir() else latents, vae.about)[:, 0]
+    with new_files(out) as draft, progress("Decoding", total=len(centres), unit=" images") as bar:
+        for start in range(0, len(centres), vae.batch_size):
+            for row, picture in enumerate(vae.pictures(torch.from_numpy(centres[start:][: vae.batch_size])), start):
                 to_image(picture).save(draft / f"{row:06}.png")
                 bar.update()
-    say(f"Wrote {len(means):,} pictures to {out}.")
+    say(f"Wrote {len(centres):,} pictures to {out}.")
 
 
 def _load(model: str) -> VAE:

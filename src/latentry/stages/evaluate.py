@@ -32,7 +32,7 @@ def run() -> None:
     metrics: dict[str, Any] = {
         "protocol": protocol,
         "selection": {"kl_budget": Rule.of(params.selection, vae.shape).kl_budget},
-        "model": {"weights_sha256": vae.about["weights_sha256"], "latent_units": math.prod(vae.latent_shape)},
+        "model": {"weights_sha256": vae.about["weights_sha256"], "latent_units": vae.units},
     }
     splits = {split: data.images(split) for split in ("train", "validation", "test")}
     splits["train"] = spread_over(
@@ -56,11 +56,8 @@ def run() -> None:
 
     held = bounds["validation"]
     worst = np.argsort(-held.neg_elbo, kind="stable")[:WORST].copy()
-    scores = {
-        "unit_kl": held.unit_kl,
-        "unit_signal": held.unit_signal,
-        "worst": worst,
-        "worst_nats": held.neg_elbo[worst],
-    }
+    scores = {"unit_signal": held.unit_signal, "worst": worst, "worst_nats": held.neg_elbo[worst]}
+    if held.unit_kl is not None:
+        scores["unit_kl"] = held.unit_kl
     project.write_files({project.METRICS: project.to_json(metrics), project.SCORES: safetensors.numpy.save(scores)})
     say(f"Verdict: {metrics['verdict']['state']}.")

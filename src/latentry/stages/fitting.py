@@ -22,23 +22,24 @@ from latentry.params.schema import Params
 from latentry.record import Record, logged_params, run_name
 from latentry.stages.attempt import attempt, provenance
 from latentry.stages.check import pretrained_stamp, with_pretrained_path
-from latentry.training.loop import Epoch, Loop
+from latentry.training.course import Course
+from latentry.training.loop import Epoch
 from latentry.training.vae_task import VaeTask
 
 VALUES_FOR_STATISTICS = 4_000_000
 
 
-def run_loop(loop: Loop, record: Record, runs: Tracker) -> None:
-    if 0 < loop.at.steps < loop.steps:
-        say(f"Resuming at step {loop.at.steps:,} of {loop.steps:,}.")
-    with progress("Training", total=loop.steps, unit=" steps") as bar:
-        for epoch in loop.epochs(lambda done: bar.update(done - bar.n)):
+def run_course(course: Course, record: Record, runs: Tracker) -> None:
+    if 0 < course.done < course.steps:
+        say(f"Resuming at step {course.done:,} of {course.steps:,}.")
+    with progress("Training", total=course.steps, unit=" steps") as bar:
+        for epoch in course.epochs(lambda done: bar.update(done - bar.n)):
             bar.set_postfix_str(f"epoch {epoch['epoch']}, validation {_headline(epoch)}", refresh=False)
             _log(epoch, record, runs)
-    record.results["seconds_training"] = loop.at.seconds
-    if loop.at.best:
-        record.results["best_epoch"] = loop.at.best["epoch"]
-        say(f"Kept epoch {loop.at.best['epoch']} of {len(record.curves)}: validation {_headline(loop.at.best)}.")
+    record.results["seconds_training"] = course.seconds
+    if best := course.best:
+        record.results["best_epoch"] = best["epoch"]
+        say(f"Kept epoch {best['epoch']} of {len(record.curves)}: validation {_headline(best)}.")
 
 
 def _headline(epoch: Epoch) -> str:
@@ -83,12 +84,12 @@ def fit_vae(stage: str, title: str, params: Params, folder: Path, record_path: P
                         bar.update(len(record.curves) - bar.n)
 
                     distributed.train_together(params, data, checkpoint, heard)
-            loop = Loop(task, params.train, params.seed, checkpoint=checkpoint)
-            if params.train.workers > 1 and loop.at.steps < loop.steps:
+            course = Course(task.stages(), params.train, params.seed, checkpoint=checkpoint)
+            if params.train.workers > 1 and course.done < course.steps:
                 raise UserError(
                     "The workers' weights are not here. Set cluster.storage to a folder that all nodes share."
                 )
-            run_loop(loop, record, runs)
+            run_course(course, record, runs)
             _describe(task, data)
             save_vae(task.vae, folder)
     return record
@@ -100,5 +101,5 @@ def _describe(task: VaeTask, data: Prepared) -> None:
     vae.about |= {
         "preprocessing": "resize to cover the shape (bicubic), crop about the centre, divide by 255, treat as `pixels`",
         "protocol": make_protocol(vae.pixels, vae.likelihood.measure, vae.shape, data.fingerprints),
-        "latents": latent_statistics(elbo(vae, some, samples=0), vae.latent_shape),
+        "latents": latent_statistics(elbo(vae, some, samples=0)),
     }

@@ -20,7 +20,7 @@ from latentry.params.space import read_space
 from latentry.project import PACKAGE
 
 TEMPLATES = PACKAGE / "templates"
-RECIPES = ("quickstart", "reference", "mnist", "rate-distortion", "folder", "latent-diffusion")
+RECIPES = tuple(YAML(typ="safe").load(TEMPLATES / "recipes.yaml"))
 NEEDS_SOURCE = ("folder",)
 TEXT_PARAMS = ("data.source", "model.pretrained", "registry.name", "cluster.storage")
 

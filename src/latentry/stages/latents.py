@@ -29,7 +29,7 @@ def pull_champion() -> None:
     registered = project.read_json(project.need(project.REGISTERED, "register"))
     with model_folder(f"models:/{registered['name']}/{registered['champion']}") as folder:
         if len(load_vae(folder).latent_shape) != 3:
-            raise UserError("A denoiser needs spatial latents. Set model.network to autoencoder-kl.")
+            raise UserError("A denoiser needs spatial latents. Set model.network to autoencoder-kl or conv-grid.")
         shutil.copytree(folder, project.AUTOENCODER, dirs_exist_ok=True)
     say(f"Pulled {registered['name']} version {registered['champion']}, the champion.")
 
@@ -74,6 +74,6 @@ def _encode(vae: VAE, images: Iterable[np.ndarray], count: int, path: Path) -> N
             while some := list(islice(rows, vae.batch_size)):
                 q = vae.encode(fixed(np.stack(some)).to(vae.device))
                 bar.update(len(some))
-                yield torch.stack([q.mean, q.spread], 1).cpu().numpy()
+                yield torch.stack([q.centre, q.stddev], 1).cpu().numpy()
 
     write_latents(path, batches(), count, vae.latent_shape)

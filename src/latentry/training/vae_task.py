@@ -1,5 +1,6 @@
 """Training a VAE, as a task for the loop."""
 
+import copy
 import math
 
 import numpy as np
@@ -7,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from latentry.core import objective, schedules
+from latentry.core.categorical import CategoriesPart
+from latentry.core.latent import PriorPart
 from latentry.core.likelihoods import Gaussian
 from latentry.data.augment import enlarge, random_crops, random_flips
 from latentry.data.pixels import treat
@@ -15,9 +18,10 @@ from latentry.evaluation.bounds import elbo
 from latentry.evaluation.figures import spread_over
 from latentry.evaluation.selection import Rule
 from latentry.models.build import initial_vae
+from latentry.models.vae import VAE
 from latentry.nets.autoencoder_kl import Autoencoder
 from latentry.nets.features import Features
-from latentry.params.schema import Params
+from latentry.params.schema import Objective, Params
 
 VALUES_FOR_MEAN = 2_000_000
 PIXELS_PER_PIECE = 128 * 128  # of a batch whose size is not given
@@ -28,20 +32,36 @@ class VaeTask:
         self.params, self.data, self.validation = params, torch.from_numpy(train), validation
         self.vae = initial_vae(params.model, train.shape[1:], params.data.pixels, params.seed)
         self.model: nn.Module = self.vae
-        self.rule = Rule.of(params.selection, self.vae.shape)
+        self.objective, self.rule = params.objective, Rule.of(params.selection, self.vae.shape)
         height, width = train.shape[2:]
-        crop = params.train.crop if params.train.crop and len(self.vae.latent_shape) > 1 else max(height, width)
+        crop = params.train.crop if params.train.crop and self.vae.network.places else max(height, width)
         seen = min(crop, height) * min(crop, width)
         self.visits = round(height * width / seen)  # crops enough to cover an image
         pieces = params.train.accumulate * params.train.workers
         self.batch_size = params.train.batch_size or pieces * min(max(1, PIXELS_PER_PIECE // seen), 64)
         self.features = Features() if params.objective.perceptual else None
-        self.names: tuple[str, ...] = ("neg_elbo", "reconstruction", "kl", *(["perceptual"] if self.features else []))
+        named = (*self.vae.posterior_part.named, *(["perceptual"] if self.features else []))
+        self.names: tuple[str, ...] = ("neg_elbo", "reconstruction", "kl", *named)
         self._start(torch.from_numpy(spread_over(train, max(8, VALUES_FOR_MEAN // train[0].size))) / 255)
+
+    def stages(self) -> list["VaeTask"]:
+        """Itself or, for a prior over codes, the rest of the model under even codes and then that prior alone."""
+        vae = self.vae
+        if not vae.prior_part.second_stage:
+            return [self]
+        first, second = copy.copy(self), copy.copy(self)
+        first.model = first.vae = VAE(
+            vae.network, vae.posterior_part, PriorPart(), vae.likelihood, vae.shape, vae.pixels
+        )
+        second.model, second.objective = vae.prior_part, Objective(schedule="constant")
+        return [first, second]
 
     def _start(self, x: Tensor) -> None:
         vae, train = self.vae, self.params.train
         vae.network.start_from(vae.likelihood.output_for(x.mean(0)))
+        vae.prior_part.start_from(x.mean(0))
+        if isinstance(vae.posterior_part, CategoriesPart):
+            vae.posterior_part.temperature = self.objective.temperature
         if isinstance(vae.network, Autoencoder) and self.params.model.pretrained:
             if train.crop and train.crop % (factor := vae.shape[1] // vae.latent_shape[1]):
                 raise UserError(f"train.crop must be a multiple of {factor} for this autoencoder.")
@@ -58,33 +78,34 @@ class VaeTask:
             rows = random_flips(rows, generator)
         if train.crop:
             rows = random_crops(rows, train.crop, generator)
-            if len(latent) == 1:
+            if not self.vae.network.places:
                 rows = enlarge(rows, tuple(size))
             else:  # a spatial network takes the crop as it is
                 latent = (latent[0], *(latent[1] * side // size[0] for side in rows.shape[2:]))
         if self.features:
             self.features.to(rows.device)
-        noise = torch.randn(len(rows), *latent, generator=generator, device=rows.device)
+        noise = torch.randn(len(rows), self.objective.samples, *latent, generator=generator, device=rows.device)
         return treat(rows, self.vae.pixels, generator), noise
 
     def weights(self, progress: float) -> dict[str, float]:
-        return {"kl_weight": schedules.kl_weight(self.params.objective, progress)}
+        return {"kl_weight": schedules.kl_weight(self.objective, progress)}
 
     def settled(self, progress: float) -> bool:
-        return progress > schedules.warmup_end(self.params.objective)
+        return progress > schedules.warmup_end(self.objective)
 
     def loss(self, weights: dict[str, Tensor], *inputs: Tensor) -> tuple[Tensor, Tensor]:
         x, noise = inputs
-        terms, output = self.vae.terms(x, noise)
-        loss = objective.loss(terms, weights["kl_weight"], self.params.objective.free_bits)
+        terms, output = self.vae.terms(x, noise.transpose(0, 1), self.objective.estimator == "pathwise")
+        loss = objective.loss(terms, self.objective, weights["kl_weight"])
         with torch.no_grad():
-            reconstruction, kl = terms.reconstruction.sum(), terms.kl.sum()
-            figures = torch.stack([reconstruction + kl, reconstruction, kl])
+            reconstruction, kl = terms.reconstruction.mean(0).sum(), terms.draw.kl.sum()
+            named = (term.sum() for term in terms.draw.named.values())
+            figures = torch.stack([reconstruction + kl, reconstruction, kl, *named])
             if self.params.train.crop:  # nats per whole image
                 figures *= math.prod(self.vae.shape) / x[0].numel()
         if self.features:
-            distance = self.features.distance(self.vae.likelihood.distribution(output).mean, x)
-            loss = loss + self.params.objective.perceptual * x[0].numel() * distance.mean()
+            distance = self.features.distance(self.vae.likelihood.picture(output[0]), x)
+            loss = loss + self.objective.perceptual * x[0].numel() * distance.mean()
             figures = torch.cat([figures, distance.detach().sum(0, keepdim=True)])
         return loss, figures
 

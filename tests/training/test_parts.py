@@ -1,0 +1,166 @@
+import contextlib
+import re
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from small import course_for, fit, small
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import latentry
+from latentry.errors import UserError
+from latentry.evaluation.bounds import elbo
+from latentry.evaluation.figures import latent_figures, nll_figures
+from latentry.models import build
+from latentry.models.saved import save_vae, weights_of
+from latentry.params.file import parse
+from latentry.training import checkpoint
+
+LEVELS, GRID = {"data__pixels": "levels"}, {"model__network": "conv-grid", "model__width": 8}
+PARTS = {
+    "mlp": {"model__network": "mlp", "train__crop": 11, "train__flip": True},
+    "conv": {"model__network": "conv", "model__width": 8},
+    "conv-grid": {**GRID, "train__crop": 8},
+    "autoencoder-kl": {**LEVELS, "model__network": "autoencoder-kl", "model__width": 8, "train__crop": 8},
+    "skip": {"model__skip": True},
+    "hierarchy": {"model__hierarchy": 3},
+    "logistic": {**LEVELS, "model__likelihood": "logistic"},
+    "gaussian pixels": {**LEVELS, "model__likelihood": "gaussian", "model__pixel_scale": 0.1},
+    "logistic-mixture": {**LEVELS, "model__likelihood": "logistic-mixture"},
+    "categorical pixels": {**LEVELS, "model__likelihood": "categorical"},
+    "pixelcnn": {"model__pixelcnn": 2, "model__pixelcnn_width": 8},
+    "full-gaussian": {"model__prior": "full-gaussian"},
+    "vamp": {"model__prior": "vamp", "model__pseudo_inputs": 10},
+    "flow": {"model__prior": "flow"},
+    "iaf": {"model__posterior": "iaf"},
+    "uniform": {"model__posterior": "uniform"},
+    "exponential": {"model__posterior": "exponential"},
+    "gumbel-softmax": {"model__posterior": "categorical"},
+    "score function": {"model__posterior": "categorical", "objective__estimator": "score", "objective__samples": 2},
+    "iwae": {"objective__bound": "iwae", "objective__samples": 3},
+    "vq-vae": {**GRID, "model__posterior": "codebook", "model__prior": "autoregressive"},
+}
+
+
+def params_of(part, **changes):
+    return small(train__batch_size=20, train__epochs=3, model__latent_width=16, **PARTS[part], **changes)
+
+
+@pytest.fixture(scope="module")
+def patches(digits):
+    """Four patterns, which any part can learn to tell apart in a few steps."""
+    return digits[np.arange(320) % 4, :, 8:20, 8:20], digits[np.arange(32) % 4, :, 8:20, 8:20]
+
+
+def test_every_part_is_listed_here():
+    models = [params_of(part).model for part in PARTS]
+    assert {model.posterior for model in models} == set(build.POSTERIORS)
+    assert {model.prior for model in models} == set(build.PRIORS)
+    assert {model.network for model in models} >= set(build.NETWORKS)
+    assert {model.likelihood_for("dynamic") for model in models} == set(build.LIKELIHOODS)
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_each_part_trains_resumes_saves_loads_evaluates_and_samples(part, patches, tmp_path, monkeypatch):
+    params, held_out = params_of(part, train__precision="auto"), patches[1]
+    vae, untrained = fit(params, *patches), course_for(params, *patches).loops[-1].task.vae.eval()
+    assert elbo(vae, held_out, 4).terms()["neg_elbo"] < elbo(untrained, held_out, 4).terms()["neg_elbo"] - 3
+
+    monkeypatch.setattr(checkpoint.Checkpoint, "due", True)
+    with contextlib.closing(course_for(params, *patches, checkpoint=tmp_path / "state").epochs()) as epochs:
+        next(epoch for epoch in epochs if epoch["settled"])
+    resumed = course_for(params, *patches, checkpoint=tmp_path / "state")
+    assert 0 < resumed.done < resumed.steps
+    list(resumed.epochs())
+    assert weights_of(resumed.loops[-1].task.vae) == weights_of(vae)
+
+    save_vae(vae, tmp_path / "model")
+    loaded = latentry.load(tmp_path / "model")
+    bound = elbo(loaded, held_out, 8)
+    assert bound.terms() == elbo(vae, held_out, 8).terms()
+    assert elbo(loaded, held_out, 8, batch_size=5).neg_elbo == pytest.approx(bound.neg_elbo, abs=0.01)
+    assert len(bound.unit_signal) == loaded.units
+    figures = nll_figures(loaded, held_out, bound, 30, {"shape": vae.shape, "measure": "mass"})
+    assert figures["nll"] <= bound.neg_elbo.mean() + 1e-3
+    assert figures["nll_is_bound"] == (part in ("uniform", "vq-vae"))
+    assert torch.tensor(list(latent_figures(loaded, held_out, bound).values())).isfinite().all()
+
+    pictures = loaded.sample(3, seed=1)
+    assert pictures.shape == (3, 1, 12, 12)
+    assert torch.equal(pictures, vae.sample(3, seed=1))
+    assert not torch.equal(pictures, loaded.sample(3, seed=2))
+
+
+@pytest.mark.parametrize("part", ["iaf", "hierarchy", "vamp", "flow", "gumbel-softmax", "pixelcnn", "vq-vae"])
+def test_the_three_distributions_give_the_elbo_that_is_reported(part, patches):
+    vae, images = fit(params_of(part, data__pixels="threshold"), *patches), patches[1]
+    torch.manual_seed(0)
+    x = torch.from_numpy(images > 127).float().repeat(20, 1, 1, 1)
+    q = vae.encode(x)
+    z = q.rsample()
+    bound = vae.decode(z).log_prob(x) + vae.prior().log_prob(z) - q.log_prob(z)
+    assert -bound.mean().item() == pytest.approx(elbo(vae, images, 20).terms()["neg_elbo"], abs=0.6)
+
+
+@pytest.mark.parametrize("part", [part for part in PARTS if part not in ("autoencoder-kl", "mlp", "conv")])
+def test_no_parts_step_reads_a_value_or_leaves_a_weight_without_a_gradient(part, patches):
+    """make_fx raises where a step would wait for a GPU."""
+    for stage in course_for(params_of(part), *patches).loops:
+        inputs = stage.task.inputs(stage.task.data[:4], torch.Generator().manual_seed(0))
+        make_fx(partial(stage.task.loss, stage.step.weights))(*inputs)
+        stage.step.update(*inputs)
+        assert all(weight.grad is not None for weight in stage.step.parameters)
+
+
+def test_a_discrete_model_is_evaluated_with_hard_samples(patches):
+    vae, seen = fit(params_of("gumbel-softmax"), *patches), []
+    vae.network.decoder[0].register_forward_pre_hook(lambda _, given: seen.append(given[0].view(-1, 8, 16)))
+    elbo(vae, patches[1], 3)
+    assert set(torch.cat(seen).unique().tolist()) == {0, 1}
+    assert (torch.cat(seen).sum(2) == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"model__posterior": "iaf", "model__prior": "vamp"}, "mixture of Gaussian posteriors"),
+        ({"model__posterior": "exponential", "model__prior": "flow"}, "Set model.prior to standard"),
+        ({"model__prior": "autoregressive"}, "over a codebook's codes"),
+        ({"model__posterior": "codebook"}, "set model.network to conv-grid"),
+        ({**GRID, "model__prior": "flow"}, "has spatial latents"),
+        ({**GRID, "model__skip": True}, "has spatial ones"),
+        ({"model__hierarchy": 2, "model__prior": "flow"}, "prior of its own"),
+        ({"model__hierarchy": 9}, "each needs a unit"),
+        ({"model__prior": "flow", "model__latent_size": 1}, "at least 2"),
+        ({"model__prior": "full-gaussian", "model__latent_size": 513}, "every pair"),
+        ({**PARTS["gaussian pixels"], "model__pixelcnn": 1}, "has none"),
+        ({**LEVELS, "model__pixelcnn": 1, "objective__perceptual": 1}, "too slow"),
+        ({**PARTS["vq-vae"], "train__crop": 8}, "whole maps"),
+        ({**PARTS["vq-vae"], **PARTS["iwae"]}, "nothing to sample"),
+        ({**PARTS["gumbel-softmax"], **PARTS["iwae"]}, "exact gradients"),
+        ({**PARTS["iwae"], "objective__free_bits": 0.1}, "no KL term"),
+        ({**PARTS["score function"], "model__posterior": "uniform"}, "support does not move"),
+        ({**PARTS["score function"], **LEVELS, "objective__perceptual": 1}, "no gradient"),
+        ({"objective__estimator": "score"}, "objective.samples to 2"),
+        ({"model__likelihood": "categorical"}, "the others are for levels"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_parts_that_do_not_combine_are_refused_with_the_reason(changes, reason):
+    with pytest.raises(UserError, match=re.escape(reason)):
+        small(**changes)
+
+
+def test_a_search_over_parts_that_do_not_combine_is_refused():
+    def search(posteriors):
+        return parse({"tune": {"trials": 2, "space": {"model": {"posterior": posteriors, "prior": ["flow", "vamp"]}}}})
+
+    assert search(["gaussian"]).tune.trials == 2
+    with pytest.raises(UserError, match=r"narrow it.*VampPrior"):
+        search(["gaussian", "iaf"])
+
+
+def test_a_pixelcnn_refuses_images_that_it_would_take_too_long_to_draw():
+    with pytest.raises(UserError, match=r"at most 4,096, not 4,225. Lower data.size"):
+        build.build_vae(params_of("pixelcnn").model, (1, 65, 65), "dynamic")
