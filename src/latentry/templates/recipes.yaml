@@ -85,3 +85,60 @@ latent-diffusion:
       latent_size: [4, 8]
   evaluate.elbo_samples: 1
   evaluate.nll_samples: 2
+
+mnist-best:
+  data.source: mnist
+  model.latent_size: 16
+  model.width: 24
+  model.blocks: 1
+  model.posterior: iaf
+  model.prior: flow
+  model.pixelcnn: 2
+  model.flow_steps: 3
+  model.latent_width: 64
+  objective.warmup: 0.03
+  train.epochs: 54
+  train.batch_size: 128
+  train.learning_rate: 1e-2
+  train.weight_decay: 0.03
+  tune.trials: 0
+  evaluate.nll_samples: 500
+
+collapse:
+  model.network: mlp
+  model.width: 128
+  model.latent_size: 16
+  model.pixelcnn: 4
+  model.pixelcnn_width: 16
+  objective.schedule: constant
+  objective.warmup: 0.5
+  train.epochs: 8
+  train.batch_size: 64
+  train.optimiser: adam
+  train.weight_decay: 0.0
+  tune.trials: 8
+  tune.share: 1.0
+  tune.space:
+    objective:
+      schedule: [constant, linear]
+      free_bits: [0.0, 0.5]
+    model:
+      skip: [false, true]
+  evaluate.nll_samples: 20
+
+vq-vae:
+  data.source: mnist
+  model.network: conv-grid
+  model.latent_size: 4
+  model.blocks: 1
+  model.posterior: codebook
+  model.prior: autoregressive
+  model.classes: 32
+  model.latent_width: 64
+  train.epochs: 5
+  train.batch_size: 128
+  tune.trials: 0
+  tune.space:
+    model:
+      classes: [8, 16, 32]
+  evaluate.elbo_samples: 1
