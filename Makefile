@@ -10,7 +10,9 @@ BASELINE ?= baseline.json
 
 .PHONY: run test test-slow lint install gate gpu bench seeds growth soak parts gradients recipes
 
+# A kill can leave DVC's lock file empty, and DVC then refuses to run.
 run: install .git
+	@[ -s .dvc/tmp/rwlock ] || rm -f .dvc/tmp/rwlock
 	@dvc repro
 
 test: install

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from projects import REPOSITORY, latentry, refusal, shell
 
+from latentry.cli import pipeline
 from latentry.errors import UserError
 from latentry.params.file import parse, read_params
 from latentry.params.schema import Params
@@ -101,6 +102,10 @@ def test_the_repositorys_copies_have_not_drifted(recipe):
         assert files[".gitignore"] in (REPOSITORY / ".gitignore").read_text()
     else:
         assert {name: (REPOSITORY / "pipelines" / recipe / name).read_text() for name in files} == files
+
+
+def test_the_help_names_every_recipe():
+    assert [recipe for recipe in RECIPES if recipe not in pipeline.RECIPES] == []
 
 
 def test_the_benchmarks_use_the_reference_recipe(monkeypatch):

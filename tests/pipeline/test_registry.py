@@ -9,6 +9,7 @@ from projects import all_runs, champion, latentry, read, refusal, set_params, sh
 
 import latentry as package
 from latentry.integrations import store
+from latentry.integrations.registry import Registry
 
 RETRAIN = ("train", "evaluate", "register")
 NEW_DATA = ("fetch", "validate", "prepare", *RETRAIN)
@@ -32,6 +33,16 @@ def test_the_champion_moves_only_to_a_better_model(project):
     table = latentry("runs").splitlines()
     assert table[4].endswith("v3 @champion")
     assert table[-1].endswith("v2")
+
+
+def test_a_move_that_undoes_another_machines_leaves_the_better_model_as_champion(project, monkeypatch):
+    retrain(project, train__epochs=9)
+    before = Registry.holder
+    # Version 2 took the alias just after this machine read it.
+    stale = iter([lambda registry, alias: registry.client.get_model_version("digits", "1")])
+    monkeypatch.setattr(Registry, "holder", lambda registry, alias: next(stale, before)(registry, alias))
+    assert "The champion is version 2, which is better still" in retrain(project, train__epochs=6)
+    assert holder(project) == 2
 
 
 def test_promotion_by_hand(project):

@@ -30,6 +30,7 @@ DIFFUSION_STAGES = {
 }
 
 app = typer.Typer()
+RECIPES = "quickstart, reference, mnist, rate-distortion, folder, latent-diffusion, mnist-best, collapse or vq-vae."
 diffusion = typer.Typer(help="The further stages of the latent-diffusion recipe.", no_args_is_help=True)
 app.add_typer(diffusion, name="diffusion")
 
@@ -37,9 +38,7 @@ app.add_typer(diffusion, name="diffusion")
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
-    recipe: Annotated[
-        str, typer.Option(help="quickstart, reference, mnist, rate-distortion, folder or latent-diffusion.")
-    ] = "quickstart",
+    recipe: Annotated[str, typer.Option(help=RECIPES)] = "quickstart",
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Change a param. Repeatable.")
     ] = None,

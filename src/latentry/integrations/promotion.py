@@ -21,8 +21,7 @@ def challenge(
     registry.set_note("kl_budget", rule.kl_budget)
     champion = registry.holder(CHAMPION)
     if champion is None:
-        registry.move(CHAMPION, version)
-        return "It is the first champion."
+        return _crown(registry, version, protocol, rule, 0) or "It is the first champion."
     if str(champion.version) == str(version.version):
         return "It is the champion."
     rival, again = f"version {champion.version}", ""
@@ -41,9 +40,27 @@ def challenge(
         return f"The champion stays {rival}, which was chosen by hand."
     ours = registry.scores(version, protocol) or {}
     if rule.score(ours) < rule.score(theirs):
-        registry.move(CHAMPION, version)
-        return f"It is the new champion: {rule.show(ours)} beats {rival} ({rule.show(theirs)}{again})."
+        outcome = f"It is the new champion: {rule.show(ours)} beats {rival} ({rule.show(theirs)}{again})."
+        return (
+            _crown(registry, version, protocol, rule, held["through"] if by_hand else int(champion.version)) or outcome
+        )
     return f"The champion stays {rival} ({rule.show(theirs)}{again}); this one has {rule.show(ours)}."
+
+
+def _crown(registry: Registry, version: ModelVersion, protocol: str, rule: Rule, since: int) -> str:
+    """Move the alias to `version`, and on to any better version after `since`. It says so if there was one.
+
+    A server has no lock, so this move may have undone that of another machine, whose scores were there before it.
+    """
+    best, moved = version, False
+    while True:
+        registry.move(CHAMPION, best, remember=not moved)
+        own = rule.score(registry.scores(best, protocol) or {})
+        later = ((v, registry.scores(v, protocol)) for v in registry.versions() if int(v.version) > since)
+        better = next((v for v, found in later if found and rule.score(found) < own and registry.has_files(v)), None)
+        if better is None:
+            return f"The champion is version {best.version}, which is better still." if moved else ""
+        best, moved = better, True
 
 
 def promote(registry: Registry, which: str, alias: str, force: bool) -> str:

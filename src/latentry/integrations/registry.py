@@ -46,7 +46,11 @@ class Registry:
             if not create:
                 known = ", ".join(model.name for model in client.search_registered_models(max_results=20))
                 raise UserError(f"No model is registered as {name}. The registry has: {known or 'nothing yet'}.")
-            client.create_registered_model(name)
+            try:
+                client.create_registered_model(name)
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another machine got there first
+                    raise
 
     def resolve(self, which: str) -> ModelVersion:
         """By alias or by number."""

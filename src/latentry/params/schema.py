@@ -19,6 +19,10 @@ NonNegative = Annotated[float, Within(0)]
 Share = Annotated[float, Within(0, 1)]
 Ramp = Annotated[float, Within(0, 0.9)]
 Pixels = Literal["dynamic", "threshold", "levels"]
+Networks = Literal["mlp", "residual-mlp", "conv", "conv-grid", "autoencoder-kl"]
+Likelihoods = Literal["auto", "bernoulli", "logistic", "logistic-mixture", "categorical", "gaussian"]
+Posteriors = Literal["gaussian", "iaf", "uniform", "exponential", "categorical", "codebook"]
+Priors = Literal["standard", "full-gaussian", "vamp", "flow", "autoregressive"]
 
 
 @dataclass(frozen=True)
@@ -43,16 +47,16 @@ class Checks:
 
 @dataclass(frozen=True)
 class Model:
-    network: Literal["mlp", "residual-mlp", "conv", "conv-grid", "autoencoder-kl"] = "conv"
+    network: Networks = "conv"
     latent_size: Width = 24
     width: Annotated[int, Within(2, 4096)] = 32
     blocks: Annotated[int, Within(1, 64)] = 2
-    likelihood: Literal["auto", "bernoulli", "logistic", "logistic-mixture", "categorical", "gaussian"] = "auto"
+    likelihood: Likelihoods = "auto"
     pixel_scale: Annotated[float, Within(0.002, 10)] | None = None
     downsample: Literal[4, 8] = 4
     pretrained: str | None = None
-    posterior: Literal["gaussian", "iaf", "uniform", "exponential", "categorical", "codebook"] = "gaussian"
-    prior: Literal["standard", "full-gaussian", "vamp", "flow", "autoregressive"] = "standard"
+    posterior: Posteriors = "gaussian"
+    prior: Priors = "standard"
     hierarchy: Annotated[int, Within(1, 32)] = 1
     skip: bool = False
     pixelcnn: Annotated[int, Within(0, 32)] = 0

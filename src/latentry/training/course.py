@@ -15,7 +15,7 @@ class Course:
         self, stages: Sequence[Task], train: Train, seed: int, share: float = 1, checkpoint: Path | None = None
     ) -> None:
         self.loops = [
-            Loop(task, train, seed, share, checkpoint and checkpoint.with_stem(f"{checkpoint.stem}-{number}"))
+            Loop(task, train, seed, share, checkpoint and checkpoint.with_stem(checkpoint.stem + "-next" * number))
             for number, task in enumerate(stages)
         ]
         self.steps = sum(loop.steps for loop in self.loops)
