@@ -47,7 +47,7 @@ objective:
   commitment: 0.25           # the weight that holds the encoder to its codebook
 
 train:
-  epochs: 54
+  epochs: 56
   max_steps: null            # ends the run sooner than its epochs would
   batch_size: 128            # null takes about 16,000 pixels, so that a step costs the same at any size
   accumulate: 1              # pieces that a batch is passed in, to save memory

@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 from small import course_for, small, stirred
@@ -44,19 +45,43 @@ def test_the_prior_over_codes_sums_to_one_and_its_samples_follow_it():
     assert torch.allclose(drawn.bincount(minlength=81) / 20_000, masses, atol=0.01)
 
 
+def test_a_latent_between_codes_is_decoded_as_the_nearest():
+    vae = initial_vae(small(**VQ).model, (1, 8, 8), "dynamic", 0).eval()
+    z = vae.prior().sample((3,))
+    assert torch.equal(vae.pictures(1.5 * z + 0.001), vae.pictures(z))
+
+
+def test_the_distortion_rule_keeps_the_trained_prior(digits):
+    """Every epoch of the second stage has the same distortion."""
+    rule = {"selection__rule": "distortion", "selection__kl_budget": 1000}
+    course = course_for(
+        small(**VQ, **rule, model__prior="autoregressive", model__latent_width=8), digits[:128], digits[-9:]
+    )
+    assert list(course.epochs())[-1] == course.best
+
+
 @pytest.mark.parametrize("revive", [True, False])
-def test_dead_codes_are_revived(revive, digits, monkeypatch):
+def test_dead_codes_are_revived(revive, monkeypatch):
     if not revive:
         monkeypatch.setattr(Quantised, "_revival", lambda q: 0)
-    course = course_for(
-        small(**VQ, model__classes=32, train__epochs=4, train__batch_size=16), digits[:480], digits[-20:]
-    )
-    vae = course.loops[0].task.vae
-    vae.posterior_part.table.data.view(32, 4)[:] = torch.tensor([0.1, 0, 0, 0])  # all alike, so that only one is chosen
-    list(course.epochs())
-    figures = codebook_figures(vae, vae.posterior_part, digits[-300:])
-    assert (figures["codebook_use"] >= 0.8) == revive
-    assert 1 <= figures["codebook_perplexity"] <= 32 * figures["codebook_use"]
+    torch.manual_seed(0)
+    book = Codebook(4, 32)
+    book.table.data.view(32, 4)[1:, 0] = -0.5  # all but one point away from every output of the encoder
+    book.table.data[0] = 0.5
+    optimiser, prior = torch.optim.Adam(book.parameters(), 6e-3), book.standard_prior((4, 7, 7), "cpu")
+    for _ in range(300):
+        q = book(torch.randn(8, 4, 7, 7) + torch.tensor([6.0, 0, 0, 0]).view(4, 1, 1))
+        optimiser.zero_grad()
+        q.draw(torch.zeros(1, 8, 4, 7, 7), prior).named["codebook"].mean().backward()
+        optimiser.step()
+    assert len(q.codes.unique()) >= 30 if revive else len(q.codes.unique()) == 1
+
+
+def test_codebook_use_and_perplexity_known_answer(monkeypatch):
+    vae = initial_vae(small(**VQ, model__classes=8).model, (1, 8, 8), "dynamic", 0)
+    monkeypatch.setattr(vae.network, "encode", lambda x: vae.posterior_part.latents(torch.tensor([[[0, 0], [3, 5]]])))
+    figures = codebook_figures(vae, vae.posterior_part, np.zeros((1, 1, 8, 8), np.uint8))
+    assert figures == pytest.approx({"codebook_use": 3 / 8, "codebook_perplexity": 2**1.5})
 
 
 def test_the_second_stage_trains_the_prior_alone_and_nats_count_the_codes_under_it(digits):

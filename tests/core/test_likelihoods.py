@@ -73,7 +73,7 @@ def test_no_pixel_sees_itself_or_a_later_one(skip):
 
 
 @pytest.mark.parametrize(("layers", "skip"), [(1, False), (3, False), (3, True)])
-def test_drawing_through_windows_gives_the_conditionals_of_the_whole_image(layers, skip):
+def test_drawing_in_order_gives_the_conditionals_of_the_whole_image(layers, skip):
     torch.manual_seed(0)
     likelihood, output = stirred(PixelCNN(Bernoulli(), 1, 6, layers, skip)), torch.randn(2, 4, 9, 14)
     x, picture = likelihood.generate(output, torch.rand(2, 1, 9, 14))

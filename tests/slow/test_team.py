@@ -129,6 +129,17 @@ def test_two_workers_match_one(project):
     assert last["validation_kl"] == pytest.approx(together["kl"], abs=1e-3)
 
 
+def test_two_workers_train_both_stages_of_a_vq_vae(project):
+    parts = {"network": "conv-grid", "width": 8, "posterior": "codebook", "prior": "autoregressive", "latent_width": 16}
+    set_params(project, train__workers=2, train__precision="float32", **{f"model__{k}": v for k, v in parts.items()})
+    shell(project, "latentry", "train")
+    latentry("evaluate")
+    curves = read("models/training.json")["curves"]
+    assert [epoch["epoch"] for epoch in curves] == list(range(1, 7))
+    assert read("reports/metrics.json")["validation"]["kl"] == pytest.approx(curves[-1]["validation_kl"], abs=0.01)
+    assert curves[-1]["validation_kl"] < curves[2]["validation_kl"]
+
+
 # It inherits the variables by which latentry.integrations keeps Ray on loopback.
 CLUSTER = """
 import sys

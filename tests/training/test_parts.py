@@ -16,6 +16,7 @@ from latentry.models import build
 from latentry.models.saved import save_vae, weights_of
 from latentry.params.file import parse
 from latentry.training import checkpoint
+from latentry.training.candidates import candidates
 
 LEVELS, GRID = {"data__pixels": "levels"}, {"model__network": "conv-grid", "model__width": 8}
 PARTS = {
@@ -133,7 +134,7 @@ def test_a_discrete_model_is_evaluated_with_hard_samples(patches):
         ({"model__hierarchy": 2, "model__prior": "flow"}, "prior of its own"),
         ({"model__hierarchy": 9}, "each needs a unit"),
         ({"model__prior": "flow", "model__latent_size": 1}, "at least 2"),
-        ({"model__prior": "full-gaussian", "model__latent_size": 513}, "every pair"),
+        ({"model__prior": "full-gaussian", "model__latent_size": 513}, "more than 512 latents"),
         ({**PARTS["gaussian pixels"], "model__pixelcnn": 1}, "has none"),
         ({**LEVELS, "model__pixelcnn": 1, "objective__perceptual": 1}, "too slow"),
         ({**PARTS["vq-vae"], "train__crop": 8}, "whole maps"),
@@ -143,6 +144,7 @@ def test_a_discrete_model_is_evaluated_with_hard_samples(patches):
         ({**PARTS["score function"], "model__posterior": "uniform"}, "support does not move"),
         ({**PARTS["score function"], **LEVELS, "objective__perceptual": 1}, "no gradient"),
         ({"objective__estimator": "score"}, "objective.samples to 2"),
+        ({**GRID, "train__crop": 4}, "at least twice"),
         ({"model__likelihood": "categorical"}, "the others are for levels"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -159,6 +161,18 @@ def test_a_search_over_parts_that_do_not_combine_is_refused():
     assert search(["gaussian"]).tune.trials == 2
     with pytest.raises(UserError, match=r"narrow it.*VampPrior"):
         search(["gaussian", "iaf"])
+
+
+def test_a_vampprior_refuses_more_pseudo_inputs_than_a_step_can_encode():
+    with pytest.raises(UserError, match=r"Lower model\.pseudo_inputs to 8"):
+        build.build_vae(params_of("vamp").model, (1, 1000, 1000), "dynamic")
+
+
+def test_a_search_does_not_spend_trials_on_params_that_its_parts_ignore():
+    space = {"model.prior": ["standard", "flow"], "model.flow_steps": [2, 4], "model.classes": [16, 32]}
+    tried = candidates(small(tune__trials=8), space)
+    assert [tuple(choice.values()) for choice in tried] == [("standard", 2, 16), ("flow", 2, 16), ("flow", 4, 16)]
+    assert len(candidates(params_of("vq-vae", tune__trials=8), {"objective.beta": [1.0, 2.0]})) == 1
 
 
 def test_a_pixelcnn_refuses_images_that_it_would_take_too_long_to_draw():

@@ -6,9 +6,7 @@ any scale of loss.
 """
 
 import math
-from collections.abc import Callable
 from functools import cached_property
-from itertools import product
 
 import torch
 from torch import Tensor, nn
@@ -58,6 +56,10 @@ class Codebook(PosteriorPart):
 
     def standard_prior(self, shape: tuple[int, ...], device: torch.device) -> Prior:
         return EvenCodes(self, shape)
+
+    def embed(self, z: Tensor) -> Tensor:
+        """The nearest codes, which are all that the decoder knows. It matters for an interpolation, say."""
+        return self.latents(self.codes(z)).detach() + (z - z.detach())
 
 
 class Quantised(Posterior):
@@ -127,19 +129,23 @@ class EvenCodes(Prior):
 class CodesInOrder(EvenCodes):
     """Each code given those before it in reading order."""
 
-    def __init__(self, book: Codebook, shape: tuple[int, ...], logits: Callable[..., Tensor]) -> None:
+    def __init__(self, book: Codebook, shape: tuple[int, ...], part: "CodePrior") -> None:
         super().__init__(book, shape)
-        self.logits = logits
+        self.part = part
 
     def cost(self, codes: Tensor) -> Tensor:
-        return -self.logits(codes).log_softmax(-1).gather(-1, codes[..., None])[..., 0]
+        part = self.part
+        logits = part.head(part.causal(part.embedding(codes).movedim(-1, 1)).movedim(1, -1) + part.place)
+        return -logits.float().log_softmax(-1).gather(-1, codes[..., None])[..., 0]
 
     def generate(self, count: int, generator: torch.Generator) -> Tensor:
-        uniform = torch.rand(count, *self.event_shape[1:], generator=generator).to(self.book.table.device)
-        codes = torch.zeros_like(uniform, dtype=torch.long)
-        for row, column in product(*map(range, self.event_shape[1:])):
-            below = self.logits(codes, (row, column)).softmax(-1).cumsum(-1)[:, :-1]
+        part, uniform = self.part, torch.rand(count, *self.event_shape[1:], generator=generator)
+        uniform = uniform.to(part.place.device)
+        codes, embedded = uniform.long(), uniform.new_zeros(count, EMBEDDING, *self.event_shape[1:])
+        for row, column, context in part.causal.in_order(embedded):
+            below = part.head(context + part.place[row, column]).softmax(-1).cumsum(-1)[:, :-1]
             codes[:, row, column] = (below < uniform[:, row, column, None]).sum(-1)
+            embedded[..., row, column] = part.embedding(codes[:, row, column])
         return self.book.latents(codes)
 
 
@@ -156,11 +162,4 @@ class CodePrior(PriorPart):
 
     def forward(self, network: Network, posterior: PosteriorPart, device: torch.device) -> Prior:
         assert isinstance(posterior, Codebook)
-        return CodesInOrder(posterior, posterior.shape + network.places, self.logits)
-
-    def logits(self, codes: Tensor, at: tuple[int, int] | None = None) -> Tensor:
-        """(N, H, W, classes), or (N, classes) at one place."""
-        if at is None:
-            return self.head(self.causal(self.embedding(codes).movedim(-1, 1)).movedim(1, -1) + self.place).float()
-        window, place = self.causal.window(*at)
-        return self.head(self.causal(self.embedding(codes[window]).movedim(-1, 1))[place] + self.place[at]).float()
+        return CodesInOrder(posterior, posterior.shape + network.places, self)

@@ -4,7 +4,6 @@ The masked layers read the pixels alone, and the decoder's output joins them in 
 run once for an image, however many latents it is scored with. With `skip`, every masked layer reads the decoder too.
 """
 
-from itertools import product
 from typing import ClassVar
 
 import torch
@@ -63,9 +62,7 @@ class PixelCNN(Likelihood):
         x = output.new_zeros(len(output), len(self.heads), *output.shape[2:])
         picture, uniform = x.clone(), uniform.to(x.device)
         levels = torch.linspace(0, 1, self.within.levels, device=x.device)
-        for row, column in product(*map(range, x.shape[2:])):
-            window, place = self.causal.window(row, column)
-            context = self.causal(x[window], output[window])[place]
+        for row, column, context in self.causal.in_order(x, output):
             for channel in range(len(self.heads)):
                 at = (slice(None), channel, row, column)
                 value = self._value(context, output[..., row, column], x[..., row, column], channel)

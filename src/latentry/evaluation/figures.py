@@ -28,6 +28,7 @@ def bound_figures(bound: Bound, protocol: Protocol) -> dict[str, Any]:
     }
 
 
+@torch.no_grad()
 def latent_figures(vae: VAE, images: np.ndarray, bound: Bound) -> dict[str, Any]:
     """Each diagnostic that has a meaning for this model's parts."""
     part = vae.posterior_part

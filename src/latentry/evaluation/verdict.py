@@ -15,7 +15,7 @@ def is_collapsed(figures: Mapping[str, float]) -> bool:
     return figures["kl"] < COLLAPSED_KL or figures["active_units"] == 0
 
 
-def verdict(metrics: Mapping[str, Any], beta: float) -> dict[str, str]:
+def verdict(metrics: Mapping[str, Any], beta: float, bound: str = "elbo") -> dict[str, str]:
     """From the training and validation figures. The test split has no say."""
     train, held, units = metrics["train"], metrics["validation"], metrics["model"]["latent_units"]
     use = f"{held['active_units']} of {units} latent units are active and carry {held['kl']:.1f} nats"
@@ -24,11 +24,11 @@ def verdict(metrics: Mapping[str, Any], beta: float) -> dict[str, str]:
     quantised = "codebook_use" in held  # no KL term acts on its encoder
     if is_collapsed(held):
         mend = "Lower objective.beta" if beta > 1 else "Lengthen objective.warmup or train.epochs"
-        mend = "Lengthen train.epochs." if quantised else f"{mend}, or set objective.free_bits to 0.1."
+        mend += ", or set objective.free_bits to 0.1." if bound == "elbo" else "."
         return _said(
             "collapsed",
             f"The decoder ignores its latent, so a reconstruction says nothing of its image: {use}.",
-            mend,
+            "Lengthen train.epochs." if quantised else mend,
         )
     if gap > max(OVERFIT_SHARE * magnitude(train["neg_elbo"], metrics["protocol"]), noise):
         return _said(

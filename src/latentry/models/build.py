@@ -28,6 +28,7 @@ from latentry.nets.mlp import Mlp, ResidualMlp
 from latentry.params.schema import Model, Pixels
 
 MAX_PARAMETERS = 1_000_000_000
+MAX_PSEUDO_VALUES = 1 << 23
 MAX_IN_ORDER = 64 * 64  # places that are drawn one at a time
 
 LIKELIHOODS: dict[str, Callable[[Model], Likelihood]] = {
@@ -66,6 +67,8 @@ def build_vae(model: Model, shape: Shape, pixels: Pixels, autoencoder: dict[str,
     if model.pixelcnn:
         _require_few("model.pixelcnn draws pixels", shape[1:])
         likelihood = PixelCNN(likelihood, shape[0], model.pixelcnn_width, model.pixelcnn, model.skip)
+    if model.prior == "vamp" and model.pseudo_inputs > (most := MAX_PSEUDO_VALUES // math.prod(shape)):
+        raise UserError(f"Every step encodes all the VampPrior's images. Lower model.pseudo_inputs to {most}.")
     if model.hierarchy > 1:
         posterior: PosteriorPart = Hierarchy(model.latent_size, model.hierarchy, model.latent_width)
     else:

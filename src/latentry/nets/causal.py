@@ -1,6 +1,6 @@
 """Masked convolutions (van den Oord et al. 2016): an output sees only the places before its own, in reading order."""
 
-from typing import Any
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +19,11 @@ class MaskedConv(nn.Conv2d):
         self.mask[-1, reach + itself :] = 0
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.conv2d(F.pad(x, self.margins), self.weight * self.mask, self.bias)
+        return self.within(F.pad(x, self.margins))
+
+    def within(self, x: Tensor) -> Tensor:
+        """For an input that has its margins."""
+        return F.conv2d(x, self.weight * self.mask, self.bias)
 
 
 class Causal(nn.Module):
@@ -30,20 +34,39 @@ class Causal(nn.Module):
 
     def __init__(self, inputs: int, width: int, layers: int, skipped: int = 0) -> None:
         super().__init__()
-        self.first, self.reach = MaskedConv(inputs + 1, width, FIRST_REACH, itself=False), FIRST_REACH + layers - 1
+        self.first = MaskedConv(inputs + 1, width, FIRST_REACH, itself=False)
         self.later = nn.ModuleList(MaskedConv(width, width, 1, itself=True) for _ in range(layers - 1))
         self.skips = nn.ModuleList(nn.Conv2d(skipped, width, 1) for _ in self.later if skipped)
 
     def forward(self, x: Tensor, skipped: Tensor | None = None) -> Tensor:
         """(N, width, H, W). `skipped` is a map that every layer reads."""
-        marked = F.pad(x, (0, 0, 0, 0, 0, 1), value=1)  # a channel of ones tells the image from its margins
-        hidden = self.first(marked.contiguous(memory_format=torch.channels_last))
+        hidden = self.first(_marked(x).contiguous(memory_format=torch.channels_last))
         for number, layer in enumerate(self.later):
             hidden = hidden + self.skips[number](skipped) if self.skips else hidden
             hidden = hidden + layer(F.hardswish(hidden))
         return hidden
 
-    def window(self, row: int, column: int) -> tuple[Any, Any]:
-        """Two indices: of all the input that one place sees, and of that place in the output for it."""
-        top, left = max(row - self.reach, 0), max(column - self.reach, 0)
-        return (..., slice(top, row + 1), slice(left, column + self.reach + 1)), (..., -1, column - left)
+    def in_order(self, x: Tensor, skipped: Tensor | None = None) -> Iterator[tuple[int, int, Tensor]]:
+        """Each row and column, and the output there as (N, width). Fill that place of `x` before asking for the next.
+
+        Every layer keeps its last two rows, so a whole map costs as much arithmetic as one `forward`.
+        """
+        count, _, rows, columns = x.shape
+        kept = x.new_zeros(len(self.later), count, self.first.out_channels, 2, columns + 2)
+        for row in range(rows):
+            kept[..., 0, :] = kept[..., 1, :]
+            for column in range(columns):
+                top, left, right = row - FIRST_REACH, column - FIRST_REACH, column + FIRST_REACH + 1
+                near = _marked(x[:, :, max(top, 0) : row + 1, max(left, 0) : right])
+                hidden = self.first.within(F.pad(near, (max(-left, 0), max(right - columns, 0), max(-top, 0), 0)))
+                for number, layer in enumerate(self.later):
+                    if self.skips and skipped is not None:
+                        hidden = hidden + self.skips[number](skipped[..., row, column, None, None])
+                    kept[number, ..., 1, column + 1] = F.hardswish(hidden.flatten(1))
+                    hidden = hidden + layer.within(kept[number, ..., column : column + 3])
+                yield row, column, hidden.flatten(1)
+
+
+def _marked(x: Tensor) -> Tensor:
+    """With a channel of ones, which tells the image from its margins."""
+    return F.pad(x, (0, 0, 0, 0, 0, 1), value=1)

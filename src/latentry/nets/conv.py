@@ -16,22 +16,33 @@ from latentry.nets.mlp import dense_stack
 PATCH, LARGEST_MAP = 4, 8
 
 
-def _towers(sizes: Sizes, width: int, blocks: int, halvings: int, normed: bool) -> tuple[list[nn.Module], ...]:
-    """The layers from an image's patches down to the smallest map, and those from there up to the output's patches."""
+def _conv(inputs: int, outputs: int) -> nn.Module:
+    return nn.Conv2d(inputs, outputs, 3, padding=1)
 
-    def conv(inputs: int = width, outputs: int = width) -> nn.Module:
-        return nn.Conv2d(inputs, outputs, 3, padding=1)
 
-    def stage() -> list[nn.Module]:
-        norm = nn.BatchNorm2d if normed else nn.Identity
-        return [Residual(norm(width), nn.SiLU(), conv(), nn.SiLU(), conv()) for _ in range(blocks)]
+class _Stages:
+    """Residual blocks at one size of map. `down` and `up` hold those that halve and double it."""
 
-    down = [layer for _ in range(halvings) for layer in (nn.Conv2d(width, width, 4, 2, 1), *stage())]
-    up = [layer for _ in range(halvings) for layer in (conv(width, 4 * width), nn.PixelShuffle(2), *stage())]
-    return (
-        [conv(sizes.image[0] * PATCH**2), *stage(), *down, nn.SiLU()],
-        [*stage(), *up, nn.SiLU(), conv(width, sizes.output[0] * PATCH**2)],
-    )
+    def __init__(self, width: int, blocks: int, halvings: int, smallest: tuple[int, ...]) -> None:
+        self.width, self.blocks = width, blocks
+        self.norm = nn.BatchNorm2d if math.prod(smallest) > 1 else nn.Identity  # one value has no variance
+        self.down = [layer for _ in range(halvings) for layer in (nn.Conv2d(width, width, 4, 2, 1), *self.new())]
+        self.up = [
+            layer for _ in range(halvings) for layer in (_conv(width, 4 * width), nn.PixelShuffle(2), *self.new())
+        ]
+
+    def new(self) -> list[nn.Module]:
+        width = self.width
+        return [
+            Residual(self.norm(width), nn.SiLU(), _conv(width, width), nn.SiLU(), _conv(width, width))
+            for _ in range(self.blocks)
+        ]
+
+    def from_patches(self, channels: int) -> list[nn.Module]:
+        return [_conv(channels * PATCH**2, self.width), *self.new(), *self.down, nn.SiLU()]
+
+    def to_patches(self, channels: int) -> list[nn.Module]:
+        return [*self.new(), *self.up, nn.SiLU(), _conv(self.width, channels * PATCH**2)]
 
 
 def _patches(x: Tensor) -> Tensor:
@@ -47,10 +58,12 @@ class Conv(VectorNetwork):
         stride = PATCH * 2**halvings
         rows, columns = (math.ceil(side / stride) for side in image[1:])
         flat, dense = rows * columns * width, 8 * width
-        down, up = _towers(sizes, width, blocks, halvings, normed=rows * columns > 1)  # one value has no variance
+        stages = _Stages(width, blocks, halvings, (rows, columns))
         super().__init__(
-            nn.Sequential(*down, _Flatten(), *dense_stack(flat, dense, encoded, blocks)),
-            nn.Sequential(*dense_stack(latents, dense, flat, blocks), _Unflatten(rows, columns), *up),
+            nn.Sequential(*stages.from_patches(image[0]), _Flatten(), *dense_stack(flat, dense, encoded, blocks)),
+            nn.Sequential(
+                *dense_stack(latents, dense, flat, blocks), _Unflatten(rows, columns), *stages.to_patches(output[0])
+            ),
         )
         self.padding = (0, columns * stride - image[2], 0, rows * stride - image[1])
         self.offset = nn.Parameter(torch.zeros(math.prod(output)))  # flat, so that weight decay passes it over
@@ -73,9 +86,9 @@ class ConvGrid(Network):
     def __init__(self, sizes: Sizes, width: int, blocks: int, factor: int) -> None:
         super().__init__()
         self.places = places_of(sizes.image, factor)
-        down, up = _towers(sizes, width, blocks, int(math.log2(factor // PATCH)), normed=math.prod(self.places) > 1)
-        self.encoder = nn.Sequential(*down, nn.Conv2d(width, sizes.encoded, 1))
-        self.decoder = nn.Sequential(nn.Conv2d(sizes.latents, width, 3, padding=1), *up)
+        stages = _Stages(width, blocks, int(math.log2(factor // PATCH)), self.places)
+        self.encoder = nn.Sequential(*stages.from_patches(sizes.image[0]), nn.Conv2d(width, sizes.encoded, 1))
+        self.decoder = nn.Sequential(_conv(sizes.latents, width), *stages.to_patches(sizes.output[0]))
 
     def encode(self, x: Tensor) -> Tensor:
         return self.encoder(_patches(x))

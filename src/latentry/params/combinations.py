@@ -15,7 +15,7 @@ PRIOR_REASONS = {
     "autoregressive": "that prior is over a codebook's codes",
 }
 SPATIAL = ("conv-grid", "autoencoder-kl")
-LARGEST_JOINT = 512  # latents whose every pair a part relates
+LARGEST_JOINT = 512
 
 READ = (
     *(f"model.{name}" for name in ("network", "posterior", "prior", "likelihood", "hierarchy", "skip", "pixelcnn")),
@@ -30,7 +30,7 @@ def conflict(values: Mapping[str, Any]) -> str | None:
     bound, samples, estimator, free_bits, perceptual, size, pixels, crop = rest
     spatial, score, priors = network in SPATIAL, estimator == "score", PRIORS_OF.get(posterior, OTHER_PRIORS)
     density = likelihood == "gaussian" or (likelihood == "auto" and pixels == "levels" and network == "autoencoder-kl")
-    joint = posterior == "iaf" or prior in ("flow", "full-gaussian")
+    joint = posterior == "iaf" or prior in ("flow", "full-gaussian", "vamp")
     faults = {
         f"model.prior {prior} does not suit model.posterior {posterior}: "
         f"{PRIOR_REASONS.get(prior, 'that prior is a density over all real vectors')}. "
@@ -50,7 +50,7 @@ def conflict(values: Mapping[str, Any]) -> str | None:
         "A flow or a codebook needs a model.latent_size of at least 2.": (
             size < 2 and (posterior in ("iaf", "codebook") or prior == "flow")
         ),
-        f"A flow or a full covariance relates every pair of latents: lower model.latent_size to {LARGEST_JOINT}.": (
+        f"A flow or a learned prior costs too much over more than {LARGEST_JOINT} latents: lower model.latent_size.": (
             joint and size > LARGEST_JOINT
         ),
         "model.pixelcnn draws each pixel from its levels, and the gaussian likelihood has none. Set model.likelihood "

@@ -224,6 +224,9 @@ class Params:
                 spatial and not model.pretrained and any(side % model.downsample for side in self.data.sides or ())
             ),
             "autoencoder-kl needs a model.width of at least 4.": diffusers and model.width < 4,
+            "conv-grid needs a train.crop of at least twice model.downsample.": (
+                model.network == "conv-grid" and train.crop and train.crop < 2 * model.downsample
+            ),
             f"train.crop must be a multiple of model.downsample ({model.downsample}).": (
                 spatial and train.crop and train.crop % model.downsample
             ),

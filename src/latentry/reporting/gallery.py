@@ -38,6 +38,11 @@ class Gallery:
     def by_class(self) -> bool:
         return len(self.vae.latent_shape) == 2
 
+    @property
+    @torch.no_grad()
+    def by_quantile(self) -> bool:
+        return len(self.vae.latent_shape) == 1 and not isinstance(self.vae.prior(), StandardNormal)
+
     def reconstructions(self) -> Tensor:
         """Rows of images, each above the row of their reconstructions."""
         shown = spread_over(self.images, self.columns * 3)
@@ -69,13 +74,13 @@ class Gallery:
     @torch.no_grad()
     def traversals(self, units: list[int], steps: int) -> Tensor:
         """A row for each unit: through its classes, or from -3 to 3, or through the same quantiles of its prior."""
-        z, prior = centres(self.vae, self.images[:1])[0], self.vae.prior()
+        z = centres(self.vae, self.images[:1])[0]
         rows = [paths.traversal(z, unit, steps) for unit in units]
         if self.by_class:
             for row, unit in zip(rows, units, strict=True):
                 row[:, unit] = torch.eye(z.shape[1])[torch.arange(steps) * z.shape[1] // steps]
-        elif z.dim() == 1 and not isinstance(prior, StandardNormal):
-            drawn = prior.generate(PRIOR_DRAWS, torch.Generator().manual_seed(0)).cpu()
+        elif self.by_quantile:
+            drawn = self.vae.prior().generate(PRIOR_DRAWS, torch.Generator().manual_seed(0)).cpu()
             for row, unit in zip(rows, units, strict=True):
                 row[:, unit] = drawn[:, unit].quantile(as_uniform(row[:, unit]))
         return self.vae.pictures(torch.cat(rows))

@@ -68,7 +68,7 @@ def _pictures(found: Findings, figures: Path) -> dict[str, Any]:
     sheet(gallery.traversals(units, columns), columns).save(figures / "traversals.png")
     worst = torch.from_numpy(found.images[found.scores["worst"]]) / 255
     sheet(worst, 6).save(figures / "worst-explained.png")
-    return {"units": units, "by_class": gallery.by_class, "strips": explorer.strips(gallery, units)}
+    return {"units": units, "gallery": gallery, "strips": explorer.strips(gallery, units)}
 
 
 def _latents(found: Findings, figures: Path) -> dict[str, Any]:

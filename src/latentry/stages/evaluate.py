@@ -51,8 +51,8 @@ def run() -> None:
             metrics["test"] |= nll_figures(vae, splits["test"], bounds["test"], samples, protocol, bar.update)
     if not all(math.isfinite(value or 0) for split in splits for value in metrics[split].values()):
         raise UserError("The model's figures are not finite. Lower train.learning_rate, and train again.")
-    beta = project.read_json(project.need(project.TRAINING, "train"))["params"]["objective.beta"]
-    metrics["verdict"] = verdict(metrics, beta)
+    trained = project.read_json(project.need(project.TRAINING, "train"))["params"]
+    metrics["verdict"] = verdict(metrics, trained["objective.beta"], trained.get("objective.bound", "elbo"))
 
     held = bounds["validation"]
     worst = np.argsort(-held.neg_elbo, kind="stable")[:WORST].copy()

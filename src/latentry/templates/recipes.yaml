@@ -97,7 +97,7 @@ mnist-best:
   model.flow_steps: 3
   model.latent_width: 64
   objective.warmup: 0.03
-  train.epochs: 54
+  train.epochs: 56
   train.batch_size: 128
   train.learning_rate: 1e-2
   train.weight_decay: 0.03

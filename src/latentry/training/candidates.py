@@ -48,7 +48,20 @@ def _latin_hypercube(space: Space, count: int, rng: random.Random) -> list[Choic
 
 
 def _effect(params: Params, choice: Choice) -> tuple[Any, ...]:
-    """A choice without the values that its schedule does not read, so that no run is made twice."""
-    schedule = choice.get("objective.schedule", params.objective.schedule)
-    idle = {"objective.warmup": schedule == "constant", "objective.cycles": schedule != "cyclical"}
-    return tuple(value for name, value in choice.items() if not idle.get(name))
+    """A choice without the values that its schedule and parts do not read, so that no run is made twice."""
+    values = params.flat("model", "objective") | choice
+    posterior, prior, schedule = (values[name] for name in ("model.posterior", "model.prior", "objective.schedule"))
+    flow, weighted = posterior == "iaf" or prior == "flow", posterior != "codebook"
+    read = {
+        **dict.fromkeys(("objective.beta", "objective.schedule", "objective.free_bits"), weighted),
+        "objective.warmup": weighted and schedule != "constant",
+        "objective.cycles": weighted and schedule == "cyclical",
+        "objective.commitment": posterior == "codebook",
+        "objective.temperature": posterior == "categorical" and values["objective.estimator"] == "pathwise",
+        "model.classes": posterior in ("categorical", "codebook"),
+        "model.pseudo_inputs": prior == "vamp",
+        "model.flow_steps": flow,
+        "model.latent_width": flow or prior == "autoregressive" or values["model.hierarchy"] > 1,
+        "model.pixelcnn_width": values["model.pixelcnn"],
+    }
+    return tuple(value if read.get(name, True) else None for name, value in choice.items())

@@ -20,7 +20,7 @@ class DenoiserTask:
 
     def __init__(self, params: Params, train: np.ndarray, validation: np.ndarray, mean: float, std: float) -> None:
         self.data, self.mean, self.std = torch.from_numpy(train), mean, std
-        own = params.denoiser
+        own, self.row_values = params.denoiser, train[0].size
         self.batch_size = own.batch_size or min(max(4, PLACES_PER_BATCH // math.prod(train.shape[3:])), 64)
         self.visits = math.ceil(own.steps * self.batch_size / (len(train) * MOST_EPOCHS))
         self.validation = torch.from_numpy(validation[:VALIDATION_ROWS])

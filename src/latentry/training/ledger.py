@@ -61,7 +61,7 @@ class Ledger:
         if "error" in record.tags:
             record.status = "FAILED"
         else:
-            best = min((epoch for epoch in record.curves if epoch["settled"]), key=lambda epoch: epoch["score"])
+            best = min((epoch for epoch in record.curves[::-1] if epoch["settled"]), key=lambda epoch: epoch["score"])
             record.results |= {key: best[key] for key in ("score", *(f"validation_{name}" for name in FIGURES))}
             record.status = "FINISHED"
             record.tags["stopped_early"] = str(record.curves[-1]["progress"] < 1).lower()

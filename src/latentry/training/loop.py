@@ -85,7 +85,7 @@ class Loop:
         start = time.perf_counter()
         order = torch.randperm(len(data) * self.task.visits, generator=self._generator(epoch, 0), device=self.device)
         order = order[: (self.steps - epoch * self.per_epoch) * size].remainder_(len(data)).to(data.device)
-        rows = size * min(max(1, BLOCK_VALUES[self.device.type] // (size * data[0].numel())), BLOCK_STEPS)
+        rows = size * min(max(1, BLOCK_VALUES[self.device.type] // (size * self.task.row_values)), BLOCK_STEPS)
         while at.seen < len(order):
             chosen = data.index_select(0, order[at.seen : at.seen + rows]).to(self.device)
             block = self.task.inputs(chosen, self._generator(epoch, 1 + at.seen))
@@ -111,7 +111,7 @@ class Loop:
         epoch |= {f"train_{name}": total / at.seen for name, total in zip(task.names, at.sums, strict=True)}
         epoch |= {f"validation_{name}": value for name, value in held_out.items()}
         epoch |= task.weights(progress) | {"learning_rate": learning_rate(self.train, at.steps, self.steps)}
-        if epoch["settled"] and (at.best is None or score < at.best["score"]):
+        if epoch["settled"] and (at.best is None or score <= at.best["score"]):  # a tie goes to the later
             at.best, self.kept = epoch, {name: value.clone() for name, value in task.model.state_dict().items()}
         at.history.append(epoch)
         at.sums, at.seen = [], 0

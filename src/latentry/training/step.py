@@ -55,6 +55,7 @@ class Step:
             (loss if whole else loss * (len(piece[0]) / len(inputs[0]))).backward()
             self.sums += figures
         self.team.sum_gradients(self.parameters)
+        self.team.share_statistics(self.task.model)
         if self.train.clip_norm:
             torch.nn.utils.clip_grad_norm_(
                 self.parameters, self.train.clip_norm, foreach=self.rate.device.type != "mps"

@@ -11,6 +11,7 @@ class Task(Protocol):
     data: Tensor  # the training set, a row per example, on the CPU
     batch_size: int
     visits: int  # to each row in an epoch
+    row_values: int  # in the largest of one row's `inputs`
     names: tuple[str, ...]  # of the figures that `loss` returns
 
     def inputs(self, rows: Tensor, generator: torch.Generator) -> tuple[Tensor, ...]:

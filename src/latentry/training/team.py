@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor, distributed
+from torch import Tensor, distributed, nn
 
 T = TypeVar("T")
 
@@ -30,6 +30,14 @@ class Team:
             parameters, gradients, total.split([p.numel() for p in parameters]), strict=True
         ):
             parameter.grad = own.copy_(part.view(own.shape))
+
+    def share_statistics(self, model: nn.Module) -> None:
+        """The first worker's batch norm statistics are the ones saved, and some losses read them."""
+        if self.size > 1:
+            for module in model.modules():
+                if isinstance(module, nn.BatchNorm2d):
+                    distributed.broadcast(module.running_mean, 0)
+                    distributed.broadcast(module.running_var, 0)
 
     def once(self, work: Callable[[], T]) -> T:
         """The first worker does `work`, and all get its result."""

@@ -37,6 +37,7 @@ class VaeTask:
         crop = params.train.crop if params.train.crop and self.vae.network.places else max(height, width)
         seen = min(crop, height) * min(crop, width)
         self.visits = round(height * width / seen)  # crops enough to cover an image
+        self.row_values = max(train[0].size, params.objective.samples * math.prod(self.vae.latent_shape))
         pieces = params.train.accumulate * params.train.workers
         self.batch_size = params.train.batch_size or pieces * min(max(1, PIXELS_PER_PIECE // seen), 64)
         self.features = Features() if params.objective.perceptual else None
@@ -54,6 +55,7 @@ class VaeTask:
             vae.network, vae.posterior_part, PriorPart(), vae.likelihood, vae.shape, vae.pixels
         )
         second.model, second.objective = vae.prior_part, Objective(schedule="constant")
+        second.features, second.names = None, tuple(name for name in self.names if name != "perceptual")
         return [first, second]
 
     def _start(self, x: Tensor) -> None:
