@@ -38,6 +38,24 @@ def test_evaluation_agrees_with_the_cpu(data):
     assert nll(vae, images, 20) == pytest.approx(there[1], abs=0.01)
 
 
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"model__prior": "vamp", "model__pixelcnn": 2, "model__skip": True},
+        {"model__prior": "full-gaussian", "model__posterior": "uniform"},
+        {"model__hierarchy": 3, "data__pixels": "levels", "model__likelihood": "logistic-mixture"},
+        {"model__posterior": "categorical", "data__pixels": "levels", "model__likelihood": "categorical"},
+        {"model__network": "conv-grid", "model__posterior": "codebook", "model__prior": "autoregressive"},
+    ],
+    ids=str,
+)
+def test_other_parts_train_and_sample_there_and_score_as_on_the_cpu(parts, data):
+    vae, images = fit(on_gpu(**parts), *data), data[1][:100]
+    assert vae.sample(2, seed=0).is_cuda
+    there = elbo(vae, images).neg_elbo.mean()
+    assert elbo(vae.cpu(), images).neg_elbo.mean() == pytest.approx(there, abs=0.1)
+
+
 def test_a_graph_follows_the_schedules_as_eager_steps_do(data):
     params = on_gpu(objective__schedule="cyclical", objective__beta=4)
     eager, graphed = (list(loop_for(params.replace({"train.cuda_graph": g}), *data).epochs()) for g in (False, True))

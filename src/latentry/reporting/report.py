@@ -18,7 +18,7 @@ from latentry.evaluation.selection import Rule
 from latentry.models import paths
 from latentry.models.vae import VAE
 from latentry.params.schema import Objective
-from latentry.record import Record
+from latentry.record import Record, show
 from latentry.reporting import charts, explorer, search
 from latentry.reporting.gallery import Gallery, centres
 from latentry.reporting.page import write_page
@@ -122,7 +122,7 @@ def _search(found: Findings, figures: Path) -> dict[str, Any]:
         sheet(gallery.interpolations(6, 2), 6).save(figures / f"beta-{beta:g}-interpolations.png")
         sheet(gallery.traversals(gallery.units()[:4], 6), 6).save(figures / f"beta-{beta:g}-traversals.png")
     rows = sorted(found.trials.to_dict("records"), key=rule.score)
-    return {"rule": rule, "searched": names, "trials": rows[:TRIAL_ROWS]}
+    return {"rule": rule, "searched": names, "show": show, "trials": rows[:TRIAL_ROWS]}
 
 
 PARTS = (_pictures, _latents, _curves, _search)

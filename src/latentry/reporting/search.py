@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from latentry.evaluation.selection import Rule
+from latentry.record import show
 from latentry.reporting.charts import BLUE, GREY, ORANGE, TERM_NAMES, chart
 
 MOST_LABELS = 12
@@ -19,10 +20,10 @@ def searched(trials: pd.DataFrame) -> list[str]:
 
 def effect(path: Path, trials: pd.DataFrame, name: str, rule: Rule) -> None:
     with chart(path, name, f"validation {TERM_NAMES[rule.figure]}", height=3) as axes:
-        values = sorted(trials[name].dropna().unique())
+        values = sorted(trials[name].dropna().unique().tolist())
         if len(values) <= 8:
             x = trials[name].map(dict(zip(values, range(len(values)), strict=True)))
-            axes.set_xticks(range(len(values)), [f"{v:g}" if isinstance(v, float) else str(v) for v in values])
+            axes.set_xticks(range(len(values)), [show(v) for v in values])
             axes.set_xlim(-0.5, len(values) - 0.5)
         else:
             x = trials[name]
