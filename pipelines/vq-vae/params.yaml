@@ -15,12 +15,12 @@ checks:
 
 model:
   network: conv-grid         # conv, residual-mlp or mlp; with spatial latents, conv-grid or autoencoder-kl (diffusers)
-  latent_size: 4             # channels, for spatial latents
+  latent_size: 8             # channels, for spatial latents
   width: 32
   blocks: 1                  # residual blocks at each stage; mlp has none
   likelihood: auto           # bernoulli for binary pixels; logistic, logistic-mixture, categorical or gaussian for levels
   pixel_scale: null          # the gaussian's standard deviation, for pixels in [0, 1]; null learns it
-  downsample: 4              # spatial latents: 4 or 8
+  downsample: 8              # spatial latents: 4 or 8
   pretrained: null           # autoencoder-kl: a folder or hub name to start from
   posterior: codebook        # gaussian, iaf, uniform, exponential, categorical, or codebook (a VQ-VAE)
   prior: autoregressive      # standard, full-gaussian, vamp, flow, or autoregressive (over a codebook's codes)
@@ -28,10 +28,10 @@ model:
   skip: false                # let the latent into every block of the decoder
   pixelcnn: 0                # masked layers by which a pixel sees those before it; 0 for independent pixels
   pixelcnn_width: 32
-  classes: 32                # of a categorical latent, or codes in a codebook
+  classes: 128               # of a categorical latent, or codes in a codebook
   pseudo_inputs: 100         # vamp
   flow_steps: 2              # iaf and flow
-  latent_width: 64           # of the networks in iaf, flow, autoregressive and a hierarchy
+  latent_width: 128          # of the networks in iaf, flow, autoregressive and a hierarchy
 
 objective:
   beta: 1.0                  # the weight on the KL term; figures are always at weight 1
@@ -47,7 +47,7 @@ objective:
   commitment: 0.25           # the weight that holds the encoder to its codebook
 
 train:
-  epochs: 5
+  epochs: 6
   max_steps: null            # ends the run sooner than its epochs would
   batch_size: 128            # null takes about 16,000 pixels, so that a step costs the same at any size
   accumulate: 1              # pieces that a batch is passed in, to save memory
@@ -83,7 +83,7 @@ tune:
   # range such as {low: 1e-3, high: 1e-2, log: true}. Set an entry to null to pin that param.
   space:
     model:
-      classes: [8, 16, 32]
+      classes: [32, 128, 512]
 
 evaluate:
   elbo_samples: 1            # latents per image in the reconstruction term

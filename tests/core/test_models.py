@@ -24,11 +24,11 @@ def test_the_reference_network_has_its_published_size():
     assert sum(parameter.numel() for parameter in vae.parameters()) == 480_848
 
 
-@pytest.mark.parametrize("network", ["mlp", "residual-mlp", "conv"])
+@pytest.mark.parametrize("network", ["mlp", "residual-mlp", "conv", "conv-grid"])
 @pytest.mark.parametrize("shape", [(1, 28, 20), (3, 33, 70), (1, 2, 3)])
 def test_no_network_changes_an_images_size(network, shape):
-    vae = initial_vae(Model(network, 4, 4, 1), shape, "levels", 0)
-    terms, _ = vae.terms(torch.rand(1, *shape), torch.randn(1, 1, 4))
+    vae = initial_vae(Model(network, 4, 4, 1, downsample=8), shape, "levels", 0)
+    terms, _ = vae.terms(torch.rand(1, *shape), torch.randn(1, 1, *vae.latent_shape))
     assert terms.reconstruction.shape == (1, 1)
     assert vae.eval().sample(2).shape == (2, *shape)
 

@@ -114,6 +114,11 @@ def test_no_parts_step_reads_a_value_or_leaves_a_weight_without_a_gradient(part,
         assert all(weight.grad is not None for weight in stage.step.parameters)
 
 
+def test_a_grid_trains_on_crops_of_images_that_it_pads(digits):
+    vae = fit(small(**GRID, train__crop=16, model__downsample=8), digits[:70, :, 9:20], digits[-9:, :, 9:20])
+    assert (vae.latent_shape, vae.sample(1).shape) == ((8, 2, 4), (1, 1, 11, 28))
+
+
 def test_a_discrete_model_is_evaluated_with_hard_samples(patches):
     vae, seen = fit(params_of("gumbel-softmax"), *patches), []
     vae.network.decoder[0].register_forward_pre_hook(lambda _, given: seen.append(given[0].view(-1, 8, 16)))

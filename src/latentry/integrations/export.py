@@ -78,7 +78,7 @@ def write_diffusers(model: VAE | Pipeline, folder: Path, title: str) -> None:
         height=height,
         width=width,
         latent_channels=model.latent_shape[0],
-        factor=height // model.latent_shape[1],
+        factor=model.network.factor,
         sha=model.about["weights_sha256"],
         mean=latents["mean"],
         std=latents["std"],

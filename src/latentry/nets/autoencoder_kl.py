@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from latentry.errors import UserError
-from latentry.nets.base import Network, Shape, places_of
+from latentry.nets.base import Network, Shape
 from latentry.nets.optional import library
 
 STEADY_SPREAD = 1.5
@@ -20,7 +20,12 @@ class Autoencoder(Network):
         factor = 2 ** (len(settings["block_out_channels"]) - 1)
         if image[0] != settings["in_channels"]:
             raise UserError(f"This autoencoder takes {settings['in_channels']} channels: set data.channels to that.")
-        self.settings, self.places = settings, places_of(image, factor)
+        if image[1] % factor or image[2] % factor:
+            raise UserError(
+                f"An autoencoder that makes each side {factor}x smaller cannot give back {image[1]} x {image[2]} "
+                f"pixels. Set data.size to a multiple of {factor}."
+            )
+        self.settings, self.factor, self.places = settings, factor, (image[1] // factor, image[2] // factor)
         self.autoencoder = library("diffusers").AutoencoderKL.from_config(settings)
 
     def encode(self, x: Tensor) -> Tensor:

@@ -5,8 +5,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from latentry.errors import UserError
-
 Shape = tuple[int, int, int]
 ONEDNN = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 
@@ -22,6 +20,7 @@ class Sizes(NamedTuple):
 
 class Network(nn.Module):
     places: tuple[int, ...] = ()  # the rows and columns of a spatial latent
+    factor = 1  # the pixels along the side of one place
 
     def encode(self, x: Tensor) -> Tensor:
         """Images in [0, 1] to the posterior's parameters, (batch, encoded, *places)."""
@@ -33,15 +32,6 @@ class Network(nn.Module):
 
     def start_from(self, output: Tensor) -> None:
         """Make the untrained decoder give about `output`, where the network allows it."""
-
-
-def places_of(image: Shape, factor: int) -> tuple[int, int]:
-    if image[1] % factor or image[2] % factor:
-        raise UserError(
-            f"A network that makes each side {factor}x smaller cannot give back {image[1]} x {image[2]} pixels. "
-            f"Set data.size to a multiple of {factor}."
-        )
-    return image[1] // factor, image[2] // factor
 
 
 class VectorNetwork(Network):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from latentry.nets.base import Network, Residual, Sizes, VectorNetwork, places_of
+from latentry.nets.base import Network, Residual, Sizes, VectorNetwork
 from latentry.nets.mlp import dense_stack
 
 PATCH, LARGEST_MAP = 4, 8
@@ -45,8 +45,11 @@ class _Stages:
         return [*self.new(), *self.up, nn.SiLU(), _conv(self.width, channels * PATCH**2)]
 
 
-def _patches(x: Tensor) -> Tensor:
-    return F.pixel_unshuffle(x, PATCH).contiguous(memory_format=torch.channels_last)
+def _patches(x: Tensor, stride: int) -> Tensor:
+    """Padded to a multiple of `stride`."""
+    padding = (0, -x.shape[3] % stride, 0, -x.shape[2] % stride)
+    patches = F.pixel_unshuffle(F.pad(x, padding) if any(padding) else x, PATCH)
+    return patches.contiguous(memory_format=torch.channels_last)
 
 
 class Conv(VectorNetwork):
@@ -65,12 +68,11 @@ class Conv(VectorNetwork):
                 *dense_stack(latents, dense, flat, blocks), _Unflatten(rows, columns), *stages.to_patches(output[0])
             ),
         )
-        self.padding = (0, columns * stride - image[2], 0, rows * stride - image[1])
         self.offset = nn.Parameter(torch.zeros(math.prod(output)))  # flat, so that weight decay passes it over
-        self.output = output
+        self.output, self.stride = output, stride
 
     def encode(self, x: Tensor) -> Tensor:
-        return self.encoder(_patches(F.pad(x, self.padding) if any(self.padding) else x))
+        return self.encoder(_patches(x, self.stride))
 
     def decode(self, z: Tensor) -> Tensor:
         _, height, width = self.output
@@ -85,16 +87,18 @@ class ConvGrid(Network):
 
     def __init__(self, sizes: Sizes, width: int, blocks: int, factor: int) -> None:
         super().__init__()
-        self.places = places_of(sizes.image, factor)
+        self.factor, self.sides = factor, sizes.image[1:]
+        self.places = tuple(math.ceil(side / factor) for side in self.sides)
         stages = _Stages(width, blocks, int(math.log2(factor // PATCH)), self.places)
         self.encoder = nn.Sequential(*stages.from_patches(sizes.image[0]), nn.Conv2d(width, sizes.encoded, 1))
         self.decoder = nn.Sequential(_conv(sizes.latents, width), *stages.to_patches(sizes.output[0]))
 
     def encode(self, x: Tensor) -> Tensor:
-        return self.encoder(_patches(x))
+        return self.encoder(_patches(x, self.factor))
 
     def decode(self, z: Tensor) -> Tensor:
-        return F.pixel_shuffle(self.decoder(z.contiguous(memory_format=torch.channels_last)), PATCH)
+        output = F.pixel_shuffle(self.decoder(z.contiguous(memory_format=torch.channels_last)), PATCH)
+        return output[..., : self.sides[0], : self.sides[1]]
 
     def start_from(self, output: Tensor) -> None:
         self.decoder[-1].bias.data.copy_(output.mean((1, 2)).repeat_interleave(PATCH**2))  # type: ignore[operator]

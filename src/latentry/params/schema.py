@@ -221,7 +221,7 @@ class Params:
             "train.freeze_encoder needs model.pretrained.": train.freeze_encoder and not model.pretrained,
             "objective.perceptual needs data.pixels levels.": self.objective.perceptual and not levels,
             f"data.size must be a multiple of model.downsample ({model.downsample}).": (
-                spatial and not model.pretrained and any(side % model.downsample for side in self.data.sides or ())
+                diffusers and not model.pretrained and any(side % model.downsample for side in self.data.sides or ())
             ),
             "autoencoder-kl needs a model.width of at least 4.": diffusers and model.width < 4,
             "conv-grid needs a train.crop of at least twice model.downsample.": (

@@ -7,7 +7,7 @@ from latentry.evaluation.protocol import describe
 
 def plus_minus(figures: dict[str, Any], key: str) -> str:
     error = figures.get(f"{key}_stderr")
-    return f"{figures[key]:,.2f}" + ("" if error is None else f" ± {error:,.2f}")
+    return f"{figures[key]:z,.2f}" + ("" if error is None else f" ± {error:,.2f}")
 
 
 def findings(metrics: dict[str, Any]) -> list[str]:

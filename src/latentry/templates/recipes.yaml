@@ -129,16 +129,16 @@ collapse:
 vq-vae:
   data.source: mnist
   model.network: conv-grid
-  model.latent_size: 4
+  model.latent_size: 8
   model.blocks: 1
+  model.downsample: 8
   model.posterior: codebook
   model.prior: autoregressive
-  model.classes: 32
-  model.latent_width: 64
-  train.epochs: 5
+  model.classes: 128
+  train.epochs: 6
   train.batch_size: 128
   tune.trials: 0
   tune.space:
     model:
-      classes: [8, 16, 32]
+      classes: [32, 128, 512]
   evaluate.elbo_samples: 1

@@ -7,6 +7,8 @@ from latentry.params.schema import Train
 from latentry.training.loop import Epoch, Loop
 from latentry.training.task import Task
 
+SEEDS = 2**31  # a later stage gets a seed that no run has, so that it sees fresh draws
+
 
 class Course:
     """Each stage trains weights of its own, with those of the stages before it held still."""
@@ -15,8 +17,10 @@ class Course:
         self, stages: Sequence[Task], train: Train, seed: int, share: float = 1, checkpoint: Path | None = None
     ) -> None:
         self.loops = [
-            Loop(task, train, seed, share, checkpoint and checkpoint.with_stem(checkpoint.stem + "-next" * number))
-            for number, task in enumerate(stages)
+            Loop(
+                task, train, seed + n * SEEDS, share, checkpoint and checkpoint.with_stem(checkpoint.stem + "-next" * n)
+            )
+            for n, task in enumerate(stages)
         ]
         self.steps = sum(loop.steps for loop in self.loops)
 

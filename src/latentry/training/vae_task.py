@@ -65,7 +65,7 @@ class VaeTask:
         if isinstance(vae.posterior_part, CategoriesPart):
             vae.posterior_part.temperature = self.objective.temperature
         if isinstance(vae.network, Autoencoder) and self.params.model.pretrained:
-            if train.crop and train.crop % (factor := vae.shape[1] // vae.latent_shape[1]):
+            if train.crop and train.crop % (factor := vae.network.factor):
                 raise UserError(f"train.crop must be a multiple of {factor} for this autoencoder.")
             if train.freeze_encoder:
                 vae.network.freeze_encoder()
@@ -83,7 +83,7 @@ class VaeTask:
             if not self.vae.network.places:
                 rows = enlarge(rows, tuple(size))
             else:  # a spatial network takes the crop as it is
-                latent = (latent[0], *(latent[1] * side // size[0] for side in rows.shape[2:]))
+                latent = (latent[0], *(math.ceil(side / self.vae.network.factor) for side in rows.shape[2:]))
         if self.features:
             self.features.to(rows.device)
         noise = torch.randn(len(rows), self.objective.samples, *latent, generator=generator, device=rows.device)
