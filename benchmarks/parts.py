@@ -1,6 +1,7 @@
 """`make parts`: every part on MNIST at one small budget. Name rows on the command line to run only those."""
 
 import sys
+import time
 
 import torch
 from projects import prepared
@@ -57,13 +58,15 @@ def row(name, splits):
     params = Params().replace(BUDGET | ROWS[name])
     task = VaeTask(params, splits["train"], spread_over(splits["validation"], TEST_IMAGES))
     course = Course(task.stages(), params.train, params.seed)
+    start = time.process_time()
     with progress(name, total=course.steps, unit=" steps") as bar:
         list(course.epochs(lambda done: bar.update(done - bar.n)))
+    seconds = time.process_time() - start
     images = spread_over(splits["test"], TEST_IMAGES)
     bound = elbo(task.vae, images, 4)
     figures = bound.terms() | nll_figures(task.vae, images, bound, K, {"shape": task.vae.shape, "measure": "mass"})
     nll = f"{'≤ ' * figures['nll_is_bound']}{figures['nll']:.1f}"
-    cells = [name, f"{figures['neg_elbo']:.1f}", nll, f"{figures['kl']:.1f}", bound.active_units, round(course.seconds)]
+    cells = [name, f"{figures['neg_elbo']:.1f}", nll, f"{figures['kl']:.1f}", bound.active_units, round(seconds)]
     return f"| {' | '.join(map(str, cells))} |"
 
 
@@ -72,6 +75,6 @@ if __name__ == "__main__":
         raise SystemExit(f"There is no row {min(unknown)}. The rows: {', '.join(ROWS)}.")
     torch.set_num_threads(1)
     images = prepared("mnist")
-    print("| Part | Negative ELBO | NLL | KL | Active units | Seconds |\n|---|--:|--:|--:|--:|--:|")
+    print("| Part | Negative ELBO | NLL | KL | Active units | CPU seconds |\n|---|--:|--:|--:|--:|--:|")
     for name in sys.argv[1:] or ROWS:
         print(row(name, images), flush=True)

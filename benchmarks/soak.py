@@ -21,12 +21,12 @@ from projects import read, run, scratch_project
 from latentry.integrations import store
 
 SETTINGS = (
-    *("model.network=residual-mlp", "model.width=48", "model.blocks=1", "train.epochs=6", "train.batch_size=32"),
+    *("model.network=residual-mlp", "model.width=48", "model.blocks=1", "train.epochs=20", "train.batch_size=32"),
     *("objective.warmup=0.8", "tune.trials=2", "tune.space={model: {latent_size: [4]}}", "train_2d.steps=200"),
     "evaluate.nll_samples=5",
 )
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
-MOVE_ON = 0.55  # the chance that the next kill is aimed at the next stage
+STAY = {"tune": 0.6, "train": 0.8}  # the chance that the next kill is aimed at the same stage; elsewhere, 0.15
 
 
 def outcome():
@@ -110,7 +110,7 @@ def main(kills, seed):
                     done[stage] += 1
                     mended += mend_dvc()
                     print(f"{done.total()}: {number.name} in {stage}", flush=True)
-                ahead = ahead[ahead.index(stage) + (rng.random() < MOVE_ON) :] if stage else []
+                ahead = ahead[ahead.index(stage) + (rng.random() > STAY.get(stage, 0.15)) :] if stage else []
             run("dvc", "repro")
             if differences := {
                 key: (value, expected[key]) for key, value in outcome().items() if value != expected[key]

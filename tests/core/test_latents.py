@@ -203,6 +203,11 @@ def test_beta_and_free_bits():
     assert [loss(terms, Objective(free_bits=each), 1.0).item() for each in (0.5, 2)] == pytest.approx([18.1, 19])
 
 
+def test_a_lower_level_enters_the_decoder_nearer_to_the_pixels():
+    network = tiny(latent_size=6, hierarchy=3, blocks=4).network
+    assert [(piece.start, piece.stop) for piece in network.pieces.values()] == [(2, 4), (2, 4), (4, 6), (4, 6)]
+
+
 def test_the_vampprior_leaves_batch_norm_alone():
     vae = initial_vae(small(model__network="conv", model__width=4, model__prior="vamp").model, (1, 8, 8), "dynamic", 0)
     before = [buffer.clone() for buffer in vae.buffers()]

@@ -8,7 +8,7 @@ import signal
 import pandas as pd
 import psutil
 import pytest
-from projects import all_runs, champion, commit, make_project, ran, read, set_params, shell, weights
+from projects import all_runs, champion, make_project, ran, read, set_params, shell, weights
 from servers import alive, background, descendants, wait_for
 
 from latentry.integrations import store
@@ -77,8 +77,9 @@ def test_an_abandoned_run_does_not_stay_running(unbroken, tmp_path):
 def test_a_second_clone_pulls_and_trains_nothing(unbroken, tmp_path):
     first = shutil.copytree(unbroken[1], tmp_path / "first")
     shell(first, "dvc", "remote", "add", "-d", "shelf", tmp_path / "shelf")
-    commit(first)
     shell(first, "dvc", "push")
+    shell(first, "git", "add", ".dvc/config", "dvc.lock", "params.yaml", "reports")
+    shell(first, "git", "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m", "Results")
     shell(tmp_path, "git", "clone", first, "second")
     shell(tmp_path / "second", "dvc", "pull")
     assert ran(shell(tmp_path / "second", "dvc", "repro")) == ["check", "register"]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from small import course_for, fit, small
+from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import latentry
@@ -14,6 +15,7 @@ from latentry.evaluation.bounds import elbo
 from latentry.evaluation.figures import latent_figures, nll_figures
 from latentry.models import build
 from latentry.models.saved import save_vae, weights_of
+from latentry.nets.base import VectorNetwork
 from latentry.params.file import parse
 from latentry.training import checkpoint
 from latentry.training.candidates import candidates
@@ -114,6 +116,24 @@ def test_no_parts_step_reads_a_value_or_leaves_a_weight_without_a_gradient(part,
         assert all(weight.grad is not None for weight in stage.step.parameters)
 
 
+def test_skips_and_a_hierarchy_keep_more_units_active_under_a_deep_decoder(digits, monkeypatch):
+    def deep(model, sizes):
+        """Without the residual blocks of latentry's own networks, which are skip connections of a kind."""
+        body = [layer for _ in range(10) for layer in (nn.ReLU(), nn.Linear(64, 64))]
+        encoder = nn.Sequential(nn.Flatten(), nn.Linear(784, 64), nn.ReLU(), nn.Linear(64, sizes.encoded))
+        ends = (nn.ReLU(), nn.Linear(64, 784), nn.Unflatten(1, sizes.output))
+        return VectorNetwork(encoder, nn.Sequential(nn.Linear(sizes.latents, 64), *body, *ends))
+
+    def active(**changes):
+        sizes = {"model__network": "mlp", "model__latent_size": 16, "model__latent_width": 16}
+        params = small(**sizes, train__optimiser="adam", train__epochs=12, train__weight_decay=0, **changes)
+        return elbo(fit(params, digits[:9500], digits[-100:]), digits[-500:]).active_units
+
+    monkeypatch.setitem(build.NETWORKS, "mlp", deep)
+    found = active(), active(model__skip=True), active(model__hierarchy=2)
+    assert min(found[1:]) >= found[0] + 2, found
+
+
 def test_a_grid_trains_on_crops_of_images_that_it_pads(digits):
     vae = fit(small(**GRID, train__crop=16, model__downsample=8), digits[:70, :, 9:20], digits[-9:, :, 9:20])
     assert (vae.latent_shape, vae.sample(1).shape) == ((8, 2, 4), (1, 1, 11, 28))
@@ -133,7 +153,7 @@ def test_a_discrete_model_is_evaluated_with_hard_samples(patches):
         ({"model__posterior": "iaf", "model__prior": "vamp"}, "mixture of Gaussian posteriors"),
         ({"model__posterior": "exponential", "model__prior": "flow"}, "Set model.prior to standard"),
         ({"model__prior": "autoregressive"}, "over a codebook's codes"),
-        ({"model__posterior": "codebook"}, "set model.network to conv-grid"),
+        ({"model__posterior": "codebook"}, "Set model.network to conv-grid"),
         ({**GRID, "model__prior": "flow"}, "has spatial latents"),
         ({**GRID, "model__skip": True}, "has spatial ones"),
         ({"model__hierarchy": 2, "model__prior": "flow"}, "prior of its own"),
@@ -149,6 +169,8 @@ def test_a_discrete_model_is_evaluated_with_hard_samples(patches):
         ({**PARTS["score function"], "model__posterior": "uniform"}, "support does not move"),
         ({**PARTS["score function"], **LEVELS, "objective__perceptual": 1}, "no gradient"),
         ({"objective__estimator": "score"}, "objective.samples to 2"),
+        ({"model__pixelcnn": 1, "data__size": 65}, "Lower data.size"),
+        ({**GRID, "model__hierarchy": 2}, "model.hierarchy works on one vector"),
         ({**GRID, "train__crop": 4}, "at least twice"),
         ({"model__likelihood": "categorical"}, "the others are for levels"),
     ],
@@ -164,7 +186,9 @@ def test_a_search_over_parts_that_do_not_combine_is_refused():
         return parse({"tune": {"trials": 2, "space": {"model": {"posterior": posteriors, "prior": ["flow", "vamp"]}}}})
 
     assert search(["gaussian"]).tune.trials == 2
-    with pytest.raises(UserError, match=r"narrow it.*VampPrior"):
+    with pytest.raises(
+        UserError, match=r"model.posterior iaf, model.prior vamp\. .*Gaussian posteriors.*Narrow the space"
+    ):
         search(["gaussian", "iaf"])
 
 
@@ -181,5 +205,5 @@ def test_a_search_does_not_spend_trials_on_params_that_its_parts_ignore():
 
 
 def test_a_pixelcnn_refuses_images_that_it_would_take_too_long_to_draw():
-    with pytest.raises(UserError, match=r"at most 4,096, not 4,225. Lower data.size"):
+    with pytest.raises(UserError, match=r"at most 4,096 .*not 4,225. Lower data.size"):
         build.build_vae(params_of("pixelcnn").model, (1, 65, 65), "dynamic")

@@ -103,7 +103,7 @@ def encode(
     source: Annotated[str, typer.Argument(help="A folder, zip, array file or data set's name.")],
     folder: Folder,
 ) -> None:
-    """Write the latent means and standard deviations of a set of images."""
+    """Write the latent centres and standard deviations of a set of images."""
     from latentry.stages.latents import encode
 
     encode(model, source, folder)

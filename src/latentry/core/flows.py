@@ -8,7 +8,7 @@ from torch.distributions import Distribution
 
 from latentry.core.factorised import DiagonalGaussian
 from latentry.core.latent import Draw, Posterior, PosteriorPart, Prior, PriorPart, StandardNormal
-from latentry.nets.base import Network
+from latentry.nets.base import Network, zeroed
 
 
 def _transforms(size: int, context: int, steps: int, width: int) -> nn.Module:
@@ -19,8 +19,7 @@ def _transforms(size: int, context: int, steps: int, width: int) -> nn.Module:
     Distribution.set_default_validate_args(validate)  # importing zuko turns torch's checks off for the whole program
     flow = zuko.flows.MAF(size, context, steps, hidden_features=(width, width), activation=nn.SiLU).transform
     for step in flow.transforms:
-        step.hyper[-1].weight.data.zero_()
-        step.hyper[-1].bias.data.zero_()
+        zeroed(step.hyper[-1])
         step.hyper.register_forward_hook(_widen)
     return flow
 

@@ -2,7 +2,8 @@
 
 Each level has a prior N(m, s^2) given the levels above, and a posterior that corrects it from the image. Both read
 one top-down path. A latent is kept as u = (z - m) / s, top level first, so that its prior is standard normal and a unit
-that only follows the levels above does not count as active. The decoder is given every level's z.
+that only follows the levels above does not count as active. The decoder is given every level's z, and the lower
+levels enter it again, each nearer to the pixels than the one above.
 """
 
 from itertools import pairwise
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 
 from latentry.core.factorised import gaussian_kl, gaussian_log_q
 from latentry.core.latent import Draw, Posterior, PosteriorPart, Prior
-from latentry.nets.base import Linear
+from latentry.nets.base import Linear, zeroed
 from latentry.nets.mlp import dense_block
 
 
@@ -26,21 +27,27 @@ class Descent(NamedTuple):
     log_variance: Tensor
 
 
+def level_sizes(size: int, levels: int) -> list[int]:
+    return [(size + level) // levels for level in range(levels)]
+
+
 class _Level(nn.Module):
+    """Its two heads start at zero, so a new hierarchy is the plain VAE, and no level starts out ignored."""
+
     def __init__(self, above: int, size: int, width: int) -> None:
         super().__init__()
         self.lift, self.block = Linear(above, width), dense_block(width)
-        self.prior = Linear(width, 2 * size)
-        self.posterior = nn.Sequential(Linear(2 * width, width), nn.SiLU(), Linear(width, 2 * size))
-        self.prior.weight.data.zero_()
-        self.prior.bias.data.zero_()
+        self.prior = zeroed(Linear(width, 2 * size))
+        self.posterior = nn.Sequential(Linear(2 * width, width), nn.SiLU(), zeroed(Linear(width, 2 * size)))
 
 
 class Hierarchy(PosteriorPart):
+    """The encoder gives a first guess at each level's posterior, and features from which the levels correct it."""
+
     def __init__(self, size: int, levels: int, width: int) -> None:
         super().__init__()
-        self.sizes = [(size + level) // levels for level in range(levels)]
-        self.shape, self.encoded = (size,), 2 * self.sizes[0] + width
+        self.sizes = level_sizes(size, levels)
+        self.shape, self.encoded, self.width = (size,), 2 * size + width, width
         self.lower = nn.ModuleList(_Level(above, own, width) for above, own in pairwise(self.sizes))
 
     def forward(self, encoded: Tensor) -> Posterior:
@@ -52,18 +59,19 @@ class Hierarchy(PosteriorPart):
     def descend(self, given: Tensor, encoded: Tensor | None = None, is_noise: bool = False) -> Descent:
         """`given` is u, or the noise that draws it. Without `encoded` the posterior is left out."""
         steps: list[Descent] = []
-        state: Tensor | int = 0
+        state = given.new_zeros(())
         if encoded is not None:
-            own, features = encoded.expand(*given.shape[:-1], -1).tensor_split([2 * self.sizes[0]], -1)
-        for level, piece in zip([None, *self.lower], given.split(self.sizes, -1), strict=True):
+            widths = [*(2 * size for size in self.sizes), self.width]
+            *guesses, features = encoded.expand(*given.shape[:-1], -1).split(widths, -1)
+        for number, (level, piece) in enumerate(zip([None, *self.lower], given.split(self.sizes, -1), strict=True)):
             shift = log_scale = mean = log_variance = torch.zeros_like(piece)
             if isinstance(level, _Level):
-                state = top_down = level.block(state + level.lift(steps[-1].z))
-                shift, log_scale = level.prior(top_down).float().chunk(2, -1)
+                state = level.block(state + level.lift(steps[-1].z))
+                shift, log_scale = level.prior(state).float().chunk(2, -1)
                 if encoded is not None:
-                    own = level.posterior(torch.cat([top_down, features], -1)).float()
+                    guesses[number] = guesses[number] + level.posterior(torch.cat([state, features], -1))
             if encoded is not None:
-                mean, log_variance = own.chunk(2, -1)
+                mean, log_variance = guesses[number].chunk(2, -1)
             u = mean + (0.5 * log_variance).exp() * piece if is_noise else piece
             steps.append(Descent(u, shift + (2 * log_scale.tanh()).exp() * u, mean, log_variance))
         return Descent(*(torch.cat(pieces, -1) for pieces in zip(*steps, strict=True)))

@@ -15,20 +15,27 @@ def is_collapsed(figures: Mapping[str, float]) -> bool:
     return figures["kl"] < COLLAPSED_KL or figures["active_units"] == 0
 
 
-def verdict(metrics: Mapping[str, Any], beta: float, bound: str = "elbo") -> dict[str, str]:
+def verdict(metrics: Mapping[str, Any], beta: float, bound: str = "elbo", pixelcnn: bool = False) -> dict[str, str]:
     """From the training and validation figures. The test split has no say."""
     train, held, units = metrics["train"], metrics["validation"], metrics["model"]["latent_units"]
     use = f"{held['active_units']} of {units} latent units are active and carry {held['kl']:.1f} nats"
     gap = held["neg_elbo"] - train["neg_elbo"]
     noise = 3 * ((held["neg_elbo_stderr"] or 0) + (train["neg_elbo_stderr"] or 0))
     quantised = "codebook_use" in held  # no KL term acts on its encoder
+    if is_collapsed(held) and quantised:
+        return _said(
+            "collapsed",
+            f"All images get the same codes, with {held['codebook_use']:.0%} of the codebook in use.",
+            "Lengthen train.epochs, or lower train.batch_size for more steps.",
+        )
     if is_collapsed(held):
         mend = "Lower objective.beta" if beta > 1 else "Lengthen objective.warmup or train.epochs"
         mend += ", or set objective.free_bits to 0.1." if bound == "elbo" else "."
+        mend += " With a PixelCNN, model.skip helps too." if pixelcnn else ""
         return _said(
             "collapsed",
             f"The decoder ignores its latent, so a reconstruction says nothing of its image: {use}.",
-            "Lengthen train.epochs." if quantised else mend,
+            mend,
         )
     if gap > max(OVERFIT_SHARE * magnitude(train["neg_elbo"], metrics["protocol"]), noise):
         return _said(

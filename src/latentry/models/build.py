@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from latentry.core.categorical import CategoriesPart
 from latentry.core.codebook import Codebook, CodePrior
 from latentry.core.factorised import FactorisedPart
 from latentry.core.flows import FlowPart, Iaf
-from latentry.core.hierarchy import Hierarchy
+from latentry.core.hierarchy import Hierarchy, level_sizes
 from latentry.core.latent import PosteriorPart, PriorPart
 from latentry.core.levels import Logistic, LogisticMixture, Softmax
 from latentry.core.likelihoods import Bernoulli, Gaussian, Likelihood
@@ -25,11 +26,11 @@ from latentry.nets.autoencoder_kl import Autoencoder, new_settings, read_pretrai
 from latentry.nets.base import Network, Shape, Sizes, VectorNetwork
 from latentry.nets.conv import Conv, ConvGrid
 from latentry.nets.mlp import Mlp, ResidualMlp
+from latentry.params.combinations import require_few
 from latentry.params.schema import Model, Pixels
 
 MAX_PARAMETERS = 1_000_000_000
 MAX_PSEUDO_VALUES = 1 << 23
-MAX_IN_ORDER = 64 * 64  # places that are drawn one at a time
 
 LIKELIHOODS: dict[str, Callable[[Model], Likelihood]] = {
     "bernoulli": lambda m: Bernoulli(),
@@ -65,7 +66,7 @@ def build_vae(model: Model, shape: Shape, pixels: Pixels, autoencoder: dict[str,
     """With untrained weights. `autoencoder` gives diffusers' settings where they don't follow from `model`."""
     likelihood = LIKELIHOODS[model.likelihood_for(pixels)](model)
     if model.pixelcnn:
-        _require_few("model.pixelcnn draws pixels", shape[1:])
+        require_few("model.pixelcnn draws pixels", shape[1:])
         likelihood = PixelCNN(likelihood, shape[0], model.pixelcnn_width, model.pixelcnn, model.skip)
     if model.prior == "vamp" and model.pseudo_inputs > (most := MAX_PSEUDO_VALUES // math.prod(shape)):
         raise UserError(f"Every step encodes all the VampPrior's images. Lower model.pseudo_inputs to {most}.")
@@ -82,7 +83,7 @@ def build_vae(model: Model, shape: Shape, pixels: Pixels, autoencoder: dict[str,
             raise UserError(f"This model has {count:,} parameters, over {MAX_PARAMETERS:,}. Lower model.width.")
     network = _network(model, sizes, autoencoder)
     if model.prior == "autoregressive":
-        _require_few("model.prior autoregressive draws codes", network.places)
+        require_few("model.prior autoregressive draws codes", network.places)
     vae = VAE(network, posterior, PRIORS[model.prior](model, shape, network), likelihood, shape, pixels)
     vae.about = {"model": dataclasses.asdict(model)}
     if isinstance(network, Autoencoder):
@@ -99,16 +100,10 @@ def _network(model: Model, sizes: Sizes, autoencoder: dict[str, Any] | None) -> 
         fresh.start_near_linear()
         return fresh
     network = NETWORKS[model.network](model, sizes)
-    if model.skip and isinstance(network, VectorNetwork):
-        network.add_skips(sizes.latents)
+    if isinstance(network, VectorNetwork) and (model.skip or model.hierarchy > 1):
+        ends = accumulate(level_sizes(model.latent_size, model.hierarchy))
+        network.add_skips(sizes.latents, [slice(None)] if model.skip else [slice(*pair) for pair in pairwise(ends)])
     return network
-
-
-def _require_few(what: str, sides: tuple[int, ...]) -> None:
-    if math.prod(sides) > MAX_IN_ORDER:
-        raise UserError(
-            f"{what} one at a time, and at most {MAX_IN_ORDER:,}, not {math.prod(sides):,}. Lower data.size."
-        )
 
 
 def initial_vae(model: Model, shape: Shape, pixels: Pixels, seed: int) -> VAE:

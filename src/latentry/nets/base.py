@@ -40,16 +40,23 @@ class VectorNetwork(Network):
     def __init__(self, encoder: nn.Module, decoder: nn.Sequential) -> None:
         super().__init__()
         self.encoder, self.decoder, self.skips = encoder, decoder, nn.ModuleDict()
+        self.pieces: dict[str, slice] = {}
 
     @torch.no_grad()
-    def add_skips(self, latents: int) -> None:
-        """Let the latent into the decoder again before each later block or activation (Dieng et al. 2019)."""
-        hidden = torch.zeros(1, latents)
+    def add_skips(self, latents: int, pieces: list[slice]) -> None:
+        """Let the latent into the decoder again before each later block or activation (Dieng et al. 2019).
+
+        `pieces` of the latent take turns, from the first such place to the last.
+        """
+        hidden, widths = torch.zeros(1, latents), {}
         for number, layer in enumerate(self.decoder.eval()):
             if number > 1 and isinstance(layer, Residual | nn.ReLU | nn.SiLU):
-                self.skips[str(number)] = Linear(latents, hidden.shape[1], bias=False)
+                widths[str(number)] = hidden.shape[1]
             hidden = layer(hidden)
         self.decoder.train()
+        for turn, (name, width) in enumerate(widths.items(), 1):
+            self.pieces[name] = piece = pieces[(turn * len(pieces) - 1) // len(widths)]
+            self.skips[name] = zeroed(Linear(len(range(latents)[piece]), width, bias=False))
 
     def encode(self, x: Tensor) -> Tensor:
         return self.encoder(x)
@@ -58,7 +65,8 @@ class VectorNetwork(Network):
         hidden = z
         for name, layer in self.decoder.named_children():
             if name in self.skips:
-                hidden = hidden + self.skips[name](z).view(len(z), -1, *[1] * (hidden.dim() - 2))
+                extra = self.skips[name](z[:, self.pieces[name]].contiguous())
+                hidden = hidden + extra.view(len(z), -1, *[1] * (hidden.dim() - 2))
             hidden = layer(hidden)
         return hidden
 
@@ -70,6 +78,13 @@ class Linear(nn.Linear):
         if x.is_cpu and x.dim() > 1 and ONEDNN and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")):
             return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
         return super().forward(x)
+
+
+def zeroed(layer: nn.Module) -> nn.Module:
+    """For a branch that should start by adding nothing."""
+    for weight in layer.parameters():
+        weight.data.zero_()
+    return layer
 
 
 class Residual(nn.Sequential):

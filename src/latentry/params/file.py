@@ -48,8 +48,9 @@ def _check_search(params: Params, space: Space) -> None:
     parts = {name: [v.low, v.high] if isinstance(v, Range) else v for name, v in space.items() if name in READ}
     given = params.flat()
     for values in islice(product(*parts.values()), MOST_CHECKED):
-        if reason := conflict(given | dict(zip(parts, values, strict=True))):
-            raise UserError(f"tune.space would try parts that do not combine, so narrow it. {reason}")
+        if found := conflict(given | (choice := dict(zip(parts, values, strict=True)))):
+            tried = ", ".join(f"{name} {value}" for name, value in choice.items())
+            raise UserError(f"tune.space would try {tried}. {found[0]} Narrow the space.")
 
 
 def read_params(path: Path) -> Params:

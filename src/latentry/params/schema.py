@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import Annotated, Any, Literal
 
 from latentry.errors import UserError
-from latentry.params.combinations import SPATIAL, conflict
+from latentry.params.combinations import SPATIAL, conflict, require_few
 from latentry.params.typed import Within, build, flatten
 
 Count = Annotated[int, Within(1)]
@@ -234,8 +234,10 @@ class Params:
         for message, found in faults.items():
             if found:
                 raise UserError(message)
-        if reason := conflict(self.flat("data", "model", "objective", "train")):
-            raise UserError(reason)
+        if reason_and_mend := conflict(self.flat("data", "model", "objective", "train")):
+            raise UserError(" ".join(reason_and_mend))
+        if model.pixelcnn and self.data.sides:
+            require_few("model.pixelcnn draws pixels", self.data.sides)
 
     def flat(self, *sections: str) -> dict[str, Any]:
         """Values by dotted name: all of them, or those of the top-level keys given."""

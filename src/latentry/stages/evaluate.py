@@ -52,7 +52,8 @@ def run() -> None:
     if not all(math.isfinite(value or 0) for split in splits for value in metrics[split].values()):
         raise UserError("The model's figures are not finite. Lower train.learning_rate, and train again.")
     trained = project.read_json(project.need(project.TRAINING, "train"))["params"]
-    metrics["verdict"] = verdict(metrics, trained["objective.beta"], trained.get("objective.bound", "elbo"))
+    beta, bound = trained["objective.beta"], trained.get("objective.bound", "elbo")
+    metrics["verdict"] = verdict(metrics, beta, bound, vae.likelihood.sequential)
 
     held = bounds["validation"]
     worst = np.argsort(-held.neg_elbo, kind="stable")[:WORST].copy()

@@ -76,6 +76,8 @@ def fit_vae(stage: str, title: str, params: Params, folder: Path, record_path: P
         checkpoint = current.folder / "state.safetensors"
         with tracked(params.experiment, record, record_path) as runs:
             task = VaeTask(params, data.images("train"), data.images("validation"))
+            if task.vae.prior_part.second_stage:
+                say("Training has two stages of equal length: the autoencoder, and then the prior over its codes.")
             if params.train.workers > 1:
                 with progress(f"Training on {params.train.workers} workers", unit=" epochs") as bar:
 
