@@ -114,7 +114,7 @@ def test_the_bound_stays_a_bound_and_the_nll_closes_it(model):
         + vae.prior().log_prob(z)[:, None]
     )
     exact = -(joint.logsumexp(0) + np.log(area)).numpy()
-    estimate = nll(vae, IMAGES, 30_000, 10_000)
+    estimate = nll(vae, IMAGES, 200_000, 20_000)
     assert (elbo(vae, IMAGES, 10_000, 10_000).neg_elbo > estimate + 0.01).all()
     if vae.posterior_part.covers_prior:
         assert estimate == pytest.approx(exact, abs=0.02)
