@@ -1,6 +1,8 @@
 """Continuous posteriors whose units are independent."""
 
 import math
+from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor, distributions
@@ -19,7 +21,7 @@ class Factorised(Joint, Posterior):  # type: ignore[override]
 
     values = 2  # from the encoder for each unit: the constructor's arguments
     covers_prior = True
-    standard_prior: type[Prior] = StandardNormal
+    standard_prior: Callable[..., Prior] = StandardNormal
 
     def __init__(self, base: Distribution) -> None:
         super().__init__(base, len(base.batch_shape) - 1)
@@ -115,4 +117,10 @@ class FactorisedPart(PosteriorPart):
         return self.kind(*encoded.chunk(self.kind.values, 1))  # type: ignore[arg-type]
 
     def standard_prior(self, shape: tuple[int, ...], device: torch.device) -> Prior:
-        return self.kind.standard_prior(shape, device)  # type: ignore[arg-type]
+        return _once(self.kind.standard_prior, shape, device)
+
+
+@cache
+def _once(kind: Callable[..., Prior], shape: tuple[int, ...], device: torch.device) -> Prior:
+    """Making it anew would cost a small model 2% of each step."""
+    return kind(shape, device)

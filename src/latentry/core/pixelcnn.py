@@ -95,8 +95,6 @@ class InOrder(Distribution):
         return self.likelihood.within.distribution(self.likelihood.conditionals(self.output, value)).log_prob(value)
 
     def sample(self, sample_shape: torch.Size = torch.Size()) -> Tensor:  # type: ignore[override]  # noqa: B008
-        output, shape = (
-            self.output.repeat(torch.Size(sample_shape).numel(), 1, 1, 1),
-            self._extended_shape(sample_shape),
-        )
-        return self.likelihood.generate(output, torch.rand(len(output), *self.event_shape))[0].view(shape)
+        output = self.output.repeat(torch.Size(sample_shape).numel(), 1, 1, 1)
+        images, _ = self.likelihood.generate(output, torch.rand(len(output), *self.event_shape))
+        return images.view(self._extended_shape(sample_shape))

@@ -94,7 +94,8 @@ class VAE(nn.Module):
 
     def terms(self, x: Tensor, noise: Tensor, pathwise: bool = True) -> tuple[Terms, Tensor]:
         """Each image's terms at the latents that `noise` (samples, batch, *event) picks, and the decoder's output."""
-        draw = self.posterior_part(self.encoded(x)).draw(noise, self.prior())
+        q = self.posterior_part(self.encoded(x))
+        draw = q.draw(noise, self.prior_part(self.network, self.posterior_part, x.device))
         if not pathwise:
             draw.z = draw.z.detach()
         output = self.output(draw.z)

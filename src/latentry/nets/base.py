@@ -62,6 +62,8 @@ class VectorNetwork(Network):
         return self.encoder(x)
 
     def decode(self, z: Tensor) -> Tensor:
+        if not self.pieces:
+            return self.decoder(z)
         hidden = z
         for name, layer in self.decoder.named_children():
             if name in self.skips:

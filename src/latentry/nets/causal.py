@@ -1,6 +1,7 @@
 """Masked convolutions (van den Oord et al. 2016): an output sees only the places before its own, in reading order."""
 
 from collections.abc import Iterator
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -63,7 +64,7 @@ class Causal(nn.Module):
                     if self.skips and skipped is not None:
                         hidden = hidden + self.skips[number](skipped[..., row, column, None, None])
                     kept[number, ..., 1, column + 1] = F.hardswish(hidden.flatten(1))
-                    hidden = hidden + layer.within(kept[number, ..., column : column + 3])
+                    hidden = hidden + cast(MaskedConv, layer).within(kept[number, ..., column : column + 3])
                 yield row, column, hidden.flatten(1)
 
 

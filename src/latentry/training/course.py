@@ -16,12 +16,10 @@ class Course:
     def __init__(
         self, stages: Sequence[Task], train: Train, seed: int, share: float = 1, checkpoint: Path | None = None
     ) -> None:
-        self.loops = [
-            Loop(
-                task, train, seed + n * SEEDS, share, checkpoint and checkpoint.with_stem(checkpoint.stem + "-next" * n)
-            )
-            for n, task in enumerate(stages)
-        ]
+        self.loops: list[Loop] = []
+        for task in stages:
+            self.loops.append(Loop(task, train, seed, share, checkpoint))
+            seed, checkpoint = seed + SEEDS, checkpoint and checkpoint.with_stem(f"{checkpoint.stem}-next")
         self.steps = sum(loop.steps for loop in self.loops)
 
     @property

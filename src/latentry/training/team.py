@@ -36,8 +36,8 @@ class Team:
         if self.size > 1:
             for module in model.modules():
                 if isinstance(module, nn.BatchNorm2d):
-                    distributed.broadcast(module.running_mean, 0)
-                    distributed.broadcast(module.running_var, 0)
+                    for statistic in module.buffers():
+                        distributed.broadcast(statistic, 0)
 
     def once(self, work: Callable[[], T]) -> T:
         """The first worker does `work`, and all get its result."""
