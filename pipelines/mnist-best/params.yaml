@@ -91,7 +91,7 @@ tune:
 
 evaluate:
   elbo_samples: 4            # latents per image in the reconstruction term
-  nll_samples: 500           # K
+  nll_samples: 1000          # K
 
 registry:
   name: null                 # null follows the data set and the pixel treatment

@@ -102,7 +102,7 @@ mnist-best:
   train.learning_rate: 1e-2
   train.weight_decay: 0.03
   tune.trials: 0
-  evaluate.nll_samples: 500
+  evaluate.nll_samples: 1000
 
 collapse:
   model.network: mlp
