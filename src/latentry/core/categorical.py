@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from latentry.core.factorised import as_uniform
-from latentry.core.latent import Posterior, PosteriorPart, Prior
+from latentry.core.latent import Posterior, PosteriorPart, Prior, StandardPrior
 
 
 def _one_hot(scores: Tensor) -> Tensor:
@@ -39,7 +39,7 @@ class Categories(Posterior):
         return (self.mean * self.log_masses).sum(-1) + math.log(self.event_shape[-1])
 
 
-class EvenCategories(Prior):
+class EvenCategories(StandardPrior):
     def __init__(self, shape: tuple[int, ...], device: torch.device) -> None:
         self.device = device
         super().__init__(event_shape=torch.Size(shape), validate_args=False)
@@ -49,9 +49,6 @@ class EvenCategories(Prior):
 
     def generate(self, count: int, generator: torch.Generator) -> Tensor:
         return _one_hot(torch.rand(count, *self.event_shape, generator=generator)).to(self.device)
-
-    def kl_from(self, q: Posterior) -> Tensor | None:
-        return q.kl_per_unit()
 
 
 class CategoriesPart(PosteriorPart):

@@ -8,7 +8,16 @@ import torch
 from torch import Tensor, distributions
 from torch.distributions import Distribution, Normal
 
-from latentry.core.latent import HALF_LOG_TAU, Draw, Joint, Posterior, PosteriorPart, Prior, StandardNormal
+from latentry.core.latent import (
+    HALF_LOG_TAU,
+    Draw,
+    Joint,
+    Posterior,
+    PosteriorPart,
+    Prior,
+    StandardNormal,
+    StandardPrior,
+)
 
 
 def as_uniform(noise: Tensor) -> Tensor:
@@ -85,15 +94,12 @@ class Uniform(Factorised):
         return torch.where(inside, -(2 * self.half).log(), -math.inf).flatten(-len(self.event_shape)).sum(-1)
 
 
-class StandardExponential(Joint, Prior):
+class StandardExponential(Joint, StandardPrior):
     def __init__(self, shape: tuple[int, ...], device: torch.device) -> None:
         super().__init__(distributions.Exponential(torch.ones(shape, device=device), validate_args=False), len(shape))
 
     def generate(self, count: int, generator: torch.Generator) -> Tensor:
         return torch.empty(count, *self.event_shape).exponential_(generator=generator).to(self.mean.device)
-
-    def kl_from(self, q: Posterior) -> Tensor | None:
-        return q.kl_per_unit()
 
 
 class Exponential(Factorised):

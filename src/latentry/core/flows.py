@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from latentry.core.factorised import DiagonalGaussian
-from latentry.core.latent import Draw, Posterior, PosteriorPart, Prior, PriorPart, StandardNormal
+from latentry.core.latent import Draw, Posterior, PosteriorPart, Prior, PriorPart
 from latentry.nets.base import Network, zeroed
 
 
@@ -32,7 +32,7 @@ def _widen(_module: nn.Module, _inputs: Any, output: Tensor) -> Tensor:
 class FlowPrior(Prior):
     """The latents that `transform` takes to a standard normal."""
 
-    def __init__(self, transform: Any, base: StandardNormal) -> None:
+    def __init__(self, transform: Any, base: Prior) -> None:
         self.transform, self.base = transform, base
         super().__init__(event_shape=base.event_shape, validate_args=False)
 
@@ -52,7 +52,7 @@ class FlowPart(PriorPart):
         self.flow = _transforms(size, 0, steps, width)
 
     def forward(self, network: Network, posterior: PosteriorPart, device: torch.device) -> Prior:
-        return FlowPrior(self.flow(), StandardNormal(posterior.shape, device))
+        return FlowPrior(self.flow(), super().forward(network, posterior, device))
 
 
 class FlowPosterior(Posterior):

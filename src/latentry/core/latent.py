@@ -118,7 +118,14 @@ class Joint(Independent):
         return Independent(self.base_dist, self.reinterpreted_batch_ndims).expand(batch_shape)
 
 
-class StandardNormal(Joint, Prior):
+class StandardPrior(Prior):
+    """The fixed prior of a kind of posterior, which knows its own KL to it."""
+
+    def kl_from(self, q: Posterior) -> Tensor | None:
+        return q.kl_per_unit()
+
+
+class StandardNormal(Joint, StandardPrior):
     def __init__(self, shape: tuple[int, ...], device: torch.device) -> None:
         zeros = torch.zeros(shape, device=device)
         super().__init__(Normal(zeros, zeros + 1, validate_args=False), len(shape))
@@ -129,9 +136,6 @@ class StandardNormal(Joint, Prior):
 
     def generate(self, count: int, generator: torch.Generator) -> Tensor:
         return torch.randn(count, *self.event_shape, generator=generator).to(self.mean.device)
-
-    def kl_from(self, q: Posterior) -> Tensor | None:
-        return q.kl_per_unit()
 
 
 class PosteriorPart(nn.Module):

@@ -101,9 +101,8 @@ class _Levels(Distribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         shape = torch.broadcast_shapes(value.shape, self.batch_shape)
-        return self.log_masses.expand(*shape, -1).gather(-1, (value * 255).round().long().expand(shape)[..., None])[
-            ..., 0
-        ]
+        level = (value * 255).round().long().expand(shape)
+        return self.log_masses.expand(*shape, -1).gather(-1, level[..., None])[..., 0]
 
 
 class Softmax(Likelihood):

@@ -69,7 +69,8 @@ def elbo(vae: VAE, images: np.ndarray, samples: int = 1, batch_size: int = 0, ad
                 kl[start:][rows] += each.sum(1)
                 unit_kl = each.sum(0) / len(images) + (0 if unit_kl is None else unit_kl)
         q = vae.posterior_part(encoded)
-        sums += [values.sum(0) for values in (_wide(q.mean), _wide(q.mean) ** 2, _wide(q.variance))]
+        means = _wide(q.mean)
+        sums += [values.sum(0) for values in (means, means**2, _wide(q.variance))]
         advance(len(x))
     mean, square, noise = sums / len(images)
     signal, axis = square - mean**2, vae.posterior_part.unit_axis

@@ -1,11 +1,11 @@
 """The figures that metrics.json gives for a split."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
-from latentry.core.codebook import Codebook
+from latentry.core.codebook import Codebook, Quantised
 from latentry.core.factorised import DiagonalGaussian, FactorisedPart
 from latentry.core.hierarchy import Hierarchy
 from latentry.core.latent import StandardNormal
@@ -54,7 +54,7 @@ def codebook_figures(vae: VAE, book: Codebook, images: np.ndarray) -> dict[str, 
     """The share of codes that some image uses, and the exponential of the entropy of how often each is used."""
     counts = np.zeros(book.classes)
     for _, q in posteriors(vae, images):
-        counts += np.bincount(book.codes(q.mean).flatten().cpu().numpy(), minlength=book.classes)
+        counts += np.bincount(cast(Quantised, q).codes.flatten().cpu().numpy(), minlength=book.classes)
     shares = counts[counts > 0] / counts.sum()
     return {"codebook_use": len(shares) / book.classes, "codebook_perplexity": float(np.exp(-shares @ np.log(shares)))}
 

@@ -77,7 +77,7 @@ class Linear(nn.Linear):
     """Evaluation on a CPU goes through oneDNN, which on AMD is twice as fast as torch's default."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cpu and x.dim() > 1 and ONEDNN and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")):
+        if x.is_cpu and ONEDNN and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")):
             return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
         return super().forward(x)
 
