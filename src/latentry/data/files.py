@@ -1,7 +1,6 @@
 """A folder or a zip of image files as a source. A zip is read in place and never unpacked."""
 
 import io
-import os
 import zipfile
 import zlib
 from collections import Counter
@@ -14,9 +13,10 @@ from typing import IO
 import numpy as np
 from PIL import Image
 
+from latentry.data.layout import read_layout
 from latentry.data.location import is_clutter, list_files
 from latentry.data.pictures import Unreadable, decode, may_have_colour, open_picture, shown_size
-from latentry.data.source import NO_CLASS, SPLIT_WORDS, Item, Source
+from latentry.data.source import Item, Source
 from latentry.errors import UserError
 
 # A file with one of these endings that cannot be read is reported. Any other file that is no image is passed over.
@@ -46,28 +46,9 @@ def file_source(path: Path, stack: ExitStack, advance: Callable[[int], object]) 
         kept.append(name)
     if not kept:
         raise UserError(f"{path} holds no images (JPEG, PNG, WebP, BMP, TIFF or GIF). Check the path.")
-    labels, splits = _read_layout(kept)
+    labels, splits = read_layout(kept)
     items = (Item(n, partial(_read, opener, n), *place) for n, *place in zip(kept, labels, splits, strict=True))
     return Source(items, len(kept), sizes, colour, frozenset(splits), tuple(sorted(set(labels) - {""})), encoded=True)
-
-
-def _read_layout(names: list[str]) -> tuple[list[str], list[str]]:
-    """Each file's class and split, from its folders. A lone `train` folder may be a class, so it is no split."""
-    folders = [name.split("/")[:-1] for name in names]
-    shared = len(os.path.commonprefix(folders))  # noqa: RUF071  (lists of names, not strings)
-    folders = [parts[shared:] for parts in folders]
-    for depth in (0, 1):  # train/cat, or cat/train in every class. Any deeper, `test` is just a name
-        splits = [SPLIT_WORDS.get("".join(parts[depth : depth + 1]).lower(), "") for parts in folders]
-        everywhere = depth == 0 or all(split for split, parts in zip(splits, folders, strict=True) if parts)
-        if everywhere and set(splits) & {"validation", "test"} and set(splits) & {"train", ""}:
-            folders = [p[:depth] + p[depth + bool(split) :] for split, p in zip(splits, folders, strict=True)]
-            splits = ["" if split == "train" else split for split in splits]  # it feeds any split that has no folder
-            break
-    else:
-        splits = [""] * len(names)
-    labels = [parts[0] if parts else NO_CLASS for parts in folders]
-    labelled = len(set(labels) - {NO_CLASS}) > 1 and 2 * labels.count(NO_CLASS) < len(labels)
-    return labels if labelled else [""] * len(names), splits
 
 
 @contextmanager
