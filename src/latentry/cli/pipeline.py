@@ -22,7 +22,7 @@ STAGES = {
     "register": "Stage: complete the MLflow runs and register the model.",
 }
 DIFFUSION_STAGES = {
-    "pull": ("latents:pull_champion", "Pull the champion autoencoder."),
+    "pull": ("pull_autoencoder:run", "Pull the best autoencoder for these images."),
     "encode": ("latents:encode_splits", "Encode the training and validation images."),
     "train": ("denoiser:run", "Train the denoiser."),
     "generate": ("generate:run", "Draw samples, score them and write reports/diffusion/."),

@@ -1,4 +1,4 @@
-"""Encode images to latents: the `encode` command, and the diffusion recipe's pull and encode stages."""
+"""Encode images to latents: the `encode` command, and the diffusion recipe's encode stage."""
 
 import shutil
 from collections.abc import Iterable, Iterator
@@ -23,15 +23,6 @@ from latentry.stages.fetch import open_source
 from latentry.stages.locate import model_folder
 from latentry.stages.outputs import new_files
 from latentry.training.hardware import pick_device
-
-
-def pull_champion() -> None:
-    registered = project.read_json(project.need(project.REGISTERED, "register"))
-    with model_folder(f"models:/{registered['name']}/{registered['champion']}") as folder:
-        if len(load_vae(folder).latent_shape) != 3:
-            raise UserError("A denoiser needs spatial latents. Set model.network to autoencoder-kl or conv-grid.")
-        shutil.copytree(folder, project.AUTOENCODER, dirs_exist_ok=True)
-    say(f"Pulled {registered['name']} version {registered['champion']}, the champion.")
 
 
 def encode_splits() -> None:
