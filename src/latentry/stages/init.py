@@ -33,11 +33,11 @@ def pipeline_files(recipe: str, settings: list[str] | None = None) -> dict[str, 
     yaml = YAML()
     yaml.width = 120
     yaml.representer.add_representer(type(None), lambda r, _: r.represent_scalar("tag:yaml.org,2002:null", "null"))
-    values, graph = yaml.load(_template("params.yaml")), _template("dvc.yaml")
+    values, graph = yaml.load(_template("params.yaml")), _template("stages.yaml")
     if recipe == "latent-diffusion":
         values, graph = (
             yaml.load(_template("params.yaml") + _template("params-diffusion.yaml")),
-            graph + _template("dvc-diffusion.yaml"),
+            graph + _template("stages-diffusion.yaml"),
         )
     changes = yaml.load(_template("recipes.yaml"))[recipe] or {}
     for name, value in [*changes.items(), *map(_setting, settings or [])]:
