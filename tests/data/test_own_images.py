@@ -2,6 +2,7 @@ import os
 import pickle
 import shutil
 import zipfile
+from contextlib import ExitStack
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 from PIL import Image
 from projects import latentry, read, refusal, set_params, stages
 
+from latentry.data.fetched import Fetched, path_source, write_fetched
 from latentry.data.location import source_stamp
 
 
@@ -87,6 +89,28 @@ def test_the_users_own_splits_and_classes_are_kept(photos, digits):
     assert read("data/prepared/about.json")["classes"] == ["cat", "dog"]
 
 
+@pytest.mark.parametrize("zipped", [False, True])
+def test_splits_under_other_names_are_kept_and_printed(zipped, photos, digits, here):
+    for number, folder in enumerate(("training_set/cat", "training_set/dog", "test_set/cat", "test_set/dog")):
+        save(photos, digits[30 * number :][:30], f"data/{folder}/{{}}.png")
+    save(photos, digits[120:123], "stray/{}.png")
+    if zipped:
+        set_params(here, data__source=shutil.make_archive(str(photos), "zip", photos))
+    manifest, output = take_in()
+    assert (manifest["split"] == "test").equals(manifest.index.to_series().str.contains("test_set"))
+    assert "validation: a tenth of the training images; test: from data/test_set/." in output
+    assert "3 classes: (none), cat, dog." in output
+
+
+def test_an_ambiguous_layout_stops_training_but_not_inference(photos, digits, here):
+    for number, folder in enumerate(("train", "val", "test_hard")):
+        save(photos, [digits[number]], f"{folder}/0.png")
+    assert "test_hard/ may be a split or a class" in refusal("fetch")
+    with ExitStack() as stack:
+        write_fetched(path_source(photos, stack).for_inference(), (1, 28, 28), here / "all")
+    assert len(Fetched.open(here / "all").images) == 3
+
+
 def test_a_class_called_train_is_no_split(photos, digits):
     save(photos, digits[:30], "train/{}.png")
     save(photos, digits[30:60], "bus/{}.png")
@@ -156,9 +180,12 @@ def test_arrays_in_each_form_give_the_same_images(form, photos, digits, here):
     assert np.array_equal(np.load("data/fetched/images.npy"), colour)
 
 
-def test_an_npz_with_splits_and_labels(photos, digits, digit_labels, here):
+@pytest.mark.parametrize(
+    "keys", ["x_train y_train x_test y_test", "trainX trainY testX testY", "images labels test_images test_labels"]
+)
+def test_an_npz_with_splits_and_labels(keys, photos, digits, digit_labels, here):
     x, y = digits[:, 0], digit_labels
-    np.savez_compressed("k.npz", x_train=x[:80], y_train=y[:80], x_test=x[80:99], y_test=y[80:99])
+    np.savez_compressed("k.npz", **dict(zip(keys.split(), (x[:80], y[:80], x[80:99], y[80:99]), strict=True)))
     set_params(here, data__source="k.npz")
     take_in()
     assert np.array_equal(np.load("data/prepared/test.npy"), digits[80:99])
@@ -179,6 +206,7 @@ class Trap:
         (lambda f: np.save(f, np.zeros((5, 784), np.uint8)), r"(5, 784)"),
         (lambda f: np.save(f, np.zeros((5, 3, 8, 3), np.uint8)), "just one of axes"),
         (lambda f: np.savez(f, a=np.zeros((5, 4, 4)), b=np.zeros((5, 4, 4))), "several arrays"),
+        (lambda f: np.savez(f, images=np.zeros((5, 4, 4)), is_test=np.ones(5)), "`is_test` may say which"),
         (lambda f: np.save(f, np.array([Trap()])), "never unpickled"),
         (lambda f: pickle.dump(Trap(), f), "never unpickled"),
     ],

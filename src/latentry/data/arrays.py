@@ -1,6 +1,5 @@
 """An .npy or .npz file as a source. Arrays are mapped, never loaded whole, and never unpickled."""
 
-import re
 import shutil
 import tempfile
 import zipfile
@@ -14,8 +13,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from latentry.data.layout import read_keys, split_of, words
 from latentry.data.pictures import decode
-from latentry.data.source import SPLIT_WORDS, Item, Source
+from latentry.data.source import Item, Source
 from latentry.errors import UserError
 
 LABEL_WORDS = {"y", "label", "labels", "target", "targets"}
@@ -28,15 +28,15 @@ def array_source(path: Path, stack: ExitStack) -> Source:
         found = ", ".join(f"{key} {array.shape}" for key, array in arrays.items()) or "nothing"
         raise UserError(f"{path.name} holds {found}. Save images as (N, H, W), (N, C, H, W) or (N, H, W, C).")
     if "images" in images:
-        images = {"images": images["images"]}
-    splits = {key: _split(key) for key in images}
-    if len(images) > 1 and (not all(splits.values()) or len(set(splits.values())) < len(splits)):
+        images = {key: images[key] for key in images if key == "images" or (split_of(key) and "images" in words(key))}
+    layout = read_keys(list(images), [key for key, array in arrays.items() if array.ndim == 1])
+    given = dict(zip(images, layout.splits, strict=True))
+    if len(set(given.values())) < len(given):
         raise UserError(f"{path.name} has several arrays of images ({', '.join(images)}). Name the right one `images`.")
     images = {key: _channels_last(array, f"{path.name} ({key})") for key, array in images.items()}
     labels = {key: _labels(arrays, key) for key in images}
     labelled = all(found is not None for found in labels.values())
     classes = np.unique(np.concatenate(list(labels.values()))) if labelled else ()
-    given = {key: split if len(images) > 1 and split != "train" else "" for key, split in splits.items()}
 
     def items() -> Iterator[Item]:
         for key, array in images.items():
@@ -46,7 +46,7 @@ def array_source(path: Path, stack: ExitStack) -> Source:
 
     sizes = sum((Counter({array.shape[1:3]: len(array)}) for array in images.values()), Counter())
     colour = any(array.shape[3] > 1 for array in images.values())
-    return Source(items(), sizes.total(), sizes, colour, frozenset(given.values()), tuple(map(str, classes)))
+    return layout.applied_to(Source(items(), sizes.total(), sizes, colour, classes=tuple(map(str, classes))))
 
 
 def _map_arrays(path: Path, stack: ExitStack) -> dict[str, np.ndarray]:
@@ -66,19 +66,11 @@ def _map_arrays(path: Path, stack: ExitStack) -> dict[str, np.ndarray]:
         ) from None
 
 
-def _words(key: str) -> list[str]:
-    return re.findall("[a-z]+", key.lower())
-
-
-def _split(key: str) -> str:
-    return next((SPLIT_WORDS[word] for word in _words(key) if word in SPLIT_WORDS), "")
-
-
 def _labels(arrays: dict[str, np.ndarray], key: str) -> np.ndarray | None:
     count = len(arrays[key])
     for name, array in arrays.items():
         fits = array.shape in ((count,), (count, 1)) and array.dtype.kind in "biuU"
-        if fits and LABEL_WORDS & set(_words(name)) and _split(name) == _split(key):
+        if fits and LABEL_WORDS & set(words(name)) and split_of(name) == split_of(key):
             return array.ravel()
     return None
 

@@ -21,6 +21,7 @@ from latentry.data.files import file_source
 from latentry.data.npy import npy_writer
 from latentry.data.pictures import Unreadable, digest, fit
 from latentry.data.source import SPLITS, Item, Source
+from latentry.errors import UserError
 
 ROW = np.dtype([("status", "u1"), ("split", "i1"), ("label", "i4"), ("digest", "i8"), ("low", "u1"), ("high", "u1")])
 WORKERS = min(os.cpu_count() or 1, 8)
@@ -52,6 +53,8 @@ def read_items(source: Source, shape: Shape) -> Iterator[tuple[Item, str, np.nda
 
 
 def write_fetched(source: Source, shape: Shape, folder: Path, advance: Callable[[int], object] = int) -> None:
+    if source.ambiguity:
+        raise UserError(f"The splits are ambiguous: {printable(source.ambiguity)}")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "about.json").unlink(missing_ok=True)
     classes, statuses = {name: code for code, name in enumerate(source.classes)}, {"ok": 0}
@@ -67,7 +70,8 @@ def write_fetched(source: Source, shape: Shape, folder: Path, advance: Callable[
             add_image(pixels)
             paths.write(json.dumps(printable(item.path)) + "\n")
             advance(1)
-    project.write_json(folder / "about.json", {"classes": list(map(printable, classes)), "statuses": list(statuses)})
+    about = {"classes": list(map(printable, classes)), "statuses": list(statuses)}
+    project.write_json(folder / "about.json", about | {"published": source.published})
 
 
 def printable(name: str) -> str:
@@ -82,6 +86,7 @@ class Fetched:
     rows: np.ndarray
     classes: list[str]
     statuses: list[str]
+    published: bool = False
 
     @classmethod
     def open(cls, folder: Path) -> "Fetched":

@@ -46,9 +46,11 @@ def file_source(path: Path, stack: ExitStack, advance: Callable[[int], object]) 
         kept.append(name)
     if not kept:
         raise UserError(f"{path} holds no images (JPEG, PNG, WebP, BMP, TIFF or GIF). Check the path.")
-    labels, splits = read_layout(kept)
+    layout = read_layout(kept)
+    labels, splits = layout.labels, layout.splits
     items = (Item(n, partial(_read, opener, n), *place) for n, *place in zip(kept, labels, splits, strict=True))
-    return Source(items, len(kept), sizes, colour, frozenset(splits), tuple(sorted(set(labels) - {""})), encoded=True)
+    classes = tuple(sorted(set(labels) - {""}))
+    return layout.applied_to(Source(items, len(kept), sizes, colour, classes=classes, encoded=True))
 
 
 @contextmanager

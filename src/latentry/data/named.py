@@ -32,7 +32,7 @@ def named_source(name: str, downloads: Path, advance: Callable[[int], object]) -
 
     count = sum(known.counts)
     sizes = Counter({known.shape[1:]: count})
-    return Source(items(), count, sizes, known.shape[0] == 3, frozenset(SPLITS), known.classes)
+    return Source(items(), count, sizes, known.shape[0] == 3, frozenset(SPLITS), known.classes, published=True)
 
 
 def read_sample() -> list[Part]:

@@ -1,8 +1,8 @@
 """What every kind of source gives: a stream of items, and enough of a look ahead to choose one shape for them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,18 +10,14 @@ import numpy as np
 from latentry.params.schema import Data
 
 SPLITS = ("train", "validation", "test")
-SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 NO_CLASS = "(none)"  # for the odd file beside the class folders
 LARGEST_KEPT_SIDE, FALLBACK_SIDE = 128, 64
+NAMES_SHOWN = 12
 
 
 class Item(NamedTuple):
     path: str
-    read: Callable[[], np.ndarray]  # uint8 (H, W, C), or raises pictures.Unreadable
+    read: Callable[[], np.ndarray]  # uint8 (H, W, C), or raises Unreadable
     label: str = ""
     split: str = ""  # empty: the content decides
 
@@ -35,6 +31,24 @@ class Source:
     given_splits: frozenset[str] = frozenset()
     classes: tuple[str, ...] = ()
     encoded: bool = False  # reading an item is worth a thread
+    published: bool = False  # its splits stay as they are, copies included
+    origins: dict[str, list[str]] = field(default_factory=dict)  # the folders or arrays that are named as each split
+    ambiguity: str = ""  # why its splits cannot be told
+
+    def for_inference(self) -> "Source":
+        """For a job that trains nothing, so that splits do not matter."""
+        return replace(self, published=True, ambiguity="")
+
+    def describe(self) -> list[str]:
+        """A line on the splits that were found, and one on the classes."""
+        splits = []
+        for split in SPLITS:
+            origins = [f"from {_some(self.origins[split])}"] if split in self.origins else []
+            if split != "train" and split not in self.given_splits:
+                origins.append("a tenth of the training images")
+            splits.append(f"{split}: {' and '.join(origins) or 'the images that are not held out'}")
+        classes = f"{len(self.classes):,} classes: {_some(self.classes)}." if self.classes else "No classes."
+        return [f"Splits: {'as published' if self.published else '; '.join(splits)}.", classes]
 
     def shape(self, data: Data) -> tuple[int, int, int]:
         """As the params say. Failing that, the size that most images have if it is small, else 64 x 64."""
@@ -49,3 +63,8 @@ class Source:
         """A tenth each for validation and test, unless the source brings its own."""
         split = {0: "validation", 1: "test"}.get(digest % 10, "train")
         return "train" if split in self.given_splits else split
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - NAMES_SHOWN:,} more" if len(names) > NAMES_SHOWN else ""
+    return ", ".join(names[:NAMES_SHOWN]) + more

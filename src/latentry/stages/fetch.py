@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from latentry import project
 from latentry.console import progress, say
 from latentry.data.catalogue import CATALOGUE
-from latentry.data.fetched import path_source, write_fetched
+from latentry.data.fetched import path_source, printable, write_fetched
 from latentry.data.location import locate, source_stamp
 from latentry.data.named import named_source
 from latentry.data.source import Source
@@ -32,5 +32,6 @@ def run() -> None:
     resized = source.sizes.total() - source.sizes[height, width]
     note = f" ({resized:,} resized and centre-cropped; data.size sets the size)" if resized else ""
     say(f"Fetched {source.count:,} images as {channels} x {height} x {width}{note}.")
+    say("\n".join(map(printable, source.describe())))
     if channels == 3 and data.pixels != "levels":
         say(f"data.pixels is {data.pixels}, which makes each colour value 0 or 1. For photographs, set it to levels.")

@@ -37,7 +37,7 @@ def encode(model: str, source: str, out: Path) -> None:
     with model_folder(model) as folder:
         vae = load_vae(folder).to(pick_device())
     with new_files(out) as draft, ExitStack() as stack:
-        opened = open_source(source, stack)
+        opened = open_source(source, stack).for_inference()
         with progress("Decoding", total=opened.count, unit=" images") as bar:
             write_fetched(opened, vae.shape, draft / "fetched", bar.update)
         fetched = Fetched.open(draft / "fetched")
