@@ -6,6 +6,7 @@ data:
   pixels: dynamic            # dynamic or threshold (both binary), or levels (all 256)
   size: null                 # a side, or [height, width]; null keeps a common size up to 128, else takes 64
   channels: null             # 1 or 3; null follows the images
+  bit_depth: null            # the bits that 16-bit images fill, such as 12; null takes it from the brightest value
 
 checks:
   min_images: 20

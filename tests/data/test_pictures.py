@@ -2,11 +2,15 @@ import io
 import struct
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
-from PIL import Image
+import tifffile
+from PIL import Image, PngImagePlugin
 
-from latentry.data.pictures import Unreadable, decode, fit, may_have_colour, open_picture, shown_size
+from latentry.data.pictures import decode, fit, read_header
+from latentry.data.samples import Samples
+from latentry.data.statuses import Unreadable
 
 GREY = np.kron(np.array([[0, 85, 170], [255, 170, 85]], np.uint8), np.ones((16, 16), np.uint8))
 COLOUR = np.stack([GREY, 255 - GREY, GREY // 2], 2)
@@ -17,8 +21,22 @@ def encoded(image, kind, **options):
     return file.getvalue()
 
 
-def read(content):
-    return decode(open_picture(io.BytesIO(content)))
+def header(content):
+    return read_header(io.BytesIO(content))
+
+
+def read(content, bit_depth=16):
+    found = decode(header(content))
+    return found.levels(bit_depth) if isinstance(found, Samples) else found
+
+
+def tiff(values, **options):
+    tifffile.imwrite(file := io.BytesIO(), values, **options)
+    return file.getvalue()
+
+
+def widened(levels, bits=16):
+    return np.rint(levels * ((2**bits - 1) / 255)).astype(np.uint16)
 
 
 def png(width, height, bits, colour_type, rows):
@@ -32,7 +50,7 @@ def png(width, height, bits, colour_type, rows):
 @pytest.mark.parametrize(
     ("mode", "kind"),
     [
-        *(("RGB", kind) for kind in ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")),
+        *(("RGB", kind) for kind in ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "HEIF", "PPM")),
         ("CMYK", "JPEG"),
         ("CMYK", "TIFF"),
         ("P", "PNG"),
@@ -77,24 +95,94 @@ def test_a_transparent_palette_entry_is_white_and_a_gif_gives_its_first_frame():
 
 @pytest.mark.parametrize("exif", [b"Exif\0\0garbage!garbage!", b"Exif\0\0II*\0\x08"])
 def test_damaged_metadata_does_no_harm(exif):
-    image = open_picture(io.BytesIO(encoded(Image.fromarray(GREY), "JPEG", exif=exif, dpi=(72, 72))))
-    assert shown_size(image) == decode(image).shape[:2] == GREY.shape
+    content = encoded(Image.fromarray(GREY), "JPEG", exif=exif, dpi=(72, 72))
+    assert header(content).size == read(content).shape[:2] == GREY.shape
 
 
 @pytest.mark.parametrize("kind", ["PNG", "GIF", "BMP"])
 def test_a_palette_tells_grey_from_colour(kind):
     images = (Image.fromarray(pixels).convert("RGB").quantize() for pixels in (GREY, COLOUR))
-    assert [may_have_colour(open_picture(io.BytesIO(encoded(image, kind)))) for image in images] == [False, True]
+    assert [header(encoded(image, kind)).colour for image in images] == [False, True]
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
-def test_exif_rotation(kind):
-    exif = Image.Exif()
-    exif[274] = 6  # shown turned clockwise
-    content = encoded(Image.fromarray(GREY), kind, exif=exif)
-    found = read(content)[..., 0]
-    assert shown_size(open_picture(io.BytesIO(content))) == found.shape
-    assert np.abs(found - np.rot90(GREY, -1).astype(int)).mean() < 3
+UPRIGHT = {
+    1: GREY,
+    2: GREY[:, ::-1],
+    3: GREY[::-1, ::-1],
+    4: GREY[::-1],
+    5: GREY.T,
+    6: np.rot90(GREY, -1),
+    7: GREY[::-1, ::-1].T,
+    8: np.rot90(GREY),
+}
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF", "HEIF", "16-bit PNG", "16-bit TIFF"])
+def test_every_exif_orientation(kind):
+    image = Image.fromarray(widened(GREY) if "16" in kind else GREY)
+    for orientation, expected in UPRIGHT.items():
+        exif = Image.Exif()
+        exif[274] = orientation
+        content = encoded(image, kind.split()[-1], exif=exif.tobytes())
+        found = read(content)[..., 0]
+        assert header(content).size == found.shape == expected.shape
+        assert np.abs(found - expected.astype(int)).mean() < 3
+
+
+DEEP_COLOUR = {
+    "TIFF": lambda x: tiff(x),
+    "planar": lambda x: tiff(x.transpose(2, 0, 1), photometric="rgb", planarconfig="separate"),
+    "LZW": lambda x: tiff(x, compression="lzw", predictor=True),
+    "tiled big-endian BigTIFF": lambda x: tiff(x, tile=(16, 16), byteorder=">", bigtiff=True),
+    "opaque TIFF": lambda x: tiff(np.dstack([x, np.full_like(x[..., 0], 65535)])),
+    "PNG": imagecodecs.png_encode,
+    "PPM": lambda x: b"P6 48 32 65535\n" + x.astype(">u2").tobytes(),
+    "plain PPM": lambda x: b"P3\n# a comment\n48 32 65535\n" + "\n".join(map(str, x.ravel())).encode(),
+}
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14, 16])
+@pytest.mark.parametrize("kind", DEEP_COLOUR)
+def test_16_bit_colour_at_each_depth(kind, bits):
+    assert np.array_equal(read(DEEP_COLOUR[kind](widened(COLOUR, bits)), bits), COLOUR)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        *((tiff((COLOUR / 255).astype(kind), photometric="rgb"), COLOUR) for kind in ("f2", "f4", "f8")),
+        (tiff(np.float32(GREY / 255)), GREY),
+        (tiff(COLOUR.transpose(2, 0, 1), photometric="rgb", planarconfig="separate"), COLOUR),
+        (tiff(widened(GREY, 12), bitspersample=12), GREY),
+        (tiff(widened(255 - GREY), photometric="miniswhite"), GREY),
+        (tiff(widened(np.dstack([255 - COLOUR, 0 * GREY])), photometric="separated"), COLOUR),
+        (tiff(widened(np.dstack([0 * COLOUR, 255 - GREY])), extrasamples=["assocalpha"]), GREY),
+        (encoded(Image.fromarray(GREY), "PPM"), GREY),
+        (encoded(Image.fromarray(GREY > 100), "PPM"), 255 * (GREY > 100)),
+        (b"P5 48 32 65535\n" + widened(GREY).astype(">u2").tobytes(), GREY),
+        (b"P5 48 32 4095\n" + widened(GREY, 12).astype(">u2").tobytes(), GREY),
+        (b"P5 48 32 3\n" + (GREY // 85).tobytes(), GREY),
+    ],
+    ids=range(14),
+)
+def test_files_that_state_their_range(content, expected):
+    assert np.array_equal(read(content), np.atleast_3d(expected))
+
+
+@pytest.mark.parametrize("kind", ["TIFF", "PNG"])
+def test_full_16_bit_colour_has_the_levels_that_pillow_gives(kind):
+    content = DEEP_COLOUR[kind](np.random.default_rng(0).integers(0, 65536, (32, 48, 3), np.uint16))
+    assert np.array_equal(read(content), Image.open(io.BytesIO(content)))
+
+
+def test_long_png_metadata_is_read_up_to_a_limit():
+    def with_text(length):
+        (text := PngImagePlugin.PngInfo()).add_text("workflow", "x" * length, zip=True)
+        return encoded(Image.fromarray(COLOUR), "PNG", pnginfo=text)
+
+    assert np.array_equal(read(with_text(5 << 20)), COLOUR)
+    with pytest.raises(Unreadable, match="metadata too large"):
+        read(with_text(65 << 20))
 
 
 @pytest.mark.parametrize(
@@ -104,11 +192,22 @@ def test_exif_rotation(kind):
         (b"<html>", "not an image"),
         (encoded(Image.fromarray(COLOUR), "JPEG")[:-60], "damaged"),
         (encoded(Image.fromarray(COLOUR), "PNG")[:-60], "damaged"),
+        (tiff(widened(COLOUR))[:-60], "damaged"),
+        (imagecodecs.png_encode(widened(COLOUR))[:-60], "damaged"),
+        (b"P5 2 2 65535 \0\0", "damaged"),
+        (b"II*\0garbage", "damaged"),
+        (encoded(Image.fromarray(COLOUR), "AVIF")[:-60], "damaged"),
+        (encoded(Image.fromarray(COLOUR), "HEIF")[:-60], "damaged"),
+        (tiff(np.float32(COLOUR), photometric="rgb"), "values out of range"),
+        (tiff(np.float32(GREY) * np.nan), "values out of range"),
+        (tiff(-np.int16(GREY)), "values out of range"),
+        (tiff(np.zeros((7, 8, 8), np.uint16), planarconfig="separate"), "extra channels"),
+        (bytes(128) + b"DICM", "DICOM"),
         (png(9000, 9000, 8, 0, b""), "too large"),
         (png(10_000, 10_000, 8, 0, b""), "too large"),
         (png(90_000, 90_000, 8, 0, b""), "too large"),
     ],
-    ids=range(7),
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_unreadable_files(content, status):

@@ -34,7 +34,7 @@ def test_wrong_names_and_files(project):
     assert "not an image" in refusal("reconstruct", "models/vae", "params.yaml")
     assert "only load an AutoencoderKL" in refusal("pull", "digits", "out", "--format", "diffusers")
     Image.new("L", (2, 2)).save("mine.png")
-    assert "not one of latentry's pictures" in refusal("sample", "--out", "mine.png")
+    assert "not an image that latentry wrote" in refusal("sample", "--out", "mine.png")
 
 
 def test_pull_records_what_it_got_and_overwrites_nothing_else(project):

@@ -1,20 +1,21 @@
-"""An .npy or .npz file as a source. Arrays are mapped, never loaded whole, and never unpickled."""
+"""Arrays as a source, from memory or an .npy or .npz file. Files are mapped, and never unpickled."""
 
 import shutil
 import tempfile
 import zipfile
-import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from numpy.typing import ArrayLike
 
+from latentry.data import archives
+from latentry.data.depth import Peak
 from latentry.data.layout import read_keys, split_of, words
-from latentry.data.pictures import decode
+from latentry.data.samples import MODES, Samples
 from latentry.data.source import Item, Source
 from latentry.errors import UserError
 
@@ -22,18 +23,36 @@ LABEL_WORDS = {"y", "label", "labels", "target", "targets"}
 
 
 def array_source(path: Path, stack: ExitStack) -> Source:
-    arrays = _map_arrays(path, stack)
+    return source_from_arrays(_map_arrays(path, stack), path.name)
+
+
+def source_from_array(images: ArrayLike, labels: ArrayLike | None = None) -> Source:
+    """The source that `np.savez(file, images=images, labels=labels)` would give."""
+    arrays = {"images": np.asarray(images)}
+    if labels is not None:
+        found = np.asarray(labels)
+        arrays["labels"] = found = np.array(found.tolist()) if found.dtype == object else found  # as pandas has text
+        if not arrays["images"].ndim or _labels(arrays, "images") is None:
+            raise UserError(
+                f"The labels are {found.dtype} {found.shape}, and the images {arrays['images'].shape}. "
+                "Give one whole number or name for each image."
+            )
+    return source_from_arrays(arrays, "The input")
+
+
+def source_from_arrays(arrays: Mapping[str, np.ndarray], name: str) -> Source:
+    """Arrays by their keys, as in an .npz. `name` stands for them in messages."""
     images = {key: array for key, array in arrays.items() if array.ndim in (3, 4) and array.size}
     if not images:
         found = ", ".join(f"{key} {array.shape}" for key, array in arrays.items()) or "nothing"
-        raise UserError(f"{path.name} holds {found}. Save images as (N, H, W), (N, C, H, W) or (N, H, W, C).")
+        raise UserError(f"{name} holds {found}. Save images as (N, H, W), (N, C, H, W) or (N, H, W, C).")
     if "images" in images:
         images = {key: images[key] for key in images if key == "images" or (split_of(key) and "images" in words(key))}
     layout = read_keys(list(images), [key for key, array in arrays.items() if array.ndim == 1])
     given = dict(zip(images, layout.splits, strict=True))
     if len(set(given.values())) < len(given):
-        raise UserError(f"{path.name} has several arrays of images ({', '.join(images)}). Name the right one `images`.")
-    images = {key: _channels_last(array, f"{path.name} ({key})") for key, array in images.items()}
+        raise UserError(f"{name} has several arrays of images ({', '.join(images)}). Name the right one `images`.")
+    images = {key: _channels_last(array, f"{name} ({key})") for key, array in images.items()}
     labels = {key: _labels(arrays, key) for key in images}
     labelled = all(found is not None for found in labels.values())
     classes = np.unique(np.concatenate(list(labels.values()))) if labelled else ()
@@ -42,31 +61,46 @@ def array_source(path: Path, stack: ExitStack) -> Source:
         for key, array in images.items():
             for row, image in enumerate(array):
                 label = str(labels[key][row]) if labelled else ""  # type: ignore[index]
-                yield Item(f"{key}[{row}]", partial(_levels, image), label, given[key])
+                yield Item(f"{key}[{row}]", partial(_read, image), label, given[key])
 
     sizes = sum((Counter({array.shape[1:3]: len(array)}) for array in images.values()), Counter())
     colour = any(array.shape[3] > 1 for array in images.values())
-    return layout.applied_to(Source(items(), sizes.total(), sizes, colour, classes=tuple(map(str, classes))))
+    peak = Peak.over(
+        Peak.of(image[..., :3], f"{key}[{row}]")
+        for key, array in images.items()
+        if _sixteen_bit(array)
+        for row, image in enumerate(array)
+    )
+    return layout.applied_to(Source(items(), sizes.total(), sizes, colour, classes=tuple(map(str, classes)), peak=peak))
 
 
 def _map_arrays(path: Path, stack: ExitStack) -> dict[str, np.ndarray]:
     try:
         if not zipfile.is_zipfile(path):
             return {path.stem: np.asarray(np.lib.format.open_memmap(path, "r"))}
-        scratch, arrays = Path(stack.enter_context(tempfile.TemporaryDirectory())), {}
-        with zipfile.ZipFile(path) as archive:
-            for number, name in enumerate(archive.namelist()):
-                with archive.open(name) as member, (scratch / str(number)).open("wb") as copy:
-                    shutil.copyfileobj(member, copy)
-                arrays[name.removesuffix(".npy")] = np.asarray(np.lib.format.open_memmap(scratch / str(number), "r"))
+        archive, arrays = archives.open_archive(path, stack), {}
+        unpacked = sum(member.file_size for member in archive.infolist())
+        archives.refuse_huge_expansion(path, unpacked, "save it with np.savez, which does not compress")
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        if unpacked > shutil.disk_usage(scratch).free:
+            raise UserError(
+                f"{path.name} unpacks to {unpacked >> 20:,} MiB, more than {scratch.parent} has free. "
+                "Set TMPDIR to a folder with room, or save the images as .npy, which is read in place."
+            )
+        for number, member in enumerate(archive.infolist()):
+            with (copy := scratch / str(number)).open("wb") as file:
+                file.writelines(archives.member_chunks(archive, member))
+            arrays[member.filename.removesuffix(".npy")] = np.asarray(np.lib.format.open_memmap(copy, "r"))
         return arrays
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
+    except (ValueError, NotImplementedError, *archives.FAULTS) as error:
+        if isinstance(error, OSError) and error.errno:  # the system's fault, such as a full disk; bz2's have no number
+            raise
         raise UserError(
             f"{path.name} is cut short, or holds Python objects, which are never unpickled. Save plain arrays again."
         ) from None
 
 
-def _labels(arrays: dict[str, np.ndarray], key: str) -> np.ndarray | None:
+def _labels(arrays: Mapping[str, np.ndarray], key: str) -> np.ndarray | None:
     count = len(arrays[key])
     for name, array in arrays.items():
         fits = array.shape in ((count,), (count, 1)) and array.dtype.kind in "biuU"
@@ -77,10 +111,10 @@ def _labels(arrays: dict[str, np.ndarray], key: str) -> np.ndarray | None:
 
 def _channels_last(array: np.ndarray, name: str) -> np.ndarray:
     if array.dtype.kind not in "buif":
-        raise UserError(f"{name} holds {array.dtype}. Save it as uint8, or as floats from 0 to 1.")
+        raise UserError(f"{name} holds {array.dtype}. Save it as uint8 or uint16, or as floats from 0 to 1.")
     low, high = array.min(), array.max()
-    if not (low >= 0 and high <= (1 if array.dtype.kind == "f" else 255)):
-        raise UserError(f"{name} runs from {low:g} to {high:g}. Save it as uint8, or as floats from 0 to 1.")
+    if not (low >= 0 and high <= (1 if array.dtype.kind == "f" else 65535 if _sixteen_bit(array) else 255)):
+        raise UserError(f"{name} runs from {low:g} to {high:g}. Save it as uint8 or uint16, or as floats from 0 to 1.")
     if array.ndim == 3:
         return array[..., None]
     first, last = array.shape[1] in (1, 3, 4), array.shape[3] in (1, 3, 4)
@@ -89,8 +123,14 @@ def _channels_last(array: np.ndarray, name: str) -> np.ndarray:
     return array.transpose(0, 2, 3, 1) if first else array
 
 
-def _levels(image: np.ndarray) -> np.ndarray:
+def _sixteen_bit(array: np.ndarray) -> bool:
+    return array.dtype.kind in "iu" and array.itemsize == 2
+
+
+def _read(image: np.ndarray) -> np.ndarray | Samples:
+    if _sixteen_bit(image):
+        return Samples(image, MODES[image.shape[2]])
     if image.dtype.kind in "bf":
         image = np.rint(image.astype(np.float32) * 255)
     image = image.astype(np.uint8, copy=False)
-    return decode(Image.fromarray(image)) if image.shape[2] == 4 else image
+    return Samples(image, "RGBA", 255).levels() if image.shape[2] == 4 else image

@@ -5,7 +5,6 @@ has the class names and statuses that the rows' codes stand for.
 """
 
 import json
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -17,14 +16,15 @@ import numpy as np
 
 from latentry import project
 from latentry.data.arrays import array_source
-from latentry.data.files import file_source
+from latentry.data.files import WORKERS, file_source
 from latentry.data.npy import npy_writer
-from latentry.data.pictures import Unreadable, digest, fit
+from latentry.data.pictures import digest, fit
+from latentry.data.samples import Samples
 from latentry.data.source import SPLITS, Item, Source
+from latentry.data.statuses import Unreadable
 from latentry.errors import UserError
 
 ROW = np.dtype([("status", "u1"), ("split", "i1"), ("label", "i4"), ("digest", "i8"), ("low", "u1"), ("high", "u1")])
-WORKERS = min(os.cpu_count() or 1, 8)
 
 Shape = tuple[int, int, int]
 
@@ -36,14 +36,22 @@ def path_source(path: Path, stack: ExitStack, advance: Callable[[int], object] =
     return file_source(path, stack, advance)
 
 
-def read_items(source: Source, shape: Shape) -> Iterator[tuple[Item, str, np.ndarray, int]]:
-    """In order: each item, its status, its pixels at `shape`, and the digest of its pixels at their own size."""
+def read_items(
+    source: Source, shape: Shape, bit_depth: int | None = None
+) -> Iterator[tuple[Item, str, np.ndarray, int]]:
+    """In order: each item, its status, its pixels at `shape`, and the digest of its pixels at their own size.
+
+    16-bit images are read at `bit_depth`, or else at the depth that the source's data fills.
+    """
+    bit_depth = bit_depth or source.peak.bit_depth or 16
 
     def read(item: Item) -> tuple[Item, str, np.ndarray, int]:
         try:
             pixels = item.read()
         except Unreadable as fault:
             return item, str(fault), np.zeros(shape, np.uint8), 0
+        if isinstance(pixels, Samples):
+            return item, "ok", fit(pixels.levels(bit_depth), shape), _digest_at_any_depth(pixels)
         return item, "ok", fit(pixels, shape), digest(pixels)
 
     items = iter(source.items)
@@ -52,18 +60,27 @@ def read_items(source: Source, shape: Shape) -> Iterator[tuple[Item, str, np.nda
             yield from (pool.map if source.encoded else map)(read, some)
 
 
-def write_fetched(source: Source, shape: Shape, folder: Path, advance: Callable[[int], object] = int) -> None:
+def _digest_at_any_depth(samples: Samples) -> int:
+    """The set's bit depth must not move an image's split. At 16 bits, dim images would all have the same levels."""
+    brightest = samples.colours.max()
+    return digest(samples.levels(8 if brightest < 1 << 8 else 10 if brightest < 1 << 10 else 16))
+
+
+def write_fetched(
+    source: Source, shape: Shape, folder: Path, advance: Callable[[int], object] = int, bit_depth: int | None = None
+) -> None:
     if source.ambiguity:
         raise UserError(f"The splits are ambiguous: {printable(source.ambiguity)}")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "about.json").unlink(missing_ok=True)
+    bit_depth = bit_depth or source.peak.bit_depth
     classes, statuses = {name: code for code, name in enumerate(source.classes)}, {"ok": 0}
     with (
         npy_writer(folder / "images.npy", np.uint8, (source.count, *shape)) as add_image,
         npy_writer(folder / "rows.npy", ROW, (source.count,)) as add_row,
         (folder / "paths.jsonl").open("w", encoding="ascii") as paths,
     ):
-        for item, status, pixels, content in read_items(source, shape):
+        for item, status, pixels, content in read_items(source, shape, bit_depth):
             split = SPLITS.index(item.split or source.split_by_content(content)) if status == "ok" else -1
             code = statuses.setdefault(status, len(statuses))
             add_row((code, split, classes.get(item.label, -1), digest(pixels), pixels.min(), pixels.max()))
@@ -71,7 +88,7 @@ def write_fetched(source: Source, shape: Shape, folder: Path, advance: Callable[
             paths.write(json.dumps(printable(item.path)) + "\n")
             advance(1)
     about = {"classes": list(map(printable, classes)), "statuses": list(statuses)}
-    project.write_json(folder / "about.json", about | {"published": source.published})
+    project.write_json(folder / "about.json", about | {"published": source.published, "bit_depth": bit_depth})
 
 
 def printable(name: str) -> str:
@@ -87,6 +104,7 @@ class Fetched:
     classes: list[str]
     statuses: list[str]
     published: bool = False
+    bit_depth: int | None = None  # at which 16-bit images were read
 
     @classmethod
     def open(cls, folder: Path) -> "Fetched":

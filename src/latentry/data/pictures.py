@@ -1,65 +1,88 @@
-"""One picture: read it as a viewer shows it, and fit it to a shape."""
+"""One image: read it as a viewer shows it, and fit it to a shape."""
 
 import hashlib
+import logging
+import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import IO
 
+import imagecodecs
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+import pillow_heif
+from PIL import ExifTags, Image, ImageFile, ImageOps, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
-MAX_PIXELS = 80_000_000
-TIFF_BITS, TIFF_PHOTOMETRIC, EXIF_ORIENTATION = 258, 262, 274
-TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+from latentry.data import tiff
+from latentry.data.samples import MAX_PIXELS, MODES, Header, Samples, flatten, upright_size
+from latentry.data.statuses import DICOM, Unreadable
 
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "HEIF", "PPM")
+FORMAT_NAMES = "JPEG, PNG, WebP, BMP, TIFF, GIF, AVIF, HEIC, PPM or PGM"
+
+pillow_heif.register_heif_opener()
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # one chunk may take all that Pillow allows a file
 # A file's faults are reported through its status, and damaged metadata does no harm.
 warnings.filterwarnings("ignore", module="PIL")
+for library in ("PIL", "imagecodecs"):
+    logging.getLogger(library).addHandler(logging.NullHandler())
 
 
-class Unreadable(Exception):
-    """Its text is the file's status in the manifest."""
+@contextmanager
+def _faults_as_status() -> Iterator[None]:
+    try:
+        yield
+    except Unreadable:
+        raise
+    except (Image.DecompressionBombError, MemoryError):
+        raise Unreadable("too large") from None
+    except Exception as error:  # parsers raise many kinds on damaged files
+        raise Unreadable("metadata too large" if "MAX_TEXT" in str(error) else "damaged") from None
 
 
-def open_picture(file: IO[bytes]) -> Image.Image:
-    """Read the header alone."""
+@_faults_as_status()
+def read_header(file: IO[bytes]) -> Header:
+    start = file.read(132)
+    if start[128:] == b"DICM":
+        raise Unreadable(DICOM)
     try:
         image = Image.open(file, formats=FORMATS)
     except UnidentifiedImageError:
-        file.seek(0)
-        raise Unreadable("not an image" if file.read(1) else "empty") from None
-    except Image.DecompressionBombError:
-        raise Unreadable("too large") from None
-    except Exception:  # Pillow's parsers raise many kinds on damaged files
-        raise Unreadable("damaged") from None
+        if start.startswith(tiff.SIGNATURES):
+            return tiff.tiff_header(file)
+        known = any(accept and accept(start) for _, accept in map(Image.OPEN.__getitem__, FORMATS))
+        raise Unreadable("damaged" if known else "not an image" if start else "empty") from None
+    if isinstance(image, TiffImagePlugin.TiffImageFile) and max(image.tag_v2.get(ExifTags.Base.BitsPerSample, [1])) > 8:
+        return tiff.tiff_header(file)
     if image.width * image.height > MAX_PIXELS:
         raise Unreadable("too large")
-    return image
+    sixteen_bit_png = image.format == "PNG" and ";16" in str(image.tile[0].args)
+    colour, orientation = _may_have_colour(image), _orientation(image)
+    size = upright_size(image.height, image.width, orientation)
+    if sixteen_bit_png:
+        return Header(size, colour, True, partial(_read_16_bit_png, file, orientation))
+    if image.format == "PPM" and (top := _netpbm_top(image)) > 255:
+        return Header(size, colour, top == 65535, partial(_read_16_bit_netpbm, file, image, top))
+    return Header(size, colour, False, partial(_read_with_pillow, image))
+
+
+@_faults_as_status()
+def decode(header: Header) -> np.ndarray | Samples:
+    """The first frame, upright: as uint8 (H, W, 1 or 3), or as 16-bit samples that await the set's bit depth."""
+    found = header.read()
+    return found.levels() if isinstance(found, Samples) and not header.sixteen_bit else found
 
 
 def _orientation(image: Image.Image) -> int:
     """From EXIF. Pillow turns a TIFF by itself, and a viewer ignores metadata that it cannot read."""
-    try:
-        stated = image.format != "TIFF" and ("exif" in image.info or "xmp" in image.info)
-        return int(image.getexif().get(EXIF_ORIENTATION, 1)) if stated else 1
-    except Exception:
-        return 1
+    with suppress(Exception):
+        if image.format != "TIFF" and image.info.keys() & {"exif", "xmp", "Raw profile type exif"}:
+            return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return 1
 
 
-def shown_size(image: Image.Image) -> tuple[int, int]:
-    """(height, width), from the header."""
-    return image.size if _orientation(image) in (5, 6, 7, 8) else image.size[::-1]
-
-
-def may_have_colour(image: Image.Image) -> bool:
-    """From the header."""
+def _may_have_colour(image: Image.Image) -> bool:
     if image.mode in ("P", "PA") and image.palette:
         mode, colours = image.palette.getdata()
         step = len(image.palette.rawmode or mode)
@@ -67,36 +90,38 @@ def may_have_colour(image: Image.Image) -> bool:
     return Image.getmodebase(image.mode) != "L"
 
 
-def decode(image: Image.Image) -> np.ndarray:
-    """uint8 (H, W, 1 or 3): the first frame, upright, scaled to 8 bits, over white. Grey content has one channel."""
-    try:
-        tags = dict(getattr(image, "tag_v2", {}))
-        image.load()
-        if turn := TURNS.get(_orientation(image)):
-            image = image.transpose(turn)
-        if image.mode.startswith(("I", "F")):
-            return _deep_grey(image, tags)
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        pixels = np.asarray(image.convert("RGB"))
-    except Unreadable:
-        raise
-    except Exception:
-        raise Unreadable("damaged") from None
-    grey = np.array_equal(pixels[..., 0], pixels[..., 1]) and np.array_equal(pixels[..., 0], pixels[..., 2])
-    return pixels[..., :1] if grey else pixels
+def _read_with_pillow(image: Image.Image) -> np.ndarray | Samples:
+    image.load()
+    with suppress(Exception):  # a viewer ignores metadata that it cannot read
+        ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith(("I", "F")):
+        return Samples(np.asarray(image)[..., None], "L", 1 if image.mode == "F" else 65535)
+    return flatten(image)
 
 
-def _deep_grey(image: Image.Image, tags: dict) -> np.ndarray:
-    values = np.asarray(image, dtype=np.float32)
-    top = 1 if image.mode == "F" else 2 ** min(tags.get(TIFF_BITS, (16,))[0], 16) - 1
-    if not (values.min() >= 0 and values.max() <= top):
-        raise Unreadable("values out of range")
-    if tags.get(TIFF_PHOTOMETRIC) == 0:  # zero is white
-        values = top - values
-    if "transparency" in image.info:
-        values = np.where(values == image.info["transparency"], top, values)
-    return np.rint(values * (255 / top)).astype(np.uint8)[..., None]
+def _read_16_bit_png(file: IO[bytes], orientation: int) -> Samples:
+    file.seek(0)
+    values = np.atleast_3d(imagecodecs.png_decode(file.read()))
+    return Samples(values, MODES[values.shape[2]], orientation=orientation)
+
+
+def _netpbm_top(image: ImageFile.ImageFile) -> int:
+    """The largest value that a PGM or PPM file declares; 255 where Pillow needs no help."""
+    codec, _, _, args = image.tile[0]
+    if codec == "raw":
+        return 65535 if image.mode == "I" else 255
+    return int(args[-1]) if isinstance(args, tuple) else 255
+
+
+def _read_16_bit_netpbm(file: IO[bytes], image: ImageFile.ImageFile, top: int) -> Samples:
+    codec, _, offset, _ = image.tile[0]
+    file.seek(offset)
+    shape = (image.height, image.width, len(image.getbands()))
+    if codec == "ppm_plain":
+        values = np.loadtxt([b" ".join(line.partition(b"#")[0].strip() for line in file)], np.uint16, ndmin=1)
+    else:
+        values = np.frombuffer(file.read(2 * math.prod(shape)), ">u2")
+    return Samples(values.reshape(shape), MODES[shape[2]], None if top == 65535 else top)
 
 
 def fit(pixels: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:

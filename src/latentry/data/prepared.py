@@ -21,6 +21,7 @@ def write_prepared(
     members: dict[str, np.ndarray],
     classes: list[str],
     advance: Callable[[int], object] = int,
+    bit_depth: int | None = None,
 ) -> None:
     """`members` gives each split's rows of `images`; `rows` has their `label` and `digest`."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -37,7 +38,9 @@ def write_prepared(
         np.save(folder / f"{split}-labels.npy", rows["label"][chosen])
         np.save(folder / f"{split}-digests.npy", rows["digest"][chosen])
         fingerprints[split] = content.hexdigest()[:16]
-    project.write_json(folder / "about.json", {"classes": classes, "fingerprints": fingerprints})
+    project.write_json(
+        folder / "about.json", {"classes": classes, "fingerprints": fingerprints, "bit_depth": bit_depth}
+    )
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Prepared:
     folder: Path
     classes: list[str]  # empty for unlabelled data
     fingerprints: dict[str, str]
+    bit_depth: int | None = None  # at which 16-bit images were read
 
     @classmethod
     def open(cls, folder: Path = project.PREPARED) -> "Prepared":

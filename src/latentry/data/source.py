@@ -3,11 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from latentry.data.depth import Peak
 from latentry.params.schema import Data
+
+if TYPE_CHECKING:
+    from latentry.data.samples import Samples
 
 SPLITS = ("train", "validation", "test")
 NO_CLASS = "(none)"  # for the odd file beside the class folders
@@ -17,7 +21,7 @@ NAMES_SHOWN = 12
 
 class Item(NamedTuple):
     path: str
-    read: Callable[[], np.ndarray]  # uint8 (H, W, C), or raises Unreadable
+    read: Callable[[], "np.ndarray | Samples"]  # uint8 (H, W, C) or 16-bit samples, or raises Unreadable
     label: str = ""
     split: str = ""  # empty: the content decides
 
@@ -31,6 +35,7 @@ class Source:
     given_splits: frozenset[str] = frozenset()
     classes: tuple[str, ...] = ()
     encoded: bool = False  # reading an item is worth a thread
+    peak: Peak = field(default_factory=Peak)  # of its 16-bit images
     published: bool = False  # its splits stay as they are, copies included
     origins: dict[str, list[str]] = field(default_factory=dict)  # the folders or arrays that are named as each split
     ambiguity: str = ""  # why its splits cannot be told

@@ -9,6 +9,7 @@ from great_expectations.data_context.types.base import ProgressBarsConfig
 
 from latentry.data.manifest import DUPLICATE
 from latentry.data.source import NO_CLASS, SPLITS
+from latentry.data.statuses import HARMLESS
 from latentry.params.schema import Checks
 
 NAMED_ROWS = 10
@@ -40,7 +41,7 @@ def run_suite(manifest: pd.DataFrame, expected: Expected, checks: Checks) -> lis
         "Files are readable",
         manifest[["status"]],
         gxe.ExpectColumnValuesToBeInSet(
-            column="status", value_set=["ok", DUPLICATE], mostly=1 - checks.max_unreadable_share
+            column="status", value_set=["ok", DUPLICATE, *HARMLESS], mostly=1 - checks.max_unreadable_share
         ),
         "Mend or remove those files, or raise checks.max_unreadable_share.",
     )

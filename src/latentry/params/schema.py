@@ -31,6 +31,7 @@ class Data:
     pixels: Pixels = "dynamic"
     size: Side | tuple[Side, Side] | None = None
     channels: Literal[1, 3] | None = None
+    bit_depth: Annotated[int, Within(1, 16)] | None = None
 
     @property
     def sides(self) -> tuple[int, int] | None:

@@ -1,14 +1,17 @@
 """fetch: get the images, and decode each of them once."""
 
+from collections import Counter
 from contextlib import ExitStack
 
 from latentry import project
 from latentry.console import progress, say
 from latentry.data.catalogue import CATALOGUE
-from latentry.data.fetched import path_source, printable, write_fetched
+from latentry.data.depth import Peak
+from latentry.data.fetched import Shape, path_source, printable, write_fetched
 from latentry.data.location import locate, source_stamp
 from latentry.data.named import named_source
 from latentry.data.source import Source
+from latentry.errors import UserError
 from latentry.params.file import read_params
 
 
@@ -20,18 +23,54 @@ def open_source(name: str, stack: ExitStack) -> Source:
         return path_source(locate(name), stack, bar.update)
 
 
+def say_bit_depth(peak: Peak, bit_depth: int | None, given_by: str) -> None:
+    """`bit_depth` is None where the data decides."""
+    if depth := peak.images and (bit_depth or peak.bit_depth):
+        reason = f"as {given_by} says" if bit_depth else "chosen from the data"
+        clipped = " Values above the range are clipped." if peak.value >= 1 << depth else ""
+        say(
+            f"Read {peak.images:,} 16-bit images as {depth}-bit (0 to {2**depth - 1:,}), {reason}. "
+            f"The brightest value is {peak.value:,}, in {printable(peak.path)}.{clipped}"
+        )
+
+
+def say_preprocessing(sources: list[Source], shape: Shape, bit_depth: int | None) -> None:
+    """What is done to images so that they fit a model, whose shape and bit depth these are."""
+    channels, height, width = shape
+    sizes = sum((source.sizes for source in sources), Counter())
+    others = Counter({size: count for size, count in sizes.items() if size != (height, width)})
+    if others:
+        cropped = sum(count for (high, wide), count in others.items() if high * width != wide * height)
+        high, wide = others.most_common(1)[0][0]
+        say(
+            f"{others.total():,} of {sizes.total():,} images are resized to the model's {height} x {width} "
+            f"({'most often ' * (len(others) > 1)}from {high} x {wide})"
+            + (f", and {cropped:,} of them are centre-cropped." if cropped else ", with nothing cropped.")
+        )
+    if channels == 1 and any(source.colour for source in sources):
+        say("The model is grey, so colour images are converted to grey.")
+    say_bit_depth(Peak.over(source.peak for source in sources), bit_depth, "the model")
+
+
 def run() -> None:
     data = read_params(project.PARAMS).data
     stamp = source_stamp(data.source)
     with ExitStack() as stack:
         source = open_source(data.source, stack)
+        if (peak := source.peak).is_stray and not data.bit_depth:
+            raise UserError(
+                f"The range of the 16-bit images is ambiguous: {printable(peak.path)} reaches {peak.value:,}, but at "
+                f"16 bits {peak.dark_images:,} of {peak.images:,} images would be nearly black. Set data.bit_depth "
+                "to the camera's depth, such as 12, which clips brighter values, or to 16."
+            )
         channels, height, width = shape = source.shape(data)
         with progress("Decoding", total=source.count, unit=" images") as bar:
-            write_fetched(source, shape, project.FETCHED, bar.update)
+            write_fetched(source, shape, project.FETCHED, bar.update, data.bit_depth)
     project.write_json(project.FETCHED_FROM, {project.digest(data.source): stamp})
     resized = source.sizes.total() - source.sizes[height, width]
     note = f" ({resized:,} resized and centre-cropped; data.size sets the size)" if resized else ""
-    say(f"Fetched {source.count:,} images as {channels} x {height} x {width}{note}.")
+    say(f"Fetched {source.sizes.total():,} images as {channels} x {height} x {width}{note}.")
+    say_bit_depth(peak, data.bit_depth, "data.bit_depth")
     say("\n".join(map(printable, source.describe())))
     if channels == 3 and data.pixels != "levels":
         say(f"data.pixels is {data.pixels}, which makes each colour value 0 or 1. For photographs, set it to levels.")

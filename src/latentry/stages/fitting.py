@@ -77,7 +77,7 @@ def fit_vae(stage: str, title: str, params: Params, folder: Path, record_path: P
         with tracked(params.experiment, record, record_path) as runs:
             task = VaeTask(params, data.images("train"), data.images("validation"))
             if task.vae.prior_part.second_stage:
-                say("Training has two stages of equal length: the autoencoder, and then the prior over its codes.")
+                say("Training has two phases of equal length: the autoencoder, and then the prior over its codes.")
             if params.train.workers > 1:
                 with progress(f"Training on {params.train.workers} workers", unit=" epochs") as bar:
 
@@ -101,7 +101,8 @@ def _describe(task: VaeTask, data: Prepared) -> None:
     vae = task.vae
     some = spread_over(data.images("train"), max(64, VALUES_FOR_STATISTICS // math.prod(vae.shape)))
     vae.about |= {
-        "preprocessing": "resize to cover the shape (bicubic), crop about the centre, divide by 255, treat as `pixels`",
+        "bit_depth": data.bit_depth,
+        "preprocessing": "resize to cover the shape (bicubic), crop about the centre, divide by 255, apply `pixels`",
         "protocol": make_protocol(vae.pixels, vae.likelihood.measure, vae.shape, data.fingerprints),
         "latents": latent_statistics(elbo(vae, some, samples=0)),
     }

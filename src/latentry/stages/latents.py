@@ -19,7 +19,7 @@ from latentry.data.prepared import Prepared
 from latentry.errors import UserError
 from latentry.models.saved import load_vae
 from latentry.models.vae import VAE
-from latentry.stages.fetch import open_source
+from latentry.stages.fetch import open_source, say_preprocessing
 from latentry.stages.locate import model_folder
 from latentry.stages.outputs import new_files
 from latentry.training.hardware import pick_device
@@ -38,8 +38,9 @@ def encode(model: str, source: str, out: Path) -> None:
         vae = load_vae(folder).to(pick_device())
     with new_files(out) as draft, ExitStack() as stack:
         opened = open_source(source, stack).for_inference()
+        say_preprocessing([opened], vae.shape, bit_depth := vae.about.get("bit_depth"))
         with progress("Decoding", total=opened.count, unit=" images") as bar:
-            write_fetched(opened, vae.shape, draft / "fetched", bar.update)
+            write_fetched(opened, vae.shape, draft / "fetched", bar.update, bit_depth)
         fetched = Fetched.open(draft / "fetched")
         readable = fetched.rows["status"] == 0
         if not readable.any():
