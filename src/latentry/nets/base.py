@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import Linear
 
 Shape = tuple[int, int, int]
-ONEDNN = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 
 
 class Sizes(NamedTuple):
@@ -71,15 +71,6 @@ class VectorNetwork(Network):
                 hidden = hidden + extra.view(len(z), -1, *[1] * (hidden.dim() - 2))
             hidden = layer(hidden)
         return hidden
-
-
-class Linear(nn.Linear):
-    """Evaluation on a CPU goes through oneDNN, which on AMD is twice as fast as torch's default."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if x.is_cpu and ONEDNN and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")):
-            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
-        return super().forward(x)
 
 
 def zeroed(layer: nn.Module) -> nn.Module:
