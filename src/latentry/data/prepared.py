@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from latentry import project
+from latentry.data.binary import is_near_binary
 from latentry.data.npy import npy_writer
 
 CHUNK_BYTES = 8 << 20
@@ -38,9 +39,8 @@ def write_prepared(
         np.save(folder / f"{split}-labels.npy", rows["label"][chosen])
         np.save(folder / f"{split}-digests.npy", rows["digest"][chosen])
         fingerprints[split] = content.hexdigest()[:16]
-    project.write_json(
-        folder / "about.json", {"classes": classes, "fingerprints": fingerprints, "bit_depth": bit_depth}
-    )
+    about = {"classes": classes, "fingerprints": fingerprints, "bit_depth": bit_depth}
+    project.write_json(folder / "about.json", about | {"near_binary": is_near_binary(images, members["train"])})
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class Prepared:
     classes: list[str]  # empty for unlabelled data
     fingerprints: dict[str, str]
     bit_depth: int | None = None  # at which 16-bit images were read
+    near_binary: bool = False  # of the training images; 0.2.0 did not record it
 
     @classmethod
     def open(cls, folder: Path = project.PREPARED) -> "Prepared":
