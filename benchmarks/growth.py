@@ -1,6 +1,6 @@
 """`make growth`: time and memory of each stage at 60,000 and at 600,000 images. Linux only.
 
-The images are the packaged digits, shifted and marked so that all differ. Memory is the peak of the anonymous pages
+The images are the packaged digits, shifted so that all differ. Memory is the peak of the anonymous pages
 of a stage's processes, Ray's included: the mapped files are page cache, which the system takes back at need.
 """
 
@@ -32,9 +32,7 @@ def write_images(path, count):
     digits = read_sample()[0][1]
     with npy_writer(path, np.uint8, (count, 1, 28, 28)) as add:
         for copy in range(count // len(digits)):
-            images = np.roll(digits, copy % 5 - 2, 3)
-            images[:, 0, 0, 0] = copy
-            add(images)
+            add(np.roll(digits, (copy // 8 - 4, copy % 8 - 4), (2, 3)))
 
 
 def anonymous_bytes(process):

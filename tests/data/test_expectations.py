@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -44,6 +46,11 @@ def test_a_good_manifest_passes_and_every_check_has_a_fault_below():
 def test_each_expectation_can_fail_and_names_its_rows(name):
     frame, rows = FAULTS[name]
     assert {o.name: o.rows for o in run_suite(frame, EXPECTED, Checks()) if not o.passed} == {name: rows}
+
+
+def test_a_published_data_set_may_share_images_between_splits():
+    outcomes = run_suite(FAULTS["No image is in two splits"][0], replace(EXPECTED, published=True), Checks())
+    assert all(outcome.passed for outcome in outcomes)
 
 
 def test_an_empty_manifest_fails():

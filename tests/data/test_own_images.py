@@ -85,7 +85,7 @@ def test_the_users_own_splits_and_classes_are_kept(photos, digits):
     manifest, output = take_in()
     assert set(manifest["split"][manifest.index.str.contains("/test/")]) == {"test"}
     assert set(manifest["split"][manifest.index.str.contains("/Train/")].dropna()) == {"train", "validation"}
-    assert "set/Train/dog/29.png: copy of a held-out image" in output
+    assert "set/Train/dog/29.png: copy of a held-out image, set/test/dog/0.png" in output
     assert read("data/prepared/about.json")["classes"] == ["cat", "dog"]
 
 
@@ -109,6 +109,17 @@ def test_an_ambiguous_layout_stops_training_but_not_inference(photos, digits, he
     with ExitStack() as stack:
         write_fetched(path_source(photos, stack).for_inference(), (1, 28, 28), here / "all")
     assert len(Fetched.open(here / "all").images) == 3
+
+
+def test_a_resaved_copy_is_named_with_its_original(photos, digits):
+    save(photos, digits[:60], "=train/{}.png")
+    save(photos, digits[60:70], "=test/{}.png")
+    Image.fromarray(digits[60, 0]).resize((56, 56)).save(photos / "=train/large.jpg")
+    save(photos, digits[70:71], "=val/{}.png")
+    manifest, output = take_in()
+    assert manifest["copy_of"].dropna().to_dict() == {"./=train/large.jpg": "./=test/0.png"}
+    assert "=train/large.jpg: near copy of a held-out image, =test/0.png" in output
+    assert np.array_equal(np.load("data/prepared/train.npy").sum(0), digits[:60].sum(0))
 
 
 def test_a_class_called_train_is_no_split(photos, digits):

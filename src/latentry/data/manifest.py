@@ -1,36 +1,38 @@
 """The manifest: a row per image or file, saying whether it is used, and where."""
 
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Callable, Iterable
+from itertools import compress, islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from latentry.data.fetched import Fetched
+from latentry.data.near_copies import find_near_copies
 from latentry.data.source import SPLITS
 
-DUPLICATE = "copy of a held-out image"
+COPIES = ("copy of a held-out image", "near copy of a held-out image")  # statuses
 CHUNK = 20_000
 
 
-def build_manifest(fetched: Fetched) -> pd.DataFrame:
+def build_manifest(fetched: Fetched, advance: Callable[[float], object] = float) -> pd.DataFrame:
     """Every column but `path`, which stays on disk: so a row takes about 30 bytes.
 
-    An image that is in several splits stays in the last of train, validation and test.
+    A training image that copies a held-out image, exactly or nearly, is dropped, and `copy_of` names that image.
+    So is a validation image that is also in test. The calls of `advance` add up to 1 at most.
     """
     rows = fetched.rows
     status, split, digest = rows["status"].copy(), rows["split"].copy(), rows["digest"].copy()
+    original = np.full(len(rows), -1, np.int32) if fetched.published else _originals(fetched, advance)
+    copies = np.flatnonzero(original >= 0)
+    status[copies], split[copies] = len(fetched.statuses) + (digest[copies] != digest[original[copies]]), -1
     index = np.full(len(rows), -1, np.int32)
     for code in range(len(SPLITS)):
-        members = np.flatnonzero(split == code)
-        held_out = pd.Series(digest[members]).isin(digest[split > code]).to_numpy()
-        status[members[held_out]], split[members[held_out]] = len(fetched.statuses), -1
-        index[members[~held_out]] = np.arange((~held_out).sum())
+        index[split == code] = np.arange(np.count_nonzero(split == code))
     shape = zip(("channels", "height", "width"), fetched.images.shape[1:], strict=True)
     return pd.DataFrame(
         {
-            "status": pd.Categorical.from_codes(status, [*fetched.statuses, DUPLICATE]),
+            "status": pd.Categorical.from_codes(status, [*fetched.statuses, *COPIES]),
             "split": pd.Categorical.from_codes(split, SPLITS),
             "index": pd.arrays.IntegerArray(index, index < 0),
             "label": pd.Categorical.from_codes(rows["label"], fetched.classes),
@@ -38,9 +40,39 @@ def build_manifest(fetched: Fetched) -> pd.DataFrame:
             "darkest": rows["low"],
             "brightest": rows["high"],
             "digest": digest,
+            "copy_of": _names(fetched, original),
         },
         copy=False,
     )
+
+
+def split_members(manifest: pd.DataFrame) -> dict[str, np.ndarray]:
+    """Each split's rows of the manifest, in the order of their `index`."""
+    return {name: np.flatnonzero(manifest["split"] == name).astype(np.int32) for name in SPLITS}
+
+
+def _originals(fetched: Fetched, advance: Callable[[float], object]) -> np.ndarray:
+    """For each row, the row of the held-out image that it copies, or -1."""
+    split, digest = fetched.rows["split"], fetched.rows["digest"]
+    used = np.concatenate([np.flatnonzero(split == code) for code in reversed(range(len(SPLITS)))])
+    _, first, group = np.unique(digest[used], return_index=True, return_inverse=True)
+    distinct = used[first]  # of identical images, one from the last split that has any
+    ordered = np.sort(distinct)
+    original = np.full(len(split), -1, np.int32)
+    original[ordered] = find_near_copies(fetched.images, ordered, split[ordered] > 0, advance)
+    kept = distinct[group]
+    original[used] = np.where(split[used] < split[kept], kept, original[kept])
+    return original
+
+
+def _names(fetched: Fetched, rows: np.ndarray) -> pd.Categorical:
+    """The paths of `rows`, missing where a row is -1."""
+    wanted = np.zeros(len(rows), bool)
+    wanted[rows[rows >= 0]] = True
+    codes, names = pd.factorize(pd.Series(compress(fetched.paths(), wanted), dtype=str))
+    by_row = np.full(len(rows) + 1, -1, np.int32)
+    by_row[np.flatnonzero(wanted)] = codes
+    return pd.Categorical.from_codes(by_row[rows], names)
 
 
 def write_manifest(manifest: pd.DataFrame, paths: Iterable[str], target: Path) -> None:
@@ -51,15 +83,15 @@ def write_manifest(manifest: pd.DataFrame, paths: Iterable[str], target: Path) -
             chunk = manifest.iloc[start : start + CHUNK].copy()
             chunk.insert(0, "path", [_inert(path, "./") for path in islice(paths, len(chunk))])
             chunk["label"] = chunk["label"].map(lambda label: _inert(label, "'"), na_action="ignore")
+            if "copy_of" in chunk:
+                chunk["copy_of"] = chunk["copy_of"].astype(object).map(lambda p: _inert(p, "./"), na_action="ignore")
             if "digest" in chunk:
                 chunk["digest"] = chunk["digest"].map("x{:016x}".format)  # as digits, a spreadsheet would round it
             chunk.to_csv(file, header=start == 0, index=False, lineterminator="\n")
 
 
 def read_splits(manifest: Path) -> dict[str, np.ndarray]:
-    """Each split's rows of the manifest, in the order of their `index`."""
-    split = pd.read_csv(manifest, usecols=["split"], dtype="category", skip_blank_lines=False)["split"]
-    return {name: np.flatnonzero(split == name).astype(np.int32) for name in SPLITS}
+    return split_members(pd.read_csv(manifest, usecols=["split"], dtype="category", skip_blank_lines=False))
 
 
 def paths_of(manifest: Path, split: str, indices: list[int]) -> list[str]:

@@ -7,7 +7,7 @@ import pandas as pd
 from great_expectations import expectations as gxe
 from great_expectations.data_context.types.base import ProgressBarsConfig
 
-from latentry.data.manifest import DUPLICATE
+from latentry.data.manifest import COPIES
 from latentry.data.source import NO_CLASS, SPLITS
 from latentry.data.statuses import HARMLESS
 from latentry.params.schema import Checks
@@ -23,6 +23,7 @@ class Expected:
     shape: tuple[int | None, int | None, int | None]
     rows: int | None
     classes: list[str]
+    published: bool = False  # its splits are its authors', whatever they share
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Outcome:
     name: str
     passed: bool
     observed: str
-    mend: str
+    fix: str
     rows: list[int] = field(default_factory=list)  # of the manifest: the first few at fault
 
 
@@ -41,9 +42,9 @@ def run_suite(manifest: pd.DataFrame, expected: Expected, checks: Checks) -> lis
         "Files are readable",
         manifest[["status"]],
         gxe.ExpectColumnValuesToBeInSet(
-            column="status", value_set=["ok", DUPLICATE, *HARMLESS], mostly=1 - checks.max_unreadable_share
+            column="status", value_set=["ok", *COPIES, *HARMLESS], mostly=1 - checks.max_unreadable_share
         ),
-        "Mend or remove those files, or raise checks.max_unreadable_share.",
+        "Fix or remove those files, or raise checks.max_unreadable_share.",
     )
     if expected.rows is not None:
         whole = gxe.ExpectTableRowCountToEqual(value=expected.rows)
@@ -57,12 +58,14 @@ def run_suite(manifest: pd.DataFrame, expected: Expected, checks: Checks) -> lis
         "No split is empty",
         sizes,
         gxe.ExpectColumnMinToBeBetween(column="images", min_value=1),
-        "Add images, or sort them into train, val and test folders.",
+        "Add images that are no copies of each other, or sort them into train, val and test folders.",
         observed=", ".join(f"{split} {size:,}" for split, size in sizes["images"].items()),
     )
     _check_pixels(suite, used, expected, checks)
     if expected.classes:
         _check_labels(suite, used, expected, checks)
+    if expected.published:
+        return suite.outcomes
     suite.check(
         "No image is in two splits",
         _shared_digests(used),
@@ -136,7 +139,7 @@ class _Suite:
         name: str,
         frame: pd.DataFrame,
         expectation: gxe.Expectation,
-        mend: str,
+        fix: str,
         observed: str = "",
         total: int = 0,
     ) -> None:
@@ -148,4 +151,4 @@ class _Suite:
             observed = f"{found.result['unexpected_count']:,} of {total or len(frame):,} at fault"
         rows = [int(row) for row in found.result.get("partial_unexpected_index_list", [])[:NAMED_ROWS]]
         observed = observed or f"{found.result['observed_value']:,}"
-        self.outcomes.append(Outcome(name, bool(found.success), observed, mend, rows))
+        self.outcomes.append(Outcome(name, bool(found.success), observed, fix, rows))

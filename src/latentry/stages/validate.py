@@ -1,7 +1,9 @@
 """validate: write the manifest, and stop the pipeline if it fails a check."""
 
+import pandas as pd
+
 from latentry import project
-from latentry.console import say
+from latentry.console import progress, say
 from latentry.data.catalogue import CATALOGUE
 from latentry.data.fetched import Fetched
 from latentry.data.manifest import build_manifest, write_manifest
@@ -12,21 +14,21 @@ from latentry.params.file import read_params
 
 def run() -> None:
     params, fetched = read_params(project.PARAMS), Fetched.open(project.FETCHED)
-    manifest = build_manifest(fetched)
+    with progress("Looking for copies", total=len(fetched.rows), unit=" images") as bar:
+        manifest = build_manifest(fetched, lambda share: bar.update(int(share * len(fetched.rows))))
     write_manifest(manifest, fetched.paths(), project.MANIFEST)
 
     known = CATALOGUE.get(params.data.source)
     channels, *sides = known.shape if known else (None, None, None)
     height, width = params.data.sides or sides
     shape = (params.data.channels or channels, height, width)
-    outcomes = run_suite(
-        manifest, Expected(shape, sum(known.counts) if known else None, fetched.classes), params.checks
-    )
+    expected = Expected(shape, sum(known.counts) if known else None, fetched.classes, fetched.published)
+    outcomes = run_suite(manifest, expected, params.checks)
 
     left_out = manifest["status"][manifest["status"] != "ok"]
     named = {*left_out.index[:NAMED_ROWS], *(row for outcome in outcomes for row in outcome.rows)}
     paths = {row: path for row, path in enumerate(fetched.paths()) if row in named}
-    shown = [{"path": paths[row], "status": status} for row, status in left_out.iloc[:NAMED_ROWS].items()]
+    shown = [{"path": paths[row], "status": _reason(manifest.loc[row])} for row in left_out.index[:NAMED_ROWS]]
     checks = [
         {"name": o.name, "passed": o.passed, "observed": o.observed, "paths": [paths[row] for row in o.rows]}
         for o in outcomes
@@ -37,10 +39,14 @@ def run() -> None:
         lines = "".join(f"\n  {row['path']}: {row['status']}" for row in shown)
         say(f"Left out {len(left_out):,}; {project.MANIFEST} lists them all:{lines}")
     failures = [
-        f"\n- {o.name}: {o.observed}. {o.mend}" + "".join(f"\n    row {row}: {paths[row]}" for row in o.rows)
+        f"\n- {o.name}: {o.observed}. {o.fix}" + "".join(f"\n    row {row}: {paths[row]}" for row in o.rows)
         for o in outcomes
         if not o.passed
     ]
     if failures:
         raise UserError(f"The images failed these checks (rows are those of {project.MANIFEST}):{''.join(failures)}")
     say(f"{len(manifest) - len(left_out):,} images passed {len(outcomes)} checks.")
+
+
+def _reason(row: pd.Series) -> str:
+    return row["status"] if pd.isna(row["copy_of"]) else f"{row['status']}, {row['copy_of']}"
