@@ -20,13 +20,13 @@ PROTOCOL = {"pixels": "dynamic", "measure": "mass", "shape": [1, 28, 28], "valid
 
 
 def result(reconstruction=80.0, kl=20.0, active_units=12, budget=None, **protocol):
-    figures = {
+    metrics = {
         "neg_elbo": reconstruction + kl,
         "reconstruction": reconstruction,
         "kl": kl,
         "active_units": active_units,
     }
-    return {"protocol": PROTOCOL | protocol, "selection": {"kl_budget": budget}, "validation": figures}
+    return {"protocol": PROTOCOL | protocol, "selection": {"kl_budget": budget}, "validation": metrics}
 
 
 def gate(folder, baseline, candidate, status, *more):
@@ -51,21 +51,43 @@ def gate(folder, baseline, candidate, status, *more):
         ("{", 2, "not valid JSON"),
         ("[]", 2, "not a metrics.json"),
         (result() | {"validation": {"neg_elbo": "100"}}, 2, "not a metrics.json"),
-        (result(70, 40, budget=50), 0, "within a KL of 50"),
-        (result(85, 5, budget=50), 1, "Reconstruction rose"),
-        (result(900, budget=10), 1, "Reconstruction rose"),
-        (result(95, 9, budget=10), 0, "holds"),
+        (result(50, 900, budget=1000), 2, "not comparable"),
         (result() | {"validation": result()["validation"] | {"neg_elbo": 80}}, 1, "not reconstruction + KL"),
-        (result(60, 26, budget=25), 1, "over the budget"),
     ],
 )
 def test_exit_statuses(candidate, status, words, tmp_path):
     assert words in gate(tmp_path, result(), candidate, status)
 
 
+@pytest.mark.parametrize(
+    ("budget", "candidate", "status", "words"),
+    [
+        (50, result(70, 40, budget=50), 0, "within a KL of 50"),
+        (50, result(85, 5, budget=50), 1, "Reconstruction rose"),
+        (10, result(900, budget=10), 1, "Reconstruction rose"),
+        (10, result(95, 9, budget=10), 0, "holds"),
+        (25, result(60, 26, budget=25), 1, "over the budget"),
+        (25, result(60, 26, budget=30), 2, "not comparable"),
+        (25, result(), 2, "not comparable"),
+    ],
+)
+def test_the_baselines_budget_decides(budget, candidate, status, words, tmp_path):
+    assert words in gate(tmp_path, result(budget=budget), candidate, status)
+
+
+def test_accepting_replaces_only_a_baseline_and_only_with_a_sound_result(tmp_path):
+    assert "not a baseline" in gate(tmp_path, "my notes", result(), 2, "--accept")
+    assert (tmp_path / "old").read_text() == "my notes"
+    unsound = result() | {"validation": result()["validation"] | {"neg_elbo": 80}}
+    assert "not reconstruction + KL" in gate(tmp_path, result(), unsound, 2, "--accept")
+    gate(tmp_path, result(), result(budget=30), 0, "--accept")
+    assert read(tmp_path / "old") == result(budget=30)
+
+
 def test_the_tolerance_scales_and_can_be_set(tmp_path):
     gate(tmp_path, result(8000), result(8050), 0)
     gate(tmp_path, result(8000), result(8050), 1, "--tolerance", "10")
+    gate(tmp_path, result(80), result(8050), 2, "--tolerance", "nan")
 
 
 def test_accepting_a_baseline(here):

@@ -71,6 +71,16 @@ def test_the_denoiser_is_tied_to_its_autoencoder_and_samples(project):
     assert "not the autoencoder" in refusal("sample", "models/denoiser")
 
 
+def test_under_another_protocol_the_denoiser_gets_the_new_autoencoder_and_no_alias_moves(project):
+    set_params(project, data__size=[12, 16])
+    stages("fetch", "validate", "prepare", "train", "evaluate", "register")
+    output = "".join(latentry("diffusion", stage) for stage in ("pull", "encode", "train", "generate", "register"))
+    assert "Pulled digits version 2" in output
+    assert "promote digits-denoiser/2 --force" in output
+    assert "sample digits-denoiser/2" in output
+    assert [int(champion(project, name).version) for name in ("digits", "digits-denoiser")] == [1, 1]
+
+
 @pytest.mark.parametrize(("epochs", "frozen"), [(0, False), (1, True), (1, False)])
 def test_starting_from_an_existing_autoencoder(epochs, frozen, project):
     latentry("pull", "digits", "start", "--format", "diffusers")

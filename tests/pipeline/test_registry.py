@@ -1,6 +1,9 @@
 import shutil
 import sqlite3
 import sys
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import numpy as np
 import pytest
@@ -8,11 +11,15 @@ import torch
 from projects import all_runs, champion, latentry, read, refusal, set_params, shell, stages, weights
 
 import latentry as package
+from latentry.evaluation.bounds import elbo
 from latentry.integrations import store
 from latentry.integrations.registry import Registry
+from latentry.params.schema import Evaluate
 
 RETRAIN = ("train", "evaluate", "register")
 NEW_DATA = ("fetch", "validate", "prepare", *RETRAIN)
+COLLAPSE = {"objective__beta": 1000, "train__epochs": 6}
+SAMPLES = Evaluate().elbo_samples
 
 
 def retrain(project, **changes):
@@ -22,6 +29,15 @@ def retrain(project, **changes):
 
 def holder(project):
     return int(champion(project).version)
+
+
+def chosen():
+    return tuple(read("models/registered.json")[key] for key in ("version", "champion", "best"))
+
+
+def lose_files(number):
+    with store.connect() as client:
+        shutil.rmtree(Path(url2pathname(urlsplit(client.get_model_version("digits", number).source).path)))
 
 
 def test_the_champion_moves_only_to_a_better_model(project):
@@ -60,33 +76,91 @@ def test_promotion_by_hand(project):
     assert "new champion" in retrain(project, train__epochs=5)
 
 
-def test_a_kl_budget_changes_who_wins(project):
-    kl = read("reports/metrics.json")["validation"]["kl"]
-    assert "stays version 1" in retrain(project, objective__beta=8)
-    assert "new champion" in retrain(project, selection__rule="distortion", selection__kl_budget=0.9 * kl)
+def test_a_changed_selection_rule_moves_nothing_until_it_is_forced(project):
+    output = retrain(project, train__epochs=6, selection__rule="distortion", selection__kl_budget=1000)
+    assert "stays version 1, which cannot be compared with it: it was selected by the least validation neg" in output
+    assert chosen() == (2, 1, 2)
+    assert "different rules" in refusal("promote", "digits/2")
+    latentry("promote", "digits/2", "--force")
+    assert "stays version 2 (reconstruction" in retrain(project, train__epochs=4)
+    assert chosen() == (3, 2, 2)
 
 
 def test_new_images_have_the_champion_scored_again(project, digits):
     np.savez("digits.npz", images=digits[:700])
-    set_params(project, train__epochs=1)
+    set_params(project, train__epochs=2)
     assert "stays version 1" in (output := stages(*NEW_DATA))
     assert "scored again on the new validation images" in output
     assert "other tables do not compare" in latentry("runs")
 
 
-def test_a_champion_that_trained_on_the_new_validation_images_is_not_compared(project, digits):
-    np.savez("digits.npz", train=digits[1000:1300], val=digits[:100])
-    set_params(project, train__epochs=1)
-    assert (
-        "takes over as champion, because version 1 cannot be scored on this validation split: it was trained on"
-        in stages(*NEW_DATA)
-    )
+def test_a_champion_that_trained_on_some_validation_images_is_compared_on_the_rest(project, digits):
+    seen, unseen = np.load("data/prepared/train.npy")[:100], digits[2000:2030]
+    first = package.load("models/vae")
+    np.savez("digits.npz", train=digits[1000:1400], val=np.concatenate([seen, unseen]), test=digits[3000:3020])
+    output = stages(*NEW_DATA)
+    theirs, ours = (elbo(vae, unseen, SAMPLES).neg_elbo.mean() for vae in (first, package.load("models/vae")))
+    assert f"stays version 1 (negative ELBO {theirs:.2f}, on the 30 validation images that it was not" in output
+    assert f"this one has negative ELBO {ours:.2f}" in output
+    assert "is worse than version 1" in refusal("promote", "digits/2")
+    assert "new champion" in retrain(project, train__epochs=8)
 
 
-def test_another_protocol_takes_over_and_says_so(project):
-    assert "pixels: dynamic against threshold" in retrain(project, data__pixels="threshold", train__epochs=1)
-    assert holder(project) == 2
-    assert "cannot be compared" in refusal("promote", "digits/1")
+def test_a_champion_that_trained_on_all_the_validation_images_stays(project, digits):
+    np.savez("digits.npz", train=digits[1000:1300], val=np.load("data/prepared/train.npy")[:50])
+    set_params(project, train__epochs=6)
+    assert "cannot be compared with it: it was trained on 50 of the 50" in stages(*NEW_DATA)
+    assert chosen() == (2, 1, 2)
+
+
+def test_another_protocol_moves_nothing_and_later_stages_get_the_best_that_fits(project):
+    output = retrain(project, data__pixels="threshold")
+    assert "pixels: dynamic against threshold" in output
+    assert "latentry promote digits/2 --force" in output
+    assert 'latentry.load("models:/digits/2")' in output
+    assert "cannot be compared" in refusal("promote", "digits/2")
+    retrain(project, train__epochs=2)
+    assert chosen() == (3, 1, 2)
+    assert "It has collapsed" in retrain(project, data__pixels="dynamic", **COLLAPSE)
+    assert chosen() == (4, 1, 1)
+
+
+def test_a_collapsed_model_is_never_promoted_whatever_its_nats(project):
+    output = retrain(project, registry__name="other", **COLLAPSE)
+    assert "there is no champion" in output
+    assert "@champion" not in output
+    assert chosen() == (1, None, None)
+    assert "has collapsed" in refusal("diffusion", "pull")
+    assert "has collapsed" in refusal("promote", "other/1")
+    assert "It has: /1" in refusal("pull", "other", "out")
+    with store.connect() as client:  # so that the collapsed model has the better nats
+        version = champion(project)
+        (key,) = (tag for tag in version.tags if tag.startswith("scores."))
+        client.set_model_version_tag("digits", "1", key, '{"neg_elbo": 900, "reconstruction": 880, "kl": 20}')
+    set_params(project, registry__name="digits")
+    assert "It has collapsed" in latentry("register")
+    assert chosen() == (2, 1, 1)
+    latentry("promote", "digits/2", "--force")
+    assert "It is the champion" in latentry("register")
+
+
+def test_a_collapsed_champion_of_an_earlier_release_gives_way(project):
+    with store.connect() as client:
+        client.set_model_version_tag("digits", "1", "verdict", "collapsed")
+        client.delete_model_version_tag("digits", "1", "kl_budgets")
+    assert "because version 1 has collapsed" in retrain(project, train__epochs=2)
+
+
+def test_the_alias_of_a_lost_champion_goes_to_the_best_remaining_version(project):
+    retrain(project, train__epochs=5)
+    lose_files("2")
+    assert "goes to version 1, the best that remains" in retrain(project, train__epochs=2)
+    assert chosen() == (3, 1, 1)
+    assert "lost the files" in refusal("promote", "digits/2", "--force")
+    lose_files("1")
+    assert "goes to version 3" in retrain(project, data__pixels="threshold")
+    assert chosen() == (4, 3, 4)
+    assert "no earlier version" in refusal("promote", "digits", "--rollback")
 
 
 def test_a_diverged_run_fails_and_registers_nothing(project):
@@ -132,7 +206,7 @@ def test_a_soft_deleted_experiment_and_lost_files_are_made_good(project):
     assert "Nothing new" in latentry("register")
     shutil.rmtree("mlartifacts")
     assert "lost the files" in refusal("pull", "digits@champion", "out")
-    assert "the store has lost its files" in latentry("register")
+    assert "lost the files of version 1" in latentry("register")
     assert package.load("digits@champion").about["weights_sha256"] == weights(project)
     assert list(project.glob("mlartifacts/**/index.html"))
 
@@ -165,16 +239,6 @@ def test_the_mlflow_model_has_a_signature_and_no_pickle(project, digits):
     assert np.allclose(model.predict(x), vae.reconstruct(torch.from_numpy(x)))
     means = model.predict(x, {"operation": "encode"})[:, : vae.latent_shape[0]]
     assert np.allclose(model.predict(means, {"operation": "decode"}), model.predict(x))
-
-
-def test_credentials_reach_no_message(project, monkeypatch):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://me:s3cr@t@127.0.0.1:9/?token=s3cr")
-    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-    set_params(project, seed=1)
-    first, message = weights(project), refusal("train")
-    assert "Cannot use the MLflow server at http://127.0.0.1:9/" in message
-    assert "s3cr" not in message
-    assert weights(project) == first
 
 
 def test_looking_never_makes_a_store(project):

@@ -9,6 +9,8 @@ import time
 
 import psutil
 
+from latentry.integrations.mlflow_environment import SETTINGS
+
 
 def free_port():
     with socket.socket() as probe:
@@ -35,7 +37,8 @@ def answers(port):
 @contextlib.contextmanager
 def background(folder, *command, log=subprocess.DEVNULL, **environment):
     """In a process group of its own, which is killed at the end."""
-    options = {"cwd": folder, "env": os.environ | environment, "stdout": log, "stderr": log, "start_new_session": True}
+    environment = os.environ | SETTINGS | environment
+    options = {"cwd": folder, "env": environment, "stdout": log, "stderr": log, "start_new_session": True}
     with subprocess.Popen(list(map(str, command)), **options) as process:
         try:
             yield process

@@ -17,7 +17,7 @@ from projects import all_runs, champion, latentry, make_project, read, set_param
 from servers import answers, background, free_port, mlflow_server, wait_for
 
 import latentry as package
-from latentry.integrations import store
+from latentry.integrations import ray_environment, store  # noqa: F401
 
 pytestmark = pytest.mark.slow
 
@@ -140,7 +140,7 @@ def test_two_workers_train_both_stages_of_a_vq_vae(project):
     assert curves[-1]["validation_kl"] < curves[2]["validation_kl"]
 
 
-# It inherits the variables by which latentry.integrations keeps Ray on loopback.
+# It inherits the variables by which ray_environment keeps Ray on loopback.
 CLUSTER = """
 import sys
 from unittest import mock

@@ -1,7 +1,8 @@
-"""Judge one metrics.json against another, on validation figures."""
+"""Judge one metrics.json against another, on validation metrics."""
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from latentry.evaluation.protocol import magnitude, mismatch
 from latentry.evaluation.selection import Rule
 from latentry.evaluation.verdict import is_collapsed
 
-# Shares of the baseline's figure, from the spread over seeds that `make seeds` measures (docs/gate.md).
+# Shares of the baseline's metric, from the variation over seeds that `make seeds` measures (docs/gate.md).
 TOLERANCES = {"neg_elbo": 0.015, "reconstruction": 0.02, "kl": 0.06}
 ROWS = {"neg_elbo": "Negative ELBO", "reconstruction": "Reconstruction", "kl": "KL", "active_units": "Active units"}
 
@@ -25,8 +26,8 @@ class Judgement:
 def read_metrics(path: Path) -> dict[str, Any]:
     metrics = project.read_json(path)
     try:
-        figures = [metrics["validation"][key] for key in ROWS]
-        usable = all(type(figure) in (int, float) for figure in figures) and "pixels" in metrics["protocol"].keys()  # noqa: SIM118
+        values = [metrics["validation"][key] for key in ROWS]
+        usable = all(type(value) in (int, float) for value in values) and "pixels" in metrics["protocol"].keys()  # noqa: SIM118
         budget = metrics.setdefault("selection", {}).setdefault("kl_budget", None)
         usable = usable and (budget is None or budget > 0) and magnitude(1, metrics["protocol"]) > 0
     except (KeyError, TypeError, AttributeError):
@@ -36,35 +37,43 @@ def read_metrics(path: Path) -> dict[str, Any]:
     return metrics
 
 
-def flaws(figures: dict[str, Any]) -> list[str]:
+def flaws(result: dict[str, Any], tolerance: float | None = None) -> list[str]:
     """What fails a result whatever the baseline is."""
-    if broken := [key for key, value in figures.items() if isinstance(value, float) and not math.isfinite(value)]:
+    held = result["validation"]
+    if broken := [key for key, value in held.items() if isinstance(value, float) and not math.isfinite(value)]:
         return [f"{', '.join(broken)} is not finite"]
-    if is_collapsed(figures):
-        return [f"the posterior collapsed (KL {figures['kl']:.2f}, {figures['active_units']} active units)"]
-    return []
+    found = []
+    if is_collapsed(held):
+        found.append(f"the posterior collapsed (KL {held['kl']:.2f}, {held['active_units']} active units)")
+    if abs(held["neg_elbo"] - held["reconstruction"] - held["kl"]) > _slack(result, "neg_elbo", tolerance) + 1e-6:
+        found.append("the negative ELBO is not reconstruction + KL")
+    return found
+
+
+def _slack(result: dict[str, Any], key: str, tolerance: float | None) -> float:
+    value = result["validation"][key]
+    size = value if key == "kl" else magnitude(value, result["protocol"])
+    return TOLERANCES[key] * size if tolerance is None else tolerance
 
 
 def judge(baseline: dict[str, Any], candidate: dict[str, Any], tolerance: float | None = None) -> Judgement:
-    """By the rule that the candidate's project selects with. `tolerance` is in nats."""
+    """By the baseline's rule, so that a candidate cannot choose its own. `tolerance` is in nats."""
     if differences := mismatch(baseline["protocol"], candidate["protocol"]):
         raise UserError(
-            f"The baseline and the candidate follow different protocols ({differences}), so their nats do not "
-            "compare. If the change is meant, run `latentry gate --accept`."
+            f"The baseline and the candidate follow different protocols ({differences}), so they are not "
+            "comparable. If the change is meant, run `latentry gate --accept`."
         )
-    old, new, rule = baseline["validation"], candidate["validation"], Rule(candidate["selection"]["kl_budget"])
+    old, new, rule = baseline["validation"], candidate["validation"], Rule(baseline["selection"]["kl_budget"])
+    if (changed := Rule(candidate["selection"]["kl_budget"])) != rule:
+        raise UserError(
+            f"The baseline was selected by the {rule} and the candidate by the {changed}, so they are not "
+            "comparable. If the change is meant, run `latentry gate --accept`."
+        )
     if not all(math.isfinite(old[key]) for key in ROWS):
-        raise UserError("The baseline holds a figure that is not finite. Replace it: `latentry gate --accept`.")
-    faults, limits = flaws(new), {}
-
-    def slack(key: str) -> float:
-        size = old["kl"] if key == "kl" else magnitude(old[key], baseline["protocol"])
-        return TOLERANCES[key] * size if tolerance is None else tolerance
-
-    if abs(new["neg_elbo"] - new["reconstruction"] - new["kl"]) > slack("neg_elbo") + 1e-6:
-        faults.append("the negative ELBO is not reconstruction + KL")
+        raise UserError("The baseline holds a metric that is not finite. Replace it: `latentry gate --accept`.")
+    faults, limits, slack = flaws(candidate, tolerance), {}, partial(_slack, baseline, tolerance=tolerance)
     if rule.allows(old):
-        judged = [rule.figure]
+        judged = [rule.metric]
     else:  # over its budget, the baseline is beaten by less KL, whatever that costs
         judged = [] if rule.allows(new) or new["kl"] < old["kl"] - slack("kl") else ["reconstruction", "kl"]
     for key in judged:

@@ -1,4 +1,4 @@
-"""The one rule by which trials, checkpoints, promotion and the gate rank models. It reads validation figures only."""
+"""The one rule by which trials, checkpoints, promotion and the gate rank models. It reads validation metrics only."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -22,23 +22,23 @@ class Rule:
         return cls(selection.kl_budget)
 
     @property
-    def figure(self) -> str:
+    def metric(self) -> str:
         return "neg_elbo" if self.kl_budget is None else "reconstruction"
 
-    def allows(self, figures: Mapping[str, float]) -> bool:
-        return self.kl_budget is None or figures["kl"] <= self.kl_budget
+    def allows(self, metrics: Mapping[str, float]) -> bool:
+        return self.kl_budget is None or metrics["kl"] <= self.kl_budget
 
-    def score(self, figures: Mapping[str, float]) -> float:
+    def score(self, metrics: Mapping[str, float]) -> float:
         """Lower is better. Models over the budget come after all within it, by KL and then distortion."""
-        if not math.isfinite(figures[self.figure] + figures["kl"]):
+        if not math.isfinite(metrics[self.metric] + metrics["kl"]):
             return math.inf
-        return figures[self.figure] + (0 if self.allows(figures) else OVER_BUDGET * (1 + round(figures["kl"], 2)))
+        return metrics[self.metric] + (0 if self.allows(metrics) else OVER_BUDGET * (1 + round(metrics["kl"], 2)))
 
-    def show(self, figures: Mapping[str, float]) -> str:
+    def show(self, metrics: Mapping[str, float]) -> str:
         if self.kl_budget is None:
-            return f"negative ELBO {figures['neg_elbo']:.2f}"
-        over = "" if self.allows(figures) else ", over the budget"
-        return f"reconstruction {figures['reconstruction']:.2f} at KL {figures['kl']:.2f}{over}"
+            return f"negative ELBO {metrics['neg_elbo']:.2f}"
+        over = "" if self.allows(metrics) else ", over the budget"
+        return f"reconstruction {metrics['reconstruction']:.2f} at KL {metrics['kl']:.2f}{over}"
 
     def __str__(self) -> str:
         if self.kl_budget is None:
@@ -49,8 +49,8 @@ class Rule:
 class LossRule(Rule):
     """For denoisers, which have no ELBO: the least validation loss."""
 
-    def score(self, figures: Mapping[str, float]) -> float:
-        return figures["loss"]
+    def score(self, metrics: Mapping[str, float]) -> float:
+        return metrics["loss"]
 
-    def show(self, figures: Mapping[str, float]) -> str:
-        return f"validation loss {figures['loss']:.4f}"
+    def show(self, metrics: Mapping[str, float]) -> str:
+        return f"validation loss {metrics['loss']:.4f}"

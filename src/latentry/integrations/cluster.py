@@ -13,6 +13,9 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from latentry.integrations import ray_environment  # noqa: F401
+
+# isort: split
 import numpy as np
 import ray
 from ray._private.node import Node
@@ -47,7 +50,7 @@ def _joined(options: dict[str, Any]) -> Iterator[None]:
     try:
         ray.init(address(), runtime_env={"py_modules": [str(PACKAGE)], "excludes": ["__pycache__"]}, **options)
     except ConnectionError:
-        raise UserError(f"No Ray cluster answers at {address()}. Start it, or mend or unset RAY_ADDRESS.") from None
+        raise UserError(f"No Ray cluster answers at {address()}. Start it, or fix or unset RAY_ADDRESS.") from None
     yield
 
 

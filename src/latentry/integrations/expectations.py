@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from latentry.integrations import expectations_environment  # noqa: F401
+
+# isort: split
 import great_expectations as gx
 import pandas as pd
 from great_expectations import expectations as gxe

@@ -2,22 +2,27 @@
 
 from typing import Any
 
+from latentry.integrations import mlflow_environment  # noqa: F401
+
+# isort: split
 from mlflow import MlflowClient
 
 from latentry.errors import UserError
+from latentry.integrations.store import every
 
 
 def list_runs(client: MlflowClient, experiment: str, trials: bool) -> list[dict[str, Any]]:
     """The newest first: trainings of the main model, and with `trials` those of searches."""
     found = client.get_experiment_by_name(experiment)
     if found is None or found.lifecycle_stage == "deleted":
-        known = ", ".join(e.name for e in client.search_experiments() if e.name != "Default")
+        known = ", ".join(e.name for e in every(client.search_experiments) if e.name != "Default")
         raise UserError(f"There are no runs in {experiment}. The store has: {known or 'none yet'}.")
     labels: dict[str, list[str]] = {}
-    for model in client.search_registered_models():
-        for version in client.search_model_versions(f"name = '{model.name}'"):
-            aliases = [f"@{alias}" for alias, number in model.aliases.items() if str(number) == str(version.version)]
-            labels.setdefault(str(version.run_id), []).append(" ".join([f"v{version.version}", *aliases]))
+    aliases = {model.name: model.aliases for model in every(client.search_registered_models)}
+    for version in every(client.search_model_versions):
+        held = aliases.get(version.name, {}).items()
+        own = [f"@{alias}" for alias, number in held if str(number) == str(version.version)]
+        labels.setdefault(str(version.run_id), []).append(" ".join([f"v{version.version}", *own]))
     return [
         {
             "name": run.info.run_name,
@@ -32,5 +37,5 @@ def list_runs(client: MlflowClient, experiment: str, trials: bool) -> list[dict[
             },
         }
         for stage in ("train", "trial")[: 1 + trials]
-        for run in client.search_runs([found.experiment_id], f"tags.stage = '{stage}'")
+        for run in every(client.search_runs, [found.experiment_id], f"tags.stage = '{stage}'")
     ]

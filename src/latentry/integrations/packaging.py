@@ -9,6 +9,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from latentry.integrations import mlflow_environment  # noqa: F401
+
+# isort: split
 import mlflow.pyfunc
 import numpy as np
 from mlflow.models import Model, ModelSignature

@@ -1,5 +1,6 @@
 """The model registry: versions known by their weights' hash, their scores under each protocol, and aliases."""
 
+import difflib
 import json
 import re
 import tempfile
@@ -8,6 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from latentry.integrations import mlflow_environment  # noqa: F401
+
+# isort: split
 import mlflow.artifacts
 import numpy as np
 from mlflow import MlflowClient
@@ -19,9 +23,11 @@ from mlflow.models import Model
 from latentry import project
 from latentry.errors import UserError
 from latentry.integrations.packaging import DATA, packaged
-from latentry.models.folder import WEIGHTS, read_config
+from latentry.integrations.store import every
+from latentry.models.folder import CONFIG, WEIGHTS, read_config
 
-CHAMPION, WEIGHTS_TAG = "champion", "weights_sha256"
+CHAMPION, WEIGHTS_TAG, BUDGETS_TAG = "champion", "weights_sha256", "kl_budgets"
+TRAINED_ON = "trained_on.npy"
 Scores = dict[str, float]
 
 
@@ -37,20 +43,39 @@ def protocol_key(protocol: dict[str, Any]) -> str:
     return project.digest({key: value for key, value in protocol.items() if key != "test_images"})
 
 
+def protocols(version: ModelVersion) -> list[str]:
+    """The keys under which it has scores."""
+    return [tag.removeprefix("scores.") for tag in version.tags if tag.startswith("scores.")]
+
+
+def is_collapsed(version: ModelVersion) -> bool:
+    return version.tags.get("verdict") == "collapsed"
+
+
+def is_registered(client: MlflowClient, name: str) -> bool:
+    return bool(every(client.search_registered_models, f"name = '{name}'"))
+
+
 class Registry:
     """One registered model."""
 
-    def __init__(self, client: MlflowClient, name: str, create: bool = False) -> None:
+    def __init__(self, client: MlflowClient, name: str) -> None:
         self.client, self.name = client, name
-        if not client.search_registered_models(f"name = '{name}'"):
-            if not create:
-                known = ", ".join(model.name for model in client.search_registered_models(max_results=20))
-                raise UserError(f"No model is registered as {name}. The registry has: {known or 'nothing yet'}.")
+        if not is_registered(client, name):
+            names = [model.name for model in every(client.search_registered_models)]
+            known = ", ".join(difflib.get_close_matches(name, names, 20, 0)) + ", ..." * (len(names) > 20)
+            raise UserError(f"No model is registered as {name}. The registry has: {known or 'nothing yet'}.")
+
+    @classmethod
+    def create(cls, client: MlflowClient, name: str, notes: dict[str, Any]) -> "Registry":
+        """Make it with these notes, unless it exists."""
+        if not is_registered(client, name):
             try:
-                client.create_registered_model(name)
+                client.create_registered_model(name, {f"latentry.{key}": json.dumps(v) for key, v in notes.items()})
             except MlflowException as error:
                 if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another machine got there first
                     raise
+        return cls(client, name)
 
     def resolve(self, which: str) -> ModelVersion:
         """By alias or by number."""
@@ -67,15 +92,16 @@ class Registry:
 
     def versions(self, condition: str = "") -> list[ModelVersion]:
         """The newest first."""
-        return list(
-            self.client.search_model_versions(f"name = '{self.name}'{condition}", order_by=["version_number DESC"])
-        )
+        query = f"name = '{self.name}'{condition}"
+        return every(self.client.search_model_versions, query, order_by=["version_number DESC"])
 
     def add(self, folder: Path, run_id: str, trained_on: np.ndarray, tags: dict[str, str]) -> tuple[ModelVersion, bool]:
         """The version that has the folder's weights, and whether it had to be made."""
         config = read_config(folder)
         same = self.versions(f" AND tags.{WEIGHTS_TAG} = '{config[WEIGHTS_TAG]}'")
         if whole := [version for version in same if self.has_files(version)]:
+            for key, value in tags.items():
+                self._tag(whole[0], key, value)
             return whole[0], False
         experiment = self.client.get_run(run_id).info.experiment_id
         logged = self.client.create_logged_model(experiment, config["kind"], run_id)
@@ -83,13 +109,12 @@ class Registry:
             self.client.log_model_artifacts(logged.model_id, str(files))
         self.client.finalize_logged_model(logged.model_id, "READY")
         self.client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, 0)])
-        tags = tags | {WEIGHTS_TAG: config[WEIGHTS_TAG]}
+        tags = tags | {WEIGHTS_TAG: config[WEIGHTS_TAG], BUDGETS_TAG: "[]"}
         source = logged.artifact_location  # MLflow would look a models:/ source up in the working directory's store
         return self.client.create_model_version(self.name, source, run_id, tags, model_id=logged.model_id), True
 
     def has_files(self, version: ModelVersion) -> bool:
-        listed = mlflow.artifacts.list_artifacts(self._uri(version, DATA), tracking_uri=self.client.tracking_uri)
-        return any(entry.path.endswith(WEIGHTS) for entry in listed)
+        return {WEIGHTS, CONFIG} <= self._listed(version, DATA)
 
     @contextmanager
     def fetched(self, version: ModelVersion) -> Iterator[Path]:
@@ -100,7 +125,7 @@ class Registry:
             yield folder
 
     def trained_on(self, version: ModelVersion) -> np.ndarray:
-        with self._download(version, "trained_on.npy") as path:
+        with self._download(version, TRAINED_ON) as path:
             return np.load(path)
 
     def scores(self, version: ModelVersion, protocol: str) -> Scores | None:
@@ -108,9 +133,15 @@ class Registry:
         return json.loads(text) if text else None
 
     def set_scores(self, version: ModelVersion, protocol: str, scores: Scores) -> None:
-        if self.scores(version, protocol) != scores:
-            version.tags[f"scores.{protocol}"] = text = json.dumps(scores)
-            self.client.set_model_version_tag(self.name, version.version, f"scores.{protocol}", text)
+        self._tag(version, f"scores.{protocol}", json.dumps(scores))
+
+    def budgets(self, version: ModelVersion) -> list[float | None]:
+        """The selection rules that have chosen these weights, each as its KL budget, the latest last."""
+        text = version.tags.get(BUDGETS_TAG)
+        return json.loads(text) if text else [self.note("kl_budget")]  # release 0.2.0 kept one for all versions
+
+    def add_budget(self, version: ModelVersion, budget: float | None) -> None:
+        self._tag(version, BUDGETS_TAG, json.dumps([*(b for b in self.budgets(version) if b != budget), budget][-100:]))
 
     def note(self, key: str, default: Any = None) -> Any:
         """A value kept on the registered model."""
@@ -128,6 +159,16 @@ class Registry:
         if remember and before and str(before.version) != str(version.version):
             self.set_note(f"before.{alias}", [*self.note(f"before.{alias}", []), int(before.version)][-100:])
 
+    def _tag(self, version: ModelVersion, key: str, value: str) -> None:
+        if version.tags.get(key) != value:
+            version.tags[key] = value
+            self.client.set_model_version_tag(self.name, version.version, key, value)
+
+    def _listed(self, version: ModelVersion, folder: str) -> set[str]:
+        uri = self._uri(version, folder).rstrip("/")
+        entries = mlflow.artifacts.list_artifacts(uri, tracking_uri=self.client.tracking_uri)
+        return {entry.path.rpartition("/")[2] for entry in entries}
+
     def _uri(self, version: ModelVersion, path: str) -> str:
         return f"{self.client.get_model_version_download_uri(self.name, version.version)}/{path}"
 
@@ -140,7 +181,7 @@ class Registry:
                     uri, dst_path=scratch, tracking_uri=self.client.tracking_uri
                 )
             except (MlflowException, FileNotFoundError):
-                if self.has_files(version) and path == DATA:
+                if self.has_files(version) if path == DATA else path in self._listed(version, ""):
                     raise
                 raise UserError(f"The store has lost the files of {self.name} version {version.version}.") from None
             yield Path(local)

@@ -5,6 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from latentry.integrations import ray_environment  # noqa: F401
+
+# isort: split
 import optuna
 from ray import tune
 from ray.tune.experiment import Trial

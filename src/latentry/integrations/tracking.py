@@ -9,6 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from latentry.integrations import mlflow_environment  # noqa: F401
+
+# isort: split
 import psutil
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
@@ -54,11 +57,9 @@ class Tracker:
         return run_id
 
     def sync_all(self, parent: Record, *children: Record) -> None:
-        """`sync` for a search and its trials, in one query if nothing is missing."""
+        """`sync` for a search and its trials, in one search if nothing is missing."""
         query = f"tags.`mlflow.parentRunId` = '{self.sync(parent)}' AND attributes.status != 'RUNNING'"
-        done = {
-            run.data.tags.get(RECORDED) for run in self.client.search_runs([self.experiment], query, max_results=50_000)
-        }
+        done = {run.data.tags.get(RECORDED) for run in store.every(self.client.search_runs, [self.experiment], query)}
         for child in children:
             if project.digest(dataclasses.asdict(child)) not in done:
                 self.sync(child, parent)
@@ -92,10 +93,10 @@ class Tracker:
             self.follow(record)
 
     def attach(
-        self, run_id: str, figures: dict[str, float], files: dict[Path, str], tags: dict[str, str] | None = None
+        self, run_id: str, metrics: dict[str, float], files: dict[Path, str], tags: dict[str, str] | None = None
     ) -> None:
-        """Log an evaluation's figures, and files under the folders given, unless the run has just these."""
-        state = project.digest([figures, {path.name: project.file_digest(path) for path in files}])
+        """Log an evaluation's metrics, and files under the folders given, unless the run has just these."""
+        state = project.digest([metrics, {path.name: project.file_digest(path) for path in files}])
         wanted = {f"{folder}/{path.name}".lstrip("/") for path, folder in files.items()}
         if self.client.get_run(run_id).data.tags.get(EVALUATED) == state:
             folders = (self.client.list_artifacts(run_id, folder or None) for folder in set(files.values()))
@@ -103,13 +104,13 @@ class Tracker:
                 return
         for path, folder in files.items():
             self.client.log_artifact(run_id, str(path), folder or None)
-        self.client.log_batch(run_id, _metrics(figures), tags=_tags({EVALUATED: state, **(tags or {})}))
+        self.client.log_batch(run_id, _metrics(metrics), tags=_tags({EVALUATED: state, **(tags or {})}))
 
     def close_abandoned(self) -> None:
-        """Mark as killed the runs whose process, on this machine, died without a word."""
+        """Mark as killed the runs whose process, on this machine, died without closing them."""
         query = f"attributes.status = 'RUNNING' AND tags.`{PROCESS}` LIKE '{self.host}:%'"
-        everywhere = [experiment.experiment_id for experiment in self.client.search_experiments()]
-        for run in self.client.search_runs(everywhere, query):
+        everywhere = [experiment.experiment_id for experiment in store.every(self.client.search_experiments)]
+        for run in store.every(self.client.search_runs, everywhere, query):
             _, pid, born = run.data.tags[PROCESS].split(":")
             if _birth(int(pid)) != born:
                 self.client.set_terminated(run.info.run_id, "KILLED")

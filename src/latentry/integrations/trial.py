@@ -4,6 +4,9 @@ import math
 from pathlib import Path
 from typing import Any
 
+from latentry.integrations import ray_environment  # noqa: F401
+
+# isort: split
 import torch
 from ray import tune
 

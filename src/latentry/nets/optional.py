@@ -3,12 +3,14 @@
 import importlib
 from types import ModuleType
 
+from latentry.environment import variables
 from latentry.errors import UserError
 
 
 def library(name: str) -> ModuleType:
     try:
-        return importlib.import_module(name)
+        with variables({"HF_HUB_DISABLE_TELEMETRY": "1"}):  # the Hugging Face client reads it when it is imported
+            return importlib.import_module(name)
     except ModuleNotFoundError as error:
         raise UserError(
             f"This needs {error.name}, from latentry's `diffusion` extra: run `pip install diffusers timm`."

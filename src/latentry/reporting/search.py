@@ -19,7 +19,7 @@ def searched(trials: pd.DataFrame) -> list[str]:
 
 
 def effect(path: Path, trials: pd.DataFrame, name: str, rule: Rule) -> None:
-    with chart(path, name, f"validation {TERM_NAMES[rule.figure]}", height=3) as axes:
+    with chart(path, name, f"validation {TERM_NAMES[rule.metric]}", height=3) as axes:
         values = sorted(trials[name].dropna().unique().tolist())
         if len(values) <= 8:
             x = trials[name].map(dict(zip(values, range(len(values)), strict=True)))
@@ -29,8 +29,8 @@ def effect(path: Path, trials: pd.DataFrame, name: str, rule: Rule) -> None:
             x = trials[name]
             axes.set_xscale("log" if 0 < 10 * values[0] < values[-1] else "linear")
         won = trials["winner"] == 1
-        axes.scatter(x[~won], trials[rule.figure][~won], color=BLUE, alpha=0.7)
-        axes.scatter(x[won], trials[rule.figure][won], color=ORANGE, marker="*", s=140)
+        axes.scatter(x[~won], trials[rule.metric][~won], color=BLUE, alpha=0.7)
+        axes.scatter(x[won], trials[rule.metric][won], color=ORANGE, marker="*", s=140)
 
 
 def pareto(rate: np.ndarray, distortion: np.ndarray) -> list[int]:

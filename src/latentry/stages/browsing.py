@@ -11,6 +11,7 @@ from latentry.evaluation.selection import Rule
 from latentry.integrations import promotion, store
 from latentry.integrations.listing import list_runs
 from latentry.integrations.registry import Registry, parse_name
+from latentry.integrations.store_address import address
 from latentry.params.file import read_params
 
 COLUMNS = {"neg_elbo": "-ELBO", "reconstruction": "recon", "kl": "KL", "active_units": "active"}
@@ -35,11 +36,11 @@ def runs(experiment: str | None, trials: bool, limit: int) -> None:
         )
         table = [["run", *COLUMNS.values(), "registered"]]
         for row in group[:limit]:
-            figures = [f"{row[key]:.{0 if key == 'active_units' else 2}f}" if key in row else "-" for key in COLUMNS]
-            table.append([row["name"], *figures, row["version"] or row["status"].lower().replace("finished", "")])
+            cells = [f"{row[key]:.{0 if key == 'active_units' else 2}f}" if key in row else "-" for key in COLUMNS]
+            table.append([row["name"], *cells, row["version"] or row["status"].lower().replace("finished", "")])
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        for name, *figures, last in table:
-            say("  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), last]).rstrip())
+        for name, *cells, last in table:
+            say("  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), last]).rstrip())
 
 
 def promote(model: str, alias: str, force: bool, rollback: bool) -> None:
@@ -55,12 +56,12 @@ def promote(model: str, alias: str, force: bool, rollback: bool) -> None:
 
 
 def ui(port: int) -> None:
-    if store.shared_uri().startswith("http"):
-        say(f"Your runs are on a server, which has its own UI: {store.scrub(store.shared_uri())}")
+    if (place := address()).database is None:
+        say(f"Your runs are on a server, which has its own UI: {place.uri}")
         return
     with socket.socket() as probe:
         if probe.connect_ex(("127.0.0.1", port)) == 0:
             raise UserError(f"Port {port} is in use. Choose another with --port.")
-    with store.connect() as client:
+    with store.connect():
         say(f"Starting the MLflow UI at http://127.0.0.1:{port} (about ten seconds). Ctrl-C stops it.")
-        store.serve_ui(client.tracking_uri, port)
+        store.serve_ui(place.database, port)

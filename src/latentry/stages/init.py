@@ -12,6 +12,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from latentry import identity
 from latentry.data.catalogue import CATALOGUE
 from latentry.data.location import locate_for_pipeline
 from latentry.errors import UserError
@@ -54,6 +55,7 @@ def init(folder: Path, recipe: str, settings: list[str]) -> None:
     files = pipeline_files(recipe, [_anchor(setting, folder) for setting in settings]) | {
         ".dvc/config": _template("dvc-config"),
         ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
+        identity.ID_FILE: identity.new_id_file(),
         ".dvcignore": "__pycache__/\n",
         ".github/workflows/latentry.yml": _template("workflow.yml"),
         "requirements.txt": _requirement(recipe),

@@ -5,14 +5,25 @@ import shutil
 from latentry import project
 from latentry.console import say
 from latentry.errors import UserError
+from latentry.integrations.ownership import check_name
 from latentry.models.saved import load_vae
 from latentry.stages.locate import model_folder
 
 
 def run() -> None:
     registered = project.read_json(project.need(project.REGISTERED, "register"))
-    with model_folder(f"models:/{registered['name']}/{registered['champion']}") as folder:
+    if "best" not in registered:
+        raise UserError(f"{project.REGISTERED} is from an earlier release. Run `dvc repro`.")
+    name, best = registered["name"], registered["best"]
+    if best is None:
+        raise UserError(
+            f"Every version of {name} that fits these images has collapsed, so its latents would teach a denoiser "
+            f"nothing. Follow the verdict's advice in {project.PAGE}, and run again."
+        )
+    check_name(f"{name}-denoiser")
+    with model_folder(f"models:/{name}/{best}") as folder:
         if len(load_vae(folder).latent_shape) != 3:
             raise UserError("A denoiser needs spatial latents. Set model.network to autoencoder-kl or conv-grid.")
         shutil.copytree(folder, project.AUTOENCODER, dirs_exist_ok=True)
-    say(f"Pulled {registered['name']} version {registered['champion']}, the champion.")
+    role = "the champion" if best == registered["champion"] else "the best for the current protocol and selection rule"
+    say(f"Pulled {name} version {best}, {role}.")

@@ -12,8 +12,10 @@ from latentry.errors import UserError
 from latentry.evaluation.protocol import mismatch
 from latentry.evaluation.selection import Rule
 from latentry.integrations import store
-from latentry.integrations.promotion import challenge
+from latentry.integrations.ownership import own_registry
+from latentry.integrations.promotion import update_champion
 from latentry.integrations.registry import CHAMPION, WEIGHTS_TAG, Registry, Scores, protocol_key
+from latentry.integrations.store_address import address
 from latentry.integrations.tracking import Tracker, tracker
 from latentry.models.folder import read_config
 from latentry.params.file import read_params
@@ -24,6 +26,7 @@ from latentry.stages.attempt import discard
 from latentry.stages.winner import read_winner, replacements
 
 TERMS = ("neg_elbo", "reconstruction", "kl")
+FEWEST_IMAGES = 10  # on fewer, a comparison is noise
 
 
 def run() -> None:
@@ -35,31 +38,27 @@ def run() -> None:
     with tracker(params.experiment) as runs:
         run_id = _complete_runs(runs, metrics)
         with store.lock():
-            registry = Registry(runs.client, name, create=True)
+            registry = own_registry(runs.client, name)
             tags = {"pixels": protocol["pixels"], "verdict": metrics["verdict"]["state"]}
             version, new = registry.add(project.MODEL, run_id, data.digests("train"), tags)
             registry.set_scores(version, protocol_key(protocol), {term: metrics["validation"][term] for term in TERMS})
             rescore = partial(_rescore, registry, params, data, protocol)
-            outcome = challenge(registry, version, protocol_key(protocol), Rule(**metrics["selection"]), rescore)
-            champion = registry.resolve(CHAMPION)
-    project.write_json(
-        project.REGISTERED,
-        {
-            "name": name,
-            "version": int(version.version),
-            "champion": int(champion.version),
-            "champion_sha256": champion.tags[WEIGHTS_TAG],
-        },
-    )
+            outcome = update_champion(registry, version, protocol_key(protocol), Rule(**metrics["selection"]), rescore)
+    chosen: dict[str, Any] = {"name": name, "version": int(version.version)}
+    for role, holder in {"champion": outcome.champion, "best": outcome.best}.items():
+        chosen[role] = int(holder.version) if holder else None
+        chosen[f"{role}_sha256"] = holder.tags[WEIGHTS_TAG] if holder else None
+    project.write_json(project.REGISTERED, chosen)
+    which = f"@{CHAMPION}" if chosen["champion"] and chosen["champion"] == chosen["best"] else f"/{version.version}"
     discard("tune", "train", "train_2d")
     registered = f"Registered {name} version" if new else f"Nothing new to register: these weights are {name} version"
     lines = [
         *findings(metrics),
         replacements(params, read_winner(params)),
-        f"{registered} {version.version}. {outcome}",
-        f'Model:   latentry.load("models:/{name}@{CHAMPION}")',
+        f"{registered} {version.version}. {outcome.text}",
+        f'Model:   latentry.load("models:/{name}{which}")',
         f"Report:  open {project.PAGE} in a browser",
-        f"MLflow:  {store.scrub(store.shared_uri()) or project.command('ui')}",
+        f"MLflow:  {project.command('ui') if address().database else address().uri}",
     ]
     say("\n" + "\n".join(filter(None, lines)))
 
@@ -68,29 +67,34 @@ def _complete_runs(runs: Tracker, metrics: dict[str, Any]) -> str:
     """Any run can be missing: the store was deleted or was down, or the results came from DVC's cache."""
     if project.TRIALS.exists() and (records := [Record(**r) for r in project.read_json(project.TRIALS)]):
         runs.sync_all(*records)
-    pictures = dict.fromkeys(sorted(project.FIGURES.glob("*.png")), "figures")
+    figures = dict.fromkeys(sorted(project.FIGURES.glob("*.png")), "figures")
     if project.TRAINING_2D.exists():
         run_id = runs.sync(Record(**project.read_json(project.TRAINING_2D)))
-        runs.attach(run_id, {}, {path: folder for path, folder in pictures.items() if path.name.startswith("plane")})
+        runs.attach(run_id, {}, {path: folder for path, folder in figures.items() if path.name.startswith("plane")})
     run_id = runs.sync(Record(**project.read_json(project.need(project.TRAINING, "train"))))
     splits = ("train", "validation", "test")
-    figures = {
-        f"{split}_{key}": value for split in splits for key, value in metrics[split].items() if value is not None
-    }
+    values = {f"{split}_{key}": value for split in splits for key, value in metrics[split].items() if value is not None}
     files = {path: "" for path in (project.METRICS, project.PAGE, project.SEARCH_TABLE) if path.exists()}
-    runs.attach(run_id, figures, files | pictures, {"verdict": metrics["verdict"]["state"]})
+    runs.attach(run_id, values, files | figures, {"verdict": metrics["verdict"]["state"]})
     return run_id
 
 
-def _rescore(registry: Registry, params: Params, data: Prepared, protocol: dict[str, Any], champion: Any) -> Scores:
+def _rescore(
+    registry: Registry, params: Params, data: Prepared, protocol: dict[str, Any], champion: Any
+) -> tuple[Scores, Scores | None]:
     from latentry.evaluation.bounds import elbo
     from latentry.models.saved import load_vae
     from latentry.training.hardware import pick_device
 
+    device, samples = pick_device(params.train.device), params.evaluate.elbo_samples
     with registry.fetched(champion) as folder:
-        vae = load_vae(folder).to(pick_device(params.train.device))
+        vae = load_vae(folder).to(device)
     if differences := mismatch(vae.about["protocol"], protocol, ignore=("validation_images", "test_images")):
         raise UserError(f"its protocol differs ({differences})")
-    if seen := int(np.isin(data.digests("validation"), registry.trained_on(champion)).sum()):
-        raise UserError(f"it was trained on {seen:,} of these images")
-    return elbo(vae, data.images("validation"), params.evaluate.elbo_samples).terms()
+    images, seen = data.images("validation"), np.isin(data.digests("validation"), registry.trained_on(champion))
+    if not seen.any():
+        return elbo(vae, images, samples).terms(), None
+    if len(rest := images[~seen]) < FEWEST_IMAGES:
+        raise UserError(f"it was trained on {seen.sum():,} of the {len(images):,} validation images")
+    theirs, ours = (elbo(model, rest, samples).terms() for model in (vae, load_vae(project.MODEL).to(device)))
+    return theirs | {"images": len(rest)}, ours

@@ -4,6 +4,7 @@ import csv
 
 from latentry import project
 from latentry.console import say
+from latentry.integrations.ownership import check_name
 from latentry.params.file import read_params
 from latentry.stages.fitting import fit_vae
 from latentry.stages.winner import read_winner, replacements
@@ -13,6 +14,7 @@ COLUMNS = ("kl_weight", *(f"{s}_{t}" for s in ("train", "validation") for t in (
 
 def run() -> None:
     params = read_params(project.PARAMS)
+    check_name(params.model_name)
     winner = read_winner(params)
     if text := replacements(params, winner):
         say(text)

@@ -2,6 +2,7 @@
 
 from latentry import project
 from latentry.data.prepared import Prepared
+from latentry.integrations.ownership import check_name
 from latentry.params.file import read_params
 from latentry.params.schema import Data, Model, Params, Train
 from latentry.stages.fitting import fit_vae
@@ -12,6 +13,7 @@ LARGEST_FOR_MLP, VALUES_PER_BATCH = 32 * 32, 200_000
 
 def run() -> None:
     given, images = read_params(project.PARAMS), Prepared.open().images("train")
+    check_name(given.model_name)
     small = images[0].size <= LARGEST_FOR_MLP
     params = Params(
         seed=given.seed,

@@ -35,10 +35,12 @@ def run() -> None:
 def _search(params: Params) -> Ledger:
     from latentry.data.prepared import Prepared
     from latentry.integrations.cluster import shared_storage
+    from latentry.integrations.ownership import check_name
     from latentry.integrations.search import run_trials
     from latentry.integrations.tracking import tracker
 
     data, started = Prepared.open(), time.perf_counter()
+    check_name(params.model_name)
     values = logged_params(params) | params.flat("tune")
     inputs = [values, data.fingerprint, pretrained_stamp(params)]
     with attempt("tune", inputs, shared_storage(params.cluster.storage)) as current, tracker(params.experiment) as runs:
