@@ -38,10 +38,10 @@ def test_it_is_reported_registered_and_served(name, digits, here):
         assert sum(levels) == pytest.approx(test["kl"])
     assert ("zuko" in next(here.glob("mlartifacts/**/requirements.txt")).read_text()) == (name == "flows")
 
-    latentry("interpolate", "digits@champion", "--out", "path.png")
-    latentry("encode", "digits@champion", "digits.npz", "latents")
-    latentry("decode", "digits@champion", "latents", "pictures")
-    vae, centres = load("models:/digits@champion"), torch.from_numpy(np.load("latents/latents.npy")[:, 0])
+    latentry("interpolate", "digits/1", "--out", "path.png")
+    latentry("encode", "digits/1", "digits.npz", "latents")
+    latentry("decode", "digits/1", "latents", "pictures")
+    vae, centres = load("models:/digits/1"), torch.from_numpy(np.load("latents/latents.npy")[:, 0])
     assert np.asarray(Image.open("pictures/000000.png")) == pytest.approx(
         255 * vae.pictures(centres)[0, 0].numpy(), abs=1
     )
