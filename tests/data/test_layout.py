@@ -49,6 +49,7 @@ def test_the_usual_spellings(train, other, split):
         ("train", "bus"),
         ("train", "test_tube", "valley"),
         ("train_station", "test_tube", "contest", "latest"),
+        ("train", "tube", "test_tube", "flask"),
         ("valid", "invalid"),
         ("dev", "ops"),
         ("trainers", "values", "devil", "testudo"),
@@ -63,6 +64,7 @@ def test_classes_are_not_taken_for_splits(classes):
 def test_splits_at_other_depths():
     assert places("data/train", "data/test", "stray") == (["", "test", ""], [""] * 3)
     assert places("cat/train", "cat/test", "dog/train", "owl") == (["", "test", "", ""], ["cat", "cat", "dog", "owl"])
+    assert places("cat_train", "cat_test", "dog_train", "dog_test") == (["", "test"] * 2, ["cat", "cat", "dog", "dog"])
     assert places("cat", "dog", "test/cat") == (["", "", "test"], ["cat", "dog", "cat"])
     assert places("train/train", "train/val", "test")[0] == ["", "validation", "test"]
     assert places("train", "eval", "test")[0] == ["", "validation", "test"]
@@ -85,6 +87,8 @@ def test_splits_in_the_names_of_files():
     [
         (("train", "val", "test_hard"), "test_hard/"),
         (("train", "test_blurred"), "test_blurred/"),
+        (("cars", "cars_test"), "cars_test/"),
+        (("cat", "dog", "owl", "owl_val"), "owl_val/"),
         (("train", "test", "bus", "car"), "train/"),
         (("train/cat", "train/val", "test/cat"), "train/val/"),
         (("train/cat", "test/train", "test/val"), "test/val/"),

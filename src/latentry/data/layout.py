@@ -168,11 +168,15 @@ def _check_others(tree: dict[Folder, set[str]], parent: Folder, splits: dict[str
     others = sorted(tree[parent] - set(splits))
     held_out = [name for name in others if split_of(name) in ("validation", "test")]
     training = [name for name in tree[parent] if split_of(name) == "train"]
-    if held_out and training:
-        alike = tree.get((*parent, held_out[0]), set()) & tree.get((*parent, training[0]), set())
-        if "train" in splits.values() or all(map(split_of, others)) or (alike and len(others) <= 3):
+    plain = {_parse(name)[1]: name for name in others if not split_of(name)}
+    for name in held_out:
+        counterpart = plain.get(_parse(name)[1])  # cars, beside cars_test
+        few = len(others) <= 3  # among many classes, `tube` or `train` beside `test_tube` is chance
+        alike = any(tree.get((*parent, name), set()) & tree.get((*parent, other), set()) for other in training)
+        beside_training = training and ("train" in splits.values() or all(map(split_of, others)) or (alike and few))
+        if beside_training or (counterpart and (few or split_of(words(name)[-1]))):
             raise _Ambiguous(
-                f"{_shown(parent, held_out[0])} may be a split or a class. If it is a split, name it `test` or `val`. "
+                f"{_shown(parent, name)} may be a split or a class. If it is a split, name it `test` or `val`. "
                 "If it is a class, take the split's word out of its name."
             )
     vehicle = next((name for name in splits if name.lower() == "train" and (*parent, name) not in tree), None)
@@ -194,7 +198,7 @@ def _file_splits(names: list[str]) -> list[str]:
 
 def _labels(paths: list[Folder], found: dict[Folder, str]) -> list[str]:
     """The first folder in which paths differ, split folders aside. Files that stray from the splits have no class."""
-    plain = {path: tuple(name for n, name in enumerate(path, 1) if path[:n] not in found) for path in set(paths)}
+    plain = {path: _without_splits(path, found) for path in set(paths)}
     inside = {path for path in plain if _enclosing(path, found)} if "train" in found.values() else set(plain)
     shared = tuple(os.path.commonprefix([plain[path] for path in inside]))  # noqa: RUF071
     depth = len(shared)
@@ -207,6 +211,12 @@ def _labels(paths: list[Folder], found: dict[Folder, str]) -> list[str]:
     labels = [label.get(path, NO_CLASS) for path in paths]
     labelled = len(set(labels) - {NO_CLASS}) > 1 and 2 * labels.count(NO_CLASS) < len(labels)
     return labels if labelled else [""] * len(paths)
+
+
+def _without_splits(path: Folder, found: dict[Folder, str]) -> Folder:
+    """data/train/cat gives data/cat, and so does data/cat_train."""
+    names = ("_".join(_parse(name)[1]) if path[:depth] in found else name for depth, name in enumerate(path, 1))
+    return tuple(filter(None, names))
 
 
 def _shown(parent: Folder, name: str) -> str:
