@@ -8,7 +8,7 @@ ROOT = Path(__file__).parents[1]
 
 for recipe in RECIPES:
     folder = ROOT if recipe == "quickstart" else ROOT / "pipelines" / recipe
-    folder.mkdir(exist_ok=True)
+    (folder / "reports").mkdir(parents=True, exist_ok=True)
     for name, text in pipeline_files(recipe).items():
-        if folder != ROOT or name != ".gitignore":  # the root's has more in it
+        if folder != ROOT or name not in (".gitignore", ".dvcignore"):  # the root's have more in them
             (folder / name).write_text(text, encoding="utf-8")

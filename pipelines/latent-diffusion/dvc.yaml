@@ -17,7 +17,7 @@ plots:
       y: {reports/curves.csv: kl_weight}
 
 stages:
-  # Refuses bad params before any work. A stamp changes when its stage's code or outside files do.
+  # Refuses bad params before any work. A fingerprint in .stamps changes when its stage's code or outside files do.
   check:
     cmd: latentry check
     always_changed: true

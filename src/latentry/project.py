@@ -95,7 +95,7 @@ def write_json(path: Path, value: Any) -> None:
 
 def write_files(contents: dict[Path, bytes]) -> None:
     """Replace the files only once all are on disk, so that a failed write leaves the old ones whole."""
-    drafts = {path: path.with_name(f"{path.name}.part") for path in contents}
+    drafts = {path: path.with_name(f".{path.name}.latentry-draft") for path in contents}
     try:
         for path, draft in drafts.items():
             path.parent.mkdir(parents=True, exist_ok=True)

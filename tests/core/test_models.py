@@ -96,7 +96,7 @@ def test_a_newer_format_is_refused_with_advice(saved):
 
 def test_a_failed_write_leaves_the_saved_model_whole(saved):
     before = latentry.load(saved).sample(1, seed=0)
-    (saved / "config.json.part").symlink_to("/dev/full")
+    (saved / ".config.json.latentry-draft").symlink_to("/dev/full")
     with pytest.raises(OSError, match="No space"):
         save_vae(initial_vae(Model("mlp", 2, 4), (1, 28, 28), "dynamic", 0), saved)
     assert torch.equal(latentry.load(saved).sample(1, seed=0), before)

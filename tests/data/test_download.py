@@ -1,3 +1,4 @@
+import base64
 import gzip
 import hashlib
 import io
@@ -86,6 +87,25 @@ def test_the_users_mirror_is_the_only_place_asked_and_its_password_is_not_shown(
         download(ARCHIVE, (f"{server.url}/public",), tmp_path, int)
     assert server.asked == [("/mine/a.gz", "Basic bWU6c2VjcmV0")]
     assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("middle", ["/", "#", "?", "?a=", "@", ":", "[", " ", "\n", "%", "é", "\N{ACCOUNT OF}", "://"])
+def test_a_password_of_any_characters_is_sent_and_not_shown(middle, server, tmp_path, monkeypatch):
+    server.replies, password = [(403, b"", 0)], f"hush{middle}quiet"
+    mirror = server.url.replace("//", f"//me:{password}@")
+    for mistyped in (mirror, mirror.replace("http", "htp"), mirror.removeprefix("http://"), f"{mirror}x"):
+        monkeypatch.setenv(MIRROR, mistyped)
+        with pytest.raises(UserError) as caught:
+            download(ARCHIVE, (), tmp_path, int)
+        assert "hush" not in str(caught.value) and "quiet" not in str(caught.value)
+    assert server.asked == [("/a.gz", "Basic " + base64.b64encode(f"me:{password}".encode()).decode())]
+
+
+def test_another_file_of_the_archives_name_is_kept(server, tmp_path):
+    server.replies = [(200, PACKED, 0)]
+    (tmp_path / "a.gz").write_bytes(b"mine")
+    download(ARCHIVE, (server.url,), tmp_path, int)
+    assert {path.read_bytes() for path in tmp_path.iterdir()} == {PACKED, b"mine"}
 
 
 @pytest.mark.parametrize(

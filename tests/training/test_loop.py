@@ -54,7 +54,7 @@ def test_a_run_resumed_at_any_block_ends_with_the_same_weights(stop, precision, 
 def test_a_failed_write_keeps_the_checkpoint_and_a_cut_one_starts_over(data, tmp_path):
     path = tmp_path / "state"
     list(loop_for(small(), *data, checkpoint=path).epochs())
-    (tmp_path / "state.part").symlink_to("/dev/full")
+    (tmp_path / ".state.latentry-draft").symlink_to("/dev/full")
     with pytest.raises(OSError, match="No space"):
         checkpoint.Checkpoint(path).save({}, {})
     assert loop_for(small(), *data, checkpoint=path).at.steps == 15

@@ -25,7 +25,7 @@ DIFFUSION_STAGES = {
     "pull": ("pull_autoencoder:run", "Pull the best autoencoder for these images."),
     "encode": ("latents:encode_splits", "Encode the training and validation images."),
     "train": ("denoiser:run", "Train the denoiser."),
-    "generate": ("generate:run", "Draw samples, score them and write reports/diffusion/."),
+    "generate": ("generate:run", "Generate samples, score them and write reports/diffusion/."),
     "register": ("register_denoiser:run", "Register the denoiser."),
 }
 
@@ -49,9 +49,25 @@ def init(
     init(folder, recipe, settings or [])
 
 
+@app.command()
+def upgrade(
+    keep_model: Annotated[bool, typer.Option("--keep-model", help="Do not retrain for latentry's changes.")] = False,
+) -> None:
+    """Bring this project's files up to date, keeping your values, comments and stages."""
+    from latentry.stages.upgrade import upgrade
+
+    upgrade(keep_model)
+
+
 def _add_stage(group: typer.Typer, name: str, target: str, text: str) -> None:
     module, _, function = target.partition(":")
-    group.command(name, help=text)(lambda: getattr(import_module(f"latentry.stages.{module}"), function)())
+
+    @group.command(name, help=text)
+    def stage() -> None:
+        from latentry.stages.running import run_stage
+
+        command = f"latentry diffusion {name}" if group is diffusion else f"latentry {name}"
+        run_stage(command, getattr(import_module(f"latentry.stages.{module}"), function))
 
 
 for _name, _text in STAGES.items():
@@ -64,7 +80,7 @@ for _name, (_target, _text) in DIFFUSION_STAGES.items():
 def gate(
     baseline: Annotated[Path, typer.Option(help="The accepted metrics.json.")] = project.BASELINE,
     candidate: Annotated[Path, typer.Option(help="The metrics.json to judge.")] = project.METRICS,
-    tolerance: Annotated[float | None, typer.Option(min=0, help="In nats. By default, a share of the figure.")] = None,
+    tolerance: Annotated[float | None, typer.Option(min=0, help="In nats. By default, a share of the metric.")] = None,
     accept: Annotated[bool, typer.Option("--accept", help="Make the candidate the baseline.")] = False,
 ) -> None:
     """Judge validation results against a baseline.

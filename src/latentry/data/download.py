@@ -3,23 +3,26 @@
 import gzip
 import hashlib
 import os
+import re
 import time
 import zlib
 from base64 import b64encode
 from collections.abc import Callable
-from http.client import HTTPException
+from http.client import HTTPException, InvalidURL
 from pathlib import Path
 from typing import IO
 from urllib.error import HTTPError
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote_to_bytes, urlsplit
 from urllib.request import Request, urlopen
 
+from latentry import project
 from latentry.data.catalogue import Archive
 from latentry.errors import UserError
 
 MIRROR = "LATENTRY_DATA_MIRROR"
 PAUSES = (0, 0.5, 2)  # seconds before each try
 MAX_BYTES = 256 << 20
+NOT_A_URL = "that is not a valid URL"
 
 
 class _Failure(Exception):
@@ -48,6 +51,8 @@ def download(archive: Archive, mirrors: tuple[str, ...], folder: Path, advance: 
             for name in names:
                 try:
                     _retry(_request(mirror, name), archive, draft, advance)
+                    if target.exists() and not _matches(target, archive):  # the user's, since a download is checked
+                        target.replace(target.with_name(f"{target.name}.{project.file_digest(target)[:8]}.old"))
                     return draft.replace(target)
                 except _Failure as failure:
                     place = _without_credentials(mirror)
@@ -64,20 +69,35 @@ def download(archive: Archive, mirrors: tuple[str, ...], folder: Path, advance: 
     )
 
 
+def _split_credentials(mirror: str) -> tuple[str, str]:
+    """The address, and USER:PASSWORD. A password may hold any character, so it runs to the last `@`."""
+    scheme = found[0] if (found := re.match(r"\s*[\w+.-]+://", mirror)) else ""
+    credentials, _, place = mirror.removeprefix(scheme).rpartition("@")
+    if ":" not in credentials and ("/" in credentials or not scheme):  # an `@` in a path
+        return mirror, ""
+    return scheme.lstrip() + place, credentials
+
+
 def _without_credentials(mirror: str) -> str:
-    parts = urlsplit(mirror)
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl() if parts.netloc else mirror
+    """Nor the query, where a token may be."""
+    address, credentials = _split_credentials(mirror)
+    if "=" in credentials.partition("?")[2]:  # the `@` may be in the query, and the address a token's end
+        return MIRROR
+    return re.split("[?#]", address)[0] if "://" in address else address
 
 
 def _request(mirror: str, name: str) -> Request:
-    parts = urlsplit(mirror)
-    if parts.scheme not in ("http", "https", "file"):
+    address, credentials = _split_credentials(mirror)
+    if not address.lower().startswith(("http://", "https://", "file:/")):
         return Request((Path(mirror).expanduser().resolve() / name).as_uri())
-    host = parts.netloc.rpartition("@")[2]
-    request = Request(parts._replace(netloc=host, path=f"{parts.path.rstrip('/')}/{name}").geturl())
-    if parts.username:
-        secret = unquote(f"{parts.username}:{parts.password or ''}")
-        request.add_unredirected_header("Authorization", "Basic " + b64encode(secret.encode()).decode())
+    try:
+        parts = urlsplit(address)
+        request = Request(parts._replace(path=f"{parts.path.rstrip('/')}/{name}").geturl())
+    except ValueError:
+        raise _Failure(NOT_A_URL) from None
+    if credentials:
+        secret = unquote_to_bytes(os.fsencode(credentials if ":" in credentials else f"{credentials}:"))
+        request.add_unredirected_header("Authorization", "Basic " + b64encode(secret).decode())
     return request
 
 
@@ -101,6 +121,8 @@ def _get(request: Request, archive: Archive, draft: Path, advance: Callable[[int
     except HTTPError as error:
         reason = "not found" if error.code == 404 else f"HTTP {error.code} {error.reason}"
         raise _Failure(reason, retry=error.code >= 500 or error.code in (408, 429)) from None
+    except (InvalidURL, UnicodeError):  # whose messages quote it
+        raise _Failure(NOT_A_URL) from None
     except (OSError, HTTPException) as error:
         cause = getattr(error, "reason", error)
         if isinstance(cause, FileNotFoundError):

@@ -11,7 +11,10 @@ from latentry.data.catalogue import CATALOGUE
 from latentry.errors import UserError
 
 FILE_SUFFIXES = (".zip", ".npy", ".npz")
-WRITTEN = (project.FETCHED, project.PREPARED, project.FIGURES, project.MODEL, project.MODEL_2D, project.SEARCH)
+WRITTEN = (
+    *(project.FETCHED, project.PREPARED, project.LATENTS, project.FIGURES, project.DIFFUSION),
+    *(project.MODEL, project.MODEL_2D, project.SEARCH, project.AUTOENCODER, project.DENOISER),
+)
 
 
 def find(name: str) -> Path:
@@ -24,8 +27,8 @@ def locate(source: str) -> Path:
     """The folder or file of a user's images."""
     if not source or not (path := find(source)).exists():
         near = difflib.get_close_matches(source.lower(), CATALOGUE, 1)
-        mend = f"Did you mean {near[0]}?" if near else f"Give a path, or one of {', '.join(CATALOGUE)}."
-        raise UserError(f"The source {source!r} is neither a known data set nor an existing path. {mend}")
+        fix = f"Did you mean {near[0]}?" if near else f"Give a path, or one of {', '.join(CATALOGUE)}."
+        raise UserError(f"The source {source!r} is neither a known data set nor an existing path. {fix}")
     if not path.is_dir() and path.suffix.lower() not in FILE_SUFFIXES:
         raise UserError(f"The source must be a folder, or a .zip, .npy or .npz file, not {path.name}.")
     return path.resolve()

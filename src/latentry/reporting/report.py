@@ -48,18 +48,18 @@ class Findings:
 
 
 def write_report(found: Findings, page: Path, figures: Path, advance: Callable[[], object] = int) -> None:
-    """`advance` is told as each of the PARTS is done."""
+    """`advance` is told as each of the SECTIONS is done."""
     shutil.rmtree(figures, ignore_errors=True)
     figures.mkdir(parents=True)
     values: dict[str, Any] = {}
-    for part in PARTS:
-        values |= part(found, figures)
+    for section in SECTIONS:
+        values |= section(found, figures)
         advance()
     protocol = describe(found.metrics["protocol"])
     write_page(page, "report.html", figures, found=found, metrics=found.metrics, protocol=protocol, **values)
 
 
-def _pictures(found: Findings, figures: Path) -> dict[str, Any]:
+def _images(found: Findings, figures: Path) -> dict[str, Any]:
     gallery = Gallery(found.vae, found.images)
     columns, units = gallery.columns, gallery.units()
     sheet(gallery.reconstructions(), min(columns, len(found.images))).save(figures / "reconstructions.png")
@@ -125,4 +125,4 @@ def _search(found: Findings, figures: Path) -> dict[str, Any]:
     return {"rule": rule, "searched": names, "show": show, "trials": rows[:TRIAL_ROWS]}
 
 
-PARTS = (_pictures, _latents, _curves, _search)
+SECTIONS = (_images, _latents, _curves, _search)

@@ -13,6 +13,7 @@ from latentry.data.named import named_source
 from latentry.data.source import Source
 from latentry.errors import UserError
 from latentry.params.file import read_params
+from latentry.stages.fetched_earlier import fetch_settings, restore
 
 
 def open_source(name: str, stack: ExitStack) -> Source:
@@ -53,7 +54,9 @@ def say_preprocessing(sources: list[Source], shape: Shape, bit_depth: int | None
 
 
 def run() -> None:
-    data = read_params(project.PARAMS).data
+    if restore(params := read_params(project.PARAMS)):
+        return
+    data = params.data
     stamp = source_stamp(data.source)
     with ExitStack() as stack:
         source = open_source(data.source, stack)
@@ -66,7 +69,7 @@ def run() -> None:
         channels, height, width = shape = source.shape(data)
         with progress("Decoding", total=source.count, unit=" images") as bar:
             write_fetched(source, shape, project.FETCHED, bar.update, data.bit_depth)
-    project.write_json(project.FETCHED_FROM, {project.digest(data.source): stamp})
+    project.write_json(project.FETCHED_FROM, {project.digest(data.source): stamp, "params": fetch_settings(params)})
     resized = source.sizes.total() - source.sizes[height, width]
     note = f" ({resized:,} resized and centre-cropped; data.size sets the size)" if resized else ""
     say(f"Fetched {source.sizes.total():,} images as {channels} x {height} x {width}{note}.")

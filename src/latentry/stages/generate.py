@@ -43,10 +43,10 @@ def run() -> None:
     for name, make in makers.items():
         total, found = count if features else 0, []
         total = max(total, min(SHOWN, params.generate.images) if name in ("diffusion", "prior") else 1)
-        for start in progress(f"Drawing: {name}", range(0, total, CHUNK), unit=" batches"):
-            pictures = make(start, min(CHUNK, total - start) if features else min(SHOWN, params.generate.images))
-            shown.setdefault(name, pictures[:SHOWN].cpu())
-            found += [pooled(features, pictures)] if features else []
+        for start in progress(f"Sampling: {name}", range(0, total, CHUNK), unit=" batches"):
+            images = make(start, min(CHUNK, total - start) if features else min(SHOWN, params.generate.images))
+            shown.setdefault(name, images[:SHOWN].cpu())
+            found += [pooled(features, images)] if features else []
         if reference is not None:
             distances[name] = frechet_distance(torch.cat(found)[:count], reference)
     record = project.read_json(project.need(project.TRAINING_DENOISER, "diffusion train"))
@@ -64,7 +64,7 @@ def as_float(levels: np.ndarray) -> Tensor:
 
 
 @torch.no_grad()
-def pooled(features: Features, pictures: Tensor) -> Tensor:
-    """Of the pictures as they would be saved: rounded to 256 levels."""
-    parts = [(some.to(features.mean.device) * 255).round() / 255 for some in pictures.split(CHUNK)]
-    return torch.cat([features.pooled(part).cpu() for part in parts])
+def pooled(features: Features, images: Tensor) -> Tensor:
+    """Of the images as they would be saved: rounded to 256 levels."""
+    batches = [(some.to(features.mean.device) * 255).round() / 255 for some in images.split(CHUNK)]
+    return torch.cat([features.pooled(batch).cpu() for batch in batches])

@@ -3,6 +3,7 @@
 import difflib
 import io
 import json
+import os
 import re
 import subprocess
 from importlib import metadata
@@ -12,57 +13,60 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from latentry import identity
+from latentry import identity, project
 from latentry.data.catalogue import CATALOGUE
 from latentry.data.location import locate_for_pipeline
 from latentry.errors import UserError
 from latentry.params.file import parse, read_params
 from latentry.params.space import read_space
-from latentry.project import PACKAGE
+from latentry.stages.graph import LOCK, TEMPLATES, outputs, template
+from latentry.stages.ownership import files_in, listed
 
-TEMPLATES = PACKAGE / "templates"
 RECIPES = tuple(YAML(typ="safe").load(TEMPLATES / "recipes.yaml"))
 NEEDS_SOURCE = ("folder",)
 TEXT_PARAMS = ("data.source", "model.pretrained", "registry.name", "cluster.storage")
 
 
 def pipeline_files(recipe: str, settings: list[str] | None = None) -> dict[str, str]:
-    """A recipe's params.yaml, dvc.yaml and .gitignore. The copies in latentry's own repository come from here too."""
+    """A recipe's params.yaml, dvc.yaml and ignore files. The copies in latentry's own repository come from here too."""
     if recipe not in RECIPES:
         near = difflib.get_close_matches(recipe, RECIPES, 1, 0)[0]
         raise UserError(f"There is no recipe {recipe!r}. The nearest is {near}; the others: {', '.join(RECIPES)}.")
     yaml = YAML()
     yaml.width = 120
     yaml.representer.add_representer(type(None), lambda r, _: r.represent_scalar("tag:yaml.org,2002:null", "null"))
-    values, graph = yaml.load(_template("params.yaml")), _template("stages.yaml")
+    values, graph = yaml.load(template("params.yaml")), template("stages.yaml")
     if recipe == "latent-diffusion":
         values, graph = (
-            yaml.load(_template("params.yaml") + _template("params-diffusion.yaml")),
-            graph + _template("stages-diffusion.yaml"),
+            yaml.load(template("params.yaml") + template("params-diffusion.yaml")),
+            graph + template("stages-diffusion.yaml"),
         )
-    changes = yaml.load(_template("recipes.yaml"))[recipe] or {}
+    changes = yaml.load(template("recipes.yaml"))[recipe] or {}
     for name, value in [*changes.items(), *map(_setting, settings or [])]:
         _assign(values, name, value)
     text = io.StringIO()
     yaml.dump(values, text)
     parse(YAML(typ="safe", pure=True).load(text.getvalue()))
-    return {"params.yaml": _aligned(text.getvalue()), "dvc.yaml": graph, ".gitignore": _template("gitignore")}
+    return {
+        "params.yaml": _aligned(text.getvalue()),
+        "dvc.yaml": graph,
+        ".gitignore": template("gitignore"),
+        ".dvcignore": "__pycache__/\n\n" + template("dvcignore"),
+        "reports/.gitignore": template("reports-gitignore"),
+    }
 
 
 def init(folder: Path, recipe: str, settings: list[str]) -> None:
     if recipe in NEEDS_SOURCE and not any(setting.startswith("data.source=") for setting in settings):
         raise UserError(f"The {recipe} recipe needs your images: add --set data.source=PATH.")
     files = pipeline_files(recipe, [_anchor(setting, folder) for setting in settings]) | {
-        ".dvc/config": _template("dvc-config"),
+        ".dvc/config": template("dvc-config"),
         ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
         identity.ID_FILE: identity.new_id_file(),
-        ".dvcignore": "__pycache__/\n",
-        ".github/workflows/latentry.yml": _template("workflow.yml"),
+        ".github/workflows/latentry.yml": template("workflow.yml"),
         "requirements.txt": _requirement(recipe),
     }
-    if folder.is_file() or (taken := [name for name in files if (folder / name).exists()]):
-        found = "is a file" if folder.is_file() else f"already has {', '.join(taken)}"
-        raise UserError(f"{folder} {found}, so nothing was written. Give a new folder.")
+    _require_room(folder, files)
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
@@ -75,8 +79,18 @@ def init(folder: Path, recipe: str, settings: list[str]) -> None:
             print(f"The search may replace your {name}. To keep it, set tune.space.{name} to null in params.yaml.")
 
 
-def _template(name: str) -> str:
-    return (TEMPLATES / name).read_text(encoding="utf-8")
+def _require_room(folder: Path, files: dict[str, str]) -> None:
+    """Nothing of the user's may lie where a project's files go, or where its stages will write."""
+    stages = YAML(typ="safe").load(files["dvc.yaml"])["stages"].values()
+    written = [*map(Path, files), LOCK, project.CHECKPOINTS, *(path for stage in stages for path in outputs(stage))]
+    parents = {folder / parent for path in written for parent in path.parents}
+    if blocking := [path for path in sorted(parents) if os.path.lexists(path) and not path.is_dir()]:
+        raise UserError(f"{blocking[0]} is a file, where a project needs a folder. Give a new folder.")
+    if taken := files_in(folder / path for path in written):
+        raise UserError(
+            f"{folder} already has files where a project writes its own, so nothing was written:{listed(taken)}\n"
+            "Give a new folder, or move them."
+        )
 
 
 def _setting(setting: str) -> tuple[str, Any]:

@@ -1,6 +1,7 @@
 """Write a command's files without touching any that are already there."""
 
 import filecmp
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,11 +20,11 @@ def new_files(out: Path, replaceable: frozenset[str] = frozenset()) -> Iterator[
         yield (draft := Path(scratch))
         names = [path.relative_to(draft) for path in sorted(draft.rglob("*")) if path.is_file()]
         for name in names:
-            taken = (out / name).exists() and not filecmp.cmp(out / name, draft / name, shallow=False)
-            if taken and name.as_posix() not in replaceable:
-                raise UserError(
-                    f"{out / name} already exists, so nothing was written. Move it, or give another folder."
-                )
+            same = (out / name).is_file() and filecmp.cmp(out / name, draft / name, shallow=False)
+            needed = [out / parent for parent in name.parents if not (out / parent).is_dir()]
+            needed += [] if same or name.as_posix() in replaceable else [out / name]
+            if taken := [path for path in needed if os.path.lexists(path)]:
+                raise UserError(f"{taken[0]} already exists, so nothing was written. Move it, or give another folder.")
         for name in names:
             (out / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).replace(out / name)

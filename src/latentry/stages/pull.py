@@ -40,7 +40,6 @@ def _earlier_pull(out: Path) -> frozenset[str]:
     receipt = project.read_json(out / RECEIPT) if (out / RECEIPT).is_file() else None
     if not isinstance(receipt, dict) or not {"weights_sha256", "files"} <= set(receipt):
         return frozenset()
-    present = {path.relative_to(out).as_posix(): path for path in out.glob("*") if path.is_file()}
-    present |= {path.relative_to(out).as_posix(): path for path in out.glob("*/*") if path.is_file()}
-    files = receipt["files"].items()
-    return frozenset([RECEIPT, *(n for n, sha in files if n in present and project.file_digest(present[n]) == sha)])
+    inside = {name: sha for name, sha in receipt["files"].items() if out.resolve() in (out / name).resolve().parents}
+    same = [name for name, sha in inside.items() if (out / name).is_file() and project.file_digest(out / name) == sha]
+    return frozenset([RECEIPT, *same])

@@ -10,7 +10,7 @@ from latentry.data.prepared import Prepared
 from latentry.models.saved import load_vae
 from latentry.params.file import read_params
 from latentry.record import Record
-from latentry.reporting.report import PARTS, Findings, write_report
+from latentry.reporting.report import SECTIONS, Findings, write_report
 from latentry.training.hardware import pick_device
 
 
@@ -33,5 +33,5 @@ def run() -> None:
         trials=pd.read_csv(project.need(project.SEARCH_TABLE, "tune")),
         checks=project.read_json(project.need(project.CHECKS, "validate")),
     )
-    with progress("Drawing", total=len(PARTS), unit=" parts") as bar:
+    with progress("Drawing", total=len(SECTIONS), unit=" sections") as bar:
         write_report(found, project.PAGE, project.FIGURES, bar.update)

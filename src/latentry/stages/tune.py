@@ -95,7 +95,7 @@ def _write(search: Record | None, trials: list[Record], winner: Record | None) -
         table.writerow(["trial", *names, "status", "epochs", *FIGURES, "winner"])
         for number, trial in enumerate(trials):
             status = "stopped" if trial.tags.get("stopped_early") == "true" else trial.status.lower()
-            figures = [trial.results.get(f"validation_{name}") for name in FIGURES]
+            metrics = [trial.results.get(f"validation_{name}") for name in FIGURES]
             cells = [*(show(trial.params[name]) for name in names), status, len(trial.curves)]
             won = winner is not None and trial.choice == winner.choice
-            table.writerow([number, *cells, *("" if f is None else round(f, 4) for f in figures), int(won)])
+            table.writerow([number, *cells, *("" if f is None else round(f, 4) for f in metrics), int(won)])

@@ -1,0 +1,12 @@
+
+denoiser:
+  width: 64
+  blocks: 1
+  steps: 2000
+  batch_size: null           # null takes fewer of larger latents, so that a CPU can keep up
+  learning_rate: 4e-3
+
+generate:
+  images: 1000               # in each set whose Fréchet distance is measured, if the splits have as many
+  steps: 50                  # of denoising
+  frechet: false             # true scores the samples, with a feature network from huggingface.co
