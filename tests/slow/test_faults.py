@@ -107,7 +107,7 @@ def test_experiments_share_the_projects_store_and_the_better_one_wins(digits, tm
 
 
 def test_a_result_from_the_run_cache_is_registered(digits, tmp_path):
-    folder = make_project(tmp_path, digits[:300])
+    folder = make_project(tmp_path, digits[:600])
     shell(folder, "dvc", "repro", "train")
     shutil.rmtree(folder / "models")
     for name in ("mlflow.db", "dvc.lock"):

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def project(digits, tmp_path, monkeypatch):
-    monkeypatch.chdir(folder := make_project(tmp_path / "project", digits[:500]))
+    monkeypatch.chdir(folder := make_project(tmp_path / "project", digits[:600]))
     stages("fetch", "validate", "prepare", "tune")
     return folder
 
