@@ -97,13 +97,14 @@ def test_new_images_have_the_champion_scored_again(project, digits):
 def test_a_champion_that_trained_on_some_validation_images_is_compared_on_the_rest(project, digits):
     seen, unseen = np.load("data/prepared/train.npy")[:100], digits[2000:2030]
     first = package.load("models/vae")
-    np.savez("digits.npz", train=digits[1000:1400], val=np.concatenate([seen, unseen]), test=digits[3000:3020])
+    np.savez("digits.npz", train=digits[1000:1600], val=np.concatenate([seen, unseen]), test=digits[3000:3020])
+    set_params(project, train__epochs=6)
     output = stages(*NEW_DATA)
     theirs, ours = (elbo(vae, unseen, SAMPLES).neg_elbo.mean() for vae in (first, package.load("models/vae")))
-    assert f"stays version 1 (negative ELBO {theirs:.2f}, on the 30 validation images that it was not" in output
-    assert f"this one has negative ELBO {ours:.2f}" in output
-    assert "is worse than version 1" in refusal("promote", "digits/2")
-    assert "new champion" in retrain(project, train__epochs=8)
+    assert f"{ours:.2f} beats version 1 (negative ELBO {theirs:.2f}, on the 30 validation images that it" in output
+    assert "is worse than version 2" in refusal("promote", "digits/1")
+    latentry("promote", "digits", "--rollback")
+    assert "chosen by hand" in latentry("register")
 
 
 def test_a_champion_that_trained_on_all_the_validation_images_stays(project, digits):
