@@ -4,7 +4,7 @@ import shutil
 
 import pandas as pd
 import pytest
-from projects import all_runs, champion, make_project, ran, read, set_params, shell, weights
+from projects import all_runs, champion, commit, make_project, ran, read, set_params, shell, weights
 
 from latentry.stages import stamps
 
@@ -44,13 +44,13 @@ def test_the_search_is_recorded_with_its_failure(first_run):
         "trial 2": "FAILED"
     }
     assert set(runs) == {"search", "trial 0", "trial 1", "trial 2", "final", "2-D picture model"}
-    commit = shell(first_run[0], "git", "rev-parse", "HEAD").strip()
+    head = shell(first_run[0], "git", "rev-parse", "HEAD").strip()
     for name in ("trial 1", "final"):
         data = runs[name].data
         assert {"epoch/kl_weight", "epoch/train_kl", "epoch/validation_reconstruction", "validation_neg_elbo"} <= set(
             data.metrics
         )
-        assert (data.params["objective.beta"], data.tags["mlflow.source.git.commit"]) == ("1.0", commit)
+        assert (data.params["objective.beta"], data.tags["mlflow.source.git.commit"]) == ("1.0", head)
         assert len(data.tags["data_fingerprint"]) == 16
     assert runs["trial 1"].data.tags["mlflow.parentRunId"] == runs["search"].info.run_id
 
@@ -91,6 +91,17 @@ def test_a_changed_param_affects_just_its_stages(first_run, tmp_path):
         set_params(folder, **{name: value})
         with Repo(str(folder)) as repository:
             assert {stage.split(":")[-1] for stage in repository.status()} - set(ALWAYS) == stages
+
+
+def test_a_clone_knows_the_results_that_came_by_git_and_then_by_dvc(first_run, tmp_path):
+    commit(folder := shutil.copytree(first_run[0], tmp_path / "copy"))
+    shell(tmp_path, "git", "clone", folder, clone := tmp_path / "clone")
+    assert [path.name for path in (clone / "reports/figures").iterdir()] == ["rate-distortion.csv"]
+    shell(clone, "latentry", "check")
+    shutil.copytree(folder / ".dvc/cache", clone / ".dvc/cache")
+    shell(clone, "dvc", "checkout", "--force")
+    (clone / "models/vae/mine.json").write_text("{}")
+    assert shell(clone, "latentry", "check", status=1).splitlines()[1:-1] == ["  models/vae/mine.json"]
 
 
 def test_dvc_shows_the_metrics_and_plots(first_run):

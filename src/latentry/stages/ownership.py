@@ -153,10 +153,11 @@ class _Evidence:
 
     def explains(self, file: Path, digest: str, output: Path, written_before: bool) -> bool:
         if file == output:
-            return digest == self.locked.get(output) or file in self.committed or self._cached(digest).exists()
+            in_git = any(outputs(stage).get(output) is False for stage in template_stages().values())
+            return digest == self.locked.get(output) or (file in self.committed if in_git else self._is_cached(digest))
         # Results that came with the project, such as the recipes' own, have not been through a run here.
         published = output not in self.locked and project.METRICS in self.committed
-        if file in self.committed and (written_before or published):
+        if file in self.committed and (written_before or published or WRITTEN_BY_0_2.fullmatch(file.as_posix())):
             return True
         return (file.relative_to(output).as_posix(), digest) in self.in_cached_folders or self._is_as_locked(output)
 
@@ -182,8 +183,8 @@ class _Evidence:
         listings = map(project.read_json, self.cache_folder.glob("*/*.dir"))
         return {(entry["relpath"], entry.get("md5")) for listing in listings for entry in listing}
 
-    def _cached(self, digest: str) -> Path:
-        return self.cache_folder / digest[:2] / digest[2:]
+    def _is_cached(self, digest: str) -> bool:
+        return (self.cache_folder / digest[:2] / digest[2:]).exists()
 
     def _is_as_locked(self, folder: Path) -> bool:
         """Of a folder that it does not cache, DVC keeps only the hash of its listing."""
