@@ -44,7 +44,7 @@ gate: install .git
 	@latentry selfcheck
 	@latentry gate --baseline "$(BASELINE)" --candidate "$(PIPELINE)/reports/metrics.json"
 
-# No install: this needs only torch, torchvision, numpy, safetensors and pytest.
+# No install: this needs only torch, torchvision, numpy, safetensors, pydantic and pytest.
 gpu:
 	PYTHONPATH=src $(PYTHON) benchmarks/gpu.py
 	$(PYTHON) -m pytest tests/gpu
@@ -56,6 +56,6 @@ bench: install
 seeds growth soak parts gradients: install
 	python benchmarks/$@.py
 
-# After a change to src/latentry/templates.
+# After a change to src/latentry/project/templates.
 recipes: install
 	python scripts/refresh_recipes.py

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 from torchvision import transforms
 
-from latentry.params.schema import Params
+from latentry.config.schema import Params
 
 # The `reference` recipe, for machines without a YAML reader. A test keeps the two equal.
 REFERENCE = Params().replace(

@@ -1,6 +1,6 @@
 """`make gpu`: the reference network on a GPU, beside the textbook loop there and the same run on the CPU.
 
-It needs only torch, torchvision, numpy and safetensors, and uses the packaged digits: 8,000, repeated to 48,000.
+It needs only torch, torchvision, numpy, safetensors and pydantic, and uses the packaged digits, six times over.
 """
 
 import argparse
@@ -11,9 +11,8 @@ import torch
 from common import REFERENCE, interleaved, textbook
 
 from latentry.data.named import read_sample
-from latentry.evaluation.bounds import elbo
-from latentry.training.loop import Loop
-from latentry.training.vae_task import VaeTask
+from latentry.metrics.elbo import elbo
+from latentry.training.vae_run import VaeRun
 
 VARIANTS = {
     "defaults": {},
@@ -28,17 +27,17 @@ def main(device, rounds, repeats):
     train, held_out = np.tile(digits[:8000], (repeats, 1, 1, 1)), digits[8000:9000]
     runs = {f"latentry, {name}": changes | {"train.device": device} for name, changes in VARIANTS.items()}
     runs |= {f"latentry on the CPU, seed {seed}": {"train.device": "cpu", "seed": seed} for seed in range(3)}
-    tasks, contenders = {}, {"Textbook loop": textbook(train, device)}
+    trainings, contenders = {}, {"Textbook loop": textbook(train, device)}
     for name, changes in runs.items():
         params = REFERENCE.replace(changes | {"train.epochs": 1 + rounds})
-        tasks[name] = VaeTask(params, train, held_out)
-        contenders[name] = partial(next, Loop(tasks[name], params.train, params.seed).epochs())
+        trainings[name] = VaeRun(params, train, held_out)
+        contenders[name] = partial(next, trainings[name].epochs())
     seconds = interleaved(contenders, rounds)
     print(f"{torch.cuda.get_device_name() if device == 'cuda' else device}, torch {torch.__version__}\n")
     print("| Loop | Images/s | x textbook | Held-out negative ELBO |\n|---|--:|--:|--:|")
     for name, took in seconds.items():
-        figure = f"{elbo(tasks[name].vae, held_out).terms()['neg_elbo']:.2f}" if name in tasks else ""
-        print(f"| {name} | {len(train) / took:,.0f} | {seconds['Textbook loop'] / took:.1f} | {figure} |")
+        score = f"{elbo(trainings[name].vae, held_out).terms()['neg_elbo']:.2f}" if name in trainings else ""
+        print(f"| {name} | {len(train) / took:,.0f} | {seconds['Textbook loop'] / took:.1f} | {score} |")
 
 
 if __name__ == "__main__":

@@ -2,12 +2,11 @@
 
 import torch
 
-from latentry.core.objective import loss
+from latentry.config.schema import Objective, Params
 from latentry.data.named import read_sample
 from latentry.data.pixels import FixedPixels
-from latentry.params.schema import Objective, Params
-from latentry.training.loop import Loop
-from latentry.training.vae_task import VaeTask
+from latentry.models.objective import negative_bound
+from latentry.training.vae_run import VaeRun
 
 SAMPLES, BATCH, REPEATS = 2, 64, 1000
 MODEL = {"model.network": "residual-mlp", "model.width": 64, "model.blocks": 1, "model.latent_size": 16}
@@ -15,17 +14,19 @@ TRAINING = {"train.epochs": 10, "train.batch_size": 128, "train.precision": "flo
 
 
 def pathwise(vae, x, noise):
-    return loss(vae.terms(x, noise)[0], Objective(samples=SAMPLES), 1.0)
+    outputs = vae.outputs(x, noise)
+    return negative_bound(outputs.distortion, outputs.sample, Objective(samples=SAMPLES), 1.0)
 
 
 def score(vae, x, noise):
-    return loss(vae.terms(x, noise, pathwise=False)[0], Objective(samples=SAMPLES, estimator="score"), 1.0)
+    outputs = vae.outputs(x, noise, pathwise=False)
+    return negative_bound(outputs.distortion, outputs.sample, Objective(samples=SAMPLES, estimator="score"), 1.0)
 
 
 def bare_score(vae, x, noise):
     """With no control variate, which latentry does not offer."""
-    (cost, draw), _ = vae.terms(x, noise, pathwise=False)
-    return (cost.detach() * draw.q.log_prob(draw.z)).mean() + draw.kl.mean()
+    outputs = vae.outputs(x, noise, pathwise=False)
+    return (outputs.distortion.detach() * outputs.sample.log_q).mean() + outputs.sample.kl.mean()
 
 
 def moments(vae, x, estimator):
@@ -45,11 +46,11 @@ print("| Posterior | Estimator | Variance | Against the first | Its mean's cosin
 print("|---|---|--:|--:|--:|")
 for posterior, first in (("gaussian", "Reparameterisation"), ("categorical", "Gumbel-softmax")):
     params = Params().replace(MODEL | TRAINING | {"model.posterior": posterior})
-    task = VaeTask(params, digits[:9000], digits[9000:])
-    list(Loop(task, params.train, 0).epochs())
+    run = VaeRun(params, digits[:9000], digits[9000:])
+    list(run.epochs())
     batch = FixedPixels("dynamic")(digits[:BATCH])
     estimators = {first: pathwise, "Score function": score, "The same with no control variate": bare_score}
-    found = {name: moments(task.vae, batch, estimator) for name, estimator in estimators.items()}
+    found = {name: moments(run.vae, batch, estimator) for name, estimator in estimators.items()}
     for name, (mean, variance) in found.items():
         cosine = f"{torch.cosine_similarity(mean, found['Score function'][0], 0):.2f}" if name == first else ""
         print(f"| {posterior} | {name} | {variance:,.0f} | {variance / found[first][1]:,.1f}x | {cosine} |", flush=True)

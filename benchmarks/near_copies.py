@@ -21,10 +21,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from latentry.config.schema import Data
 from latentry.data.fetched import Fetched, path_source, write_fetched
 from latentry.data.manifest import build_manifest
 from latentry.data.named import read_sample
-from latentry.params.schema import Data
 
 FILTERS = Image.Resampling
 EDITS = {  # scale, filter, format, quality

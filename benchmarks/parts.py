@@ -1,4 +1,4 @@
-"""`make parts`: every part on MNIST at one small budget. Name rows on the command line to run only those."""
+"""`make parts`: every component on MNIST at one small budget. Name rows on the command line to run only those."""
 
 import sys
 import time
@@ -6,12 +6,12 @@ import time
 import torch
 from projects import prepared
 
+from latentry.config.schema import Params
 from latentry.console import progress
-from latentry.evaluation.bounds import elbo
-from latentry.evaluation.figures import nll_figures, spread_over
-from latentry.params.schema import Params
-from latentry.training.course import Course
-from latentry.training.vae_task import VaeTask
+from latentry.evaluation.splits import nll_metrics
+from latentry.metrics.elbo import elbo
+from latentry.metrics.sampling import evenly_spaced
+from latentry.training.vae_run import VaeRun
 
 TEST_IMAGES, K = 2000, 100
 BUDGET = {
@@ -56,17 +56,16 @@ ROWS = {
 
 def row(name, splits):
     params = Params().replace(BUDGET | ROWS[name])
-    task = VaeTask(params, splits["train"], spread_over(splits["validation"], TEST_IMAGES))
-    course = Course(task.stages(), params.train, params.seed)
+    run = VaeRun(params, splits["train"], evenly_spaced(splits["validation"], TEST_IMAGES))
     start = time.process_time()
-    with progress(name, total=course.steps, unit=" steps") as bar:
-        list(course.epochs(lambda done: bar.update(done - bar.n)))
+    with progress(name, total=run.steps, unit=" steps") as bar:
+        list(run.epochs(lambda done: bar.update(done - bar.n)))
     seconds = time.process_time() - start
-    images = spread_over(splits["test"], TEST_IMAGES)
-    bound = elbo(task.vae, images, 4)
-    figures = bound.terms() | nll_figures(task.vae, images, bound, K, {"shape": task.vae.shape, "measure": "mass"})
-    nll = f"{'≤ ' * figures['nll_is_bound']}{figures['nll']:.1f}"
-    cells = [name, f"{figures['neg_elbo']:.1f}", nll, f"{figures['kl']:.1f}", bound.active_units, round(seconds)]
+    images = evenly_spaced(splits["test"], TEST_IMAGES)
+    bound = elbo(run.vae, images, 4)
+    found = bound.terms() | nll_metrics(run.vae, images, bound, K)
+    nll = f"{'≤ ' * found['nll_is_bound']}{found['nll']:.1f}"
+    cells = [name, f"{found['neg_elbo']:.1f}", nll, f"{found['kl']:.1f}", bound.active_units, round(seconds)]
     return f"| {' | '.join(map(str, cells))} |"
 
 
@@ -75,6 +74,6 @@ if __name__ == "__main__":
         raise SystemExit(f"There is no row {min(unknown)}. The rows: {', '.join(ROWS)}.")
     torch.set_num_threads(1)
     images = prepared("mnist")
-    print("| Part | Negative ELBO | NLL | KL | Active units | CPU seconds |\n|---|--:|--:|--:|--:|--:|")
+    print("| Component | Negative ELBO | NLL | KL | Active units | CPU seconds |\n|---|--:|--:|--:|--:|--:|")
     for name in sys.argv[1:] or ROWS:
         print(row(name, images), flush=True)

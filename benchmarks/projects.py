@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from latentry.stages.init import init
+from latentry.project.init import init
 
 
 @contextlib.contextmanager

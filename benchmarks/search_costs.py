@@ -6,11 +6,12 @@ import tempfile
 import time
 from unittest import mock
 
-from latentry import project
-from latentry.integrations.tracking import tracker
+from latentry import fileio
+from latentry.project import paths
 from latentry.record import Record
+from latentry.tracking.runs import tracker
 
-search, *trials = (Record(**record) for record in project.read_json(project.TRIALS))
+search, *trials = (Record(**record) for record in fileio.read_json(paths.TRIALS))
 training, whole = search.results["seconds_training"], search.results["seconds"] * int(search.tags["cores"])
 print(f"{len(trials)} trials took {whole:.0f} core-seconds, {training / whole:.1%} of them in updates.")
 with tempfile.TemporaryDirectory() as scratch, mock.patch.dict(os.environ, DVC_ROOT=scratch), tracker("costs") as runs:

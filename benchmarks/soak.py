@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 from projects import read, run, scratch_project
 
-from latentry.integrations import store
+from latentry.tracking import store
 
 SETTINGS = (
     *("model.network=residual-mlp", "model.width=48", "model.blocks=1", "train.epochs=20", "train.batch_size=32"),

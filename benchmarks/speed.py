@@ -23,12 +23,11 @@ from pythae.trainers.training_callbacks import CallbackHandler
 from torch import nn
 
 from latentry.data.prepared import Prepared
-from latentry.evaluation.bounds import nll
-from latentry.integrations.tracking import tracker
+from latentry.metrics.nll import nll
 from latentry.record import Record
-from latentry.training.hardware import uses_bfloat16
-from latentry.training.loop import Loop
-from latentry.training.vae_task import VaeTask
+from latentry.tracking.runs import tracker
+from latentry.training.devices import uses_bfloat16
+from latentry.training.vae_run import VaeRun
 
 # Forward, and two products backward, less the gradient of the input, which nobody needs.
 FLOPS_PER_IMAGE = 2 * (3 * (2 * (784 * 256 + 256 * 128) + 128 * 96) - 784 * 256)
@@ -68,8 +67,8 @@ def pythae_trainer(images):
 
 def latentry_epochs(precision, data, stack):
     params = REFERENCE.replace({"train.precision": precision, "train.device": "cpu", "train.epochs": 1000})
-    task = VaeTask(params, data.images("train"), data.images("validation"))
-    epochs = Loop(task, params.train, 0, checkpoint=Path(f"{precision}.safetensors")).epochs()
+    run = VaeRun.on(params, data, Path(f"{precision}.safetensors"))
+    epochs = run.epochs()
     runs, record = stack.enter_context(tracker("bench")), Record(precision, precision, {}, {})
     stack.enter_context(runs.running(record))
 
@@ -77,7 +76,7 @@ def latentry_epochs(precision, data, stack):
         record.curves.append(next(epochs))
         runs.sync(record)
 
-    return epoch, task.vae
+    return epoch, run.vae
 
 
 def matrix_rate(dtype):

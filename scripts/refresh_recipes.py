@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from latentry.stages.init import RECIPES, pipeline_files
+from latentry.config.recipes import RECIPES
+from latentry.project.init import pipeline_files
 
 ROOT = Path(__file__).parents[1]
 

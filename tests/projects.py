@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 
 from latentry.cli import app
 from latentry.errors import UserError
-from latentry.integrations import store
-from latentry.stages.init import init
+from latentry.project.init import init
+from latentry.tracking import store
 
 REPOSITORY = Path(__file__).parents[1]
 SHARED = REPOSITORY.parent / "shared" / "data"

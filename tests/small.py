@@ -2,10 +2,8 @@
 
 import torch
 
-from latentry.params.schema import Params
-from latentry.training.course import Course
-from latentry.training.loop import Loop
-from latentry.training.vae_task import VaeTask
+from latentry.config.schema import Params
+from latentry.training.vae_run import VaeRun
 
 SMALL = {
     "model.network": "residual-mlp",
@@ -25,17 +23,17 @@ def small(**changes):
 
 
 def loop_for(params, train, validation, **options):
-    return Loop(VaeTask(params, train, validation), params.train, params.seed, **options)
-
-
-def course_for(params, train, validation, **options):
-    return Course(VaeTask(params, train, validation).stages(), params.train, params.seed, **options)
+    return VaeRun(params, train, validation, **options).loops[0]
 
 
 def fit(params, train, validation):
-    course = course_for(params, train, validation)
-    list(course.epochs())
-    return course.loops[-1].task.vae
+    run = VaeRun(params, train, validation)
+    list(run.epochs())
+    return run.vae
+
+
+def first_batch(plan, count):
+    return plan.batch({name: rows[:count] for name, rows in plan.data.items()}, torch.Generator().manual_seed(0))
 
 
 def stirred(module, size=0.3):

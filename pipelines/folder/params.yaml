@@ -3,7 +3,7 @@ seed: 0                      # of training and search, never of the splits or th
 
 data:
   source: mnist-sample       # mnist, fashion-mnist, kmnist, cifar10, or a path: folder, zip, .npy, .npz
-  pixels: levels             # dynamic or threshold (both binary), or levels (all 256)
+  pixels: levels             # dynamic or threshold (both binary), levels (all 256), or auto, which follows the images
   size: null                 # a side, or [height, width]; null keeps a common size up to 128, else takes 64
   channels: null             # 1 or 3; null follows the images
   bit_depth: null            # the bits that 16-bit images fill, such as 12; null takes it from the brightest value
@@ -14,6 +14,7 @@ checks:
   max_unreadable_share: 0.05
   max_class_ratio: null      # largest class over smallest; null for any
 
+# A network, posterior, prior or likelihood of your own is module:Class, and its options go here too.
 model:
   network: conv              # conv, residual-mlp or mlp; with spatial latents, conv-grid or autoencoder-kl (diffusers)
   latent_size: 32            # channels, for spatial latents
@@ -35,12 +36,13 @@ model:
   latent_width: 128          # of the networks in iaf, flow, autoregressive and a hierarchy
 
 objective:
-  beta: 1.0                  # the weight on the KL term; figures are always at weight 1
+  beta: 1.0                  # the weight on the KL term; metrics are always at weight 1
   schedule: linear           # how the weight rises from 0: constant, linear, sigmoid or cyclical
   warmup: 0.05               # the rise's share of the run, or of each cycle
   cycles: 4
   free_bits: 0.0             # nats per latent unit that cost nothing
   perceptual: 0.0            # the weight, per pixel value, of a loss on pretrained features
+  losses: {}                 # extra loss terms and their weights, such as {my_losses:Smoothness: 0.1}
   bound: elbo                # or iwae, the importance-weighted bound over `samples`
   samples: 1                 # latents for each image in a training step
   estimator: pathwise        # of the encoder's gradient: pathwise (Gumbel-softmax for categorical) or score
@@ -51,7 +53,7 @@ train:
   epochs: 200
   max_steps: 2000            # ends the run sooner than its epochs would
   batch_size: 32             # null takes about 16,000 pixels, so that a step costs the same at any size
-  accumulate: 1              # pieces that a batch is passed in, to save memory
+  accumulate: 1              # micro-batches that a batch is passed in, to save memory
   optimiser: muon            # muon (for hidden layers, with Adam for the rest) or adam
   learning_rate: 2e-3
   rate_schedule: linear      # linear (a brief rise, then down to 0) or constant
@@ -67,7 +69,7 @@ train:
   workers: 1                 # above 1, Ray Train shares each batch among this many
 
 train_2d:
-  steps: 500                 # of the small model behind the report's 2-D pictures
+  steps: 500                 # of the small model behind the report's 2-D plots
 
 selection:
   rule: elbo                 # least negative ELBO, or `distortion`: least reconstruction within kl_budget
@@ -79,7 +81,7 @@ tune:
   search: random             # random (repeatable), or asha (with Optuna, for large budgets)
   share: 0.15                # a trial's length, as a share of the final run
   seeds: 1                   # runs of each trial; their mean is ranked
-  show_betas: []             # the report shows these trials' pictures side by side
+  show_betas: []             # the report shows these trials' images side by side
   # The winner replaces the values above. Give any model, objective or train param a list or a
   # range such as {low: 1e-3, high: 1e-2, log: true}. Set an entry to null to pin that param.
   space:
@@ -93,6 +95,7 @@ tune:
 evaluate:
   elbo_samples: 4            # latents per image in the reconstruction term
   nll_samples: 50            # K
+  metrics: []                # further metrics, such as [psnr, my_metrics:Sharpness]
 
 registry:
   name: null                 # null follows the data set and the pixel treatment

@@ -1,21 +1,58 @@
 """latentry: from a set of images to a tuned, evaluated, registered variational autoencoder."""
 
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from latentry import environment
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from latentry.api import Images
     from latentry.models.vae import VAE
 
-__all__ = ["load"]
+__all__ = ["evaluate", "fit", "load"]
 
 
-def load(name: str | os.PathLike[str]) -> "VAE":
-    """The VAE in a folder, or in the registry: `models:/NAME@ALIAS` or `models:/NAME/VERSION`."""
+def load(name: str | os.PathLike[str], trust: bool = False) -> "VAE":
+    """The VAE in a folder, or in the registry: `models:/NAME@ALIAS` or `models:/NAME/VERSION`.
+
+    A model with a user's own components runs their code. That needs `trust`, unless this project's params name them.
+    """
     with environment.preserved():
         from latentry.models.saved import load_vae
-        from latentry.stages.locate import model_folder
+        from latentry.tracking.locate import model_folder
 
         with model_folder(os.fspath(name)) as folder:
-            return load_vae(folder)
+            return load_vae(folder, trust)
+
+
+def fit(
+    images: "Images",
+    recipe: str = "folder",
+    params: Mapping[str, Any] | None = None,
+    labels: "ArrayLike | None" = None,
+) -> "VAE":
+    """Train a VAE as the pipeline does without a search, on the same splits and to the same weights.
+
+    `images` is an array, a tensor, a path or a data set's name. `params` change the recipe's, by dotted name:
+    {"train.epochs": 5}. `labels` has a number or a name for each image of an array.
+    """
+    with environment.preserved():
+        from latentry import api
+
+        return api.fit(images, recipe, params or {}, labels)
+
+
+def evaluate(
+    vae: "VAE", images: "Images", params: Mapping[str, Any] | None = None, labels: "ArrayLike | None" = None
+) -> dict[str, Any]:
+    """The metrics of all of `images`, as metrics.json has them for the test split.
+
+    `params` are those of the `evaluate` section, such as {"evaluate.nll_samples": 500}.
+    """
+    with environment.preserved():
+        from latentry import api
+
+        return api.evaluate(vae, images, params or {}, labels)

@@ -13,9 +13,14 @@ def say(text: str) -> None:
     sys.stdout.flush()
 
 
-def progress(label: str, items: Iterable[Any] | None = None, total: int | None = None, unit: str = "it") -> tqdm:
-    """A bar that appears once work has lasted a second. In a log file it is redrawn rarely."""
-    interval = 0.2 if sys.stderr.isatty() else 15
+def progress(
+    label: str, items: Iterable[Any] | None = None, total: int | None = None, unit: str = "it", at_once: bool = False
+) -> tqdm:
+    """A bar that appears once work has lasted a second. In a log file it is redrawn rarely.
+
+    `at_once` is for Python callers, whose notebook is no terminal and no log either.
+    """
+    interval = 0.2 if sys.stderr.isatty() else 1 if at_once else 15
     return tqdm(
         items,
         label,
@@ -23,6 +28,6 @@ def progress(label: str, items: Iterable[Any] | None = None, total: int | None =
         leave=False,
         unit=unit,
         unit_scale=unit == "B",
-        delay=max(1, interval),
+        delay=0 if at_once else max(1, interval),
         mininterval=interval,
     )

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from latentry.params.schema import Params
+from latentry.config.components import components, option_values
+from latentry.config.schema import Params
 
 NAMING = ("model.network", "model.latent_size", "objective.beta", "objective.schedule")
-PARTS = ("model.posterior", "model.prior", "model.hierarchy", "model.skip", "model.pixelcnn", "objective.bound")
+UNUSUAL = ("model.posterior", "model.prior", "model.hierarchy", "model.skip", "model.pixelcnn", "objective.bound")
 
 
 @dataclass
@@ -23,15 +24,21 @@ class Record:
 
 
 def logged_params(params: Params) -> dict[str, Any]:
-    likelihood = {"model.likelihood": params.model.likelihood_for(params.data.pixels)}
-    return params.flat("seed", "data", "model", "objective", "train", "selection") | likelihood
+    """With the options of the components in use, at their defaults where params leave them out."""
+    chosen = [one for one in components(params) if one.kind != "metric"]
+    likelihood = next(one for one in chosen if one.kind == "likelihood")
+    values = params.flat("seed", "data", "model", "objective", "train", "selection") | option_values(chosen)
+    return values | {
+        "model.likelihood": likelihood.name,
+        "likelihood.measure": likelihood.cls.measure or likelihood.name,
+    }
 
 
 def run_name(values: dict[str, Any], also: Iterable[str] = ()) -> str:
-    """What tells runs apart at a glance: NAMING, the parts that aren't the plain VAE's, `also`, and the seed."""
+    """What tells runs apart at a glance: NAMING, the components that aren't the plain VAE's, `also`, and the seed."""
     network, size, beta, schedule = (values[name] for name in NAMING)
     plain = Params().flat("model", "objective")
-    also = dict.fromkeys([*(name for name in PARTS if values[name] != plain[name]), *also])
+    also = dict.fromkeys([*(name for name in UNUSUAL if values[name] != plain[name]), *also])
     more = "".join(f" {name.split('.')[-1]}={show(values[name])}" for name in also if name not in NAMING)
     return f"{network} z={size} beta={beta:g} {schedule}{more} seed={values['seed']}"
 

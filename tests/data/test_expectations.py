@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from latentry.integrations.expectations import Expected, run_suite
-from latentry.params.schema import Checks
+from latentry.config.schema import Checks
+from latentry.data.expectations import Expected, run_suite
 
 EXPECTED = Expected((1, 28, 28), 60, ["a", "b"])
 

@@ -11,7 +11,7 @@ from PIL import Image
 from projects import latentry, read, refusal, set_params, stages
 
 from latentry.data.fetched import Fetched, path_source, write_fetched
-from latentry.data.location import source_stamp
+from latentry.data.location import source_fingerprint
 
 
 def save(folder, images, pattern="{}.png", start=0):
@@ -52,7 +52,7 @@ def test_a_folder_as_people_keep_it(photos, digits):
     (photos / "cut.png").write_bytes((photos / "0.png").read_bytes()[:90])
     (photos / "loop").symlink_to(photos)
     Image.fromarray(digits[0, 0]).resize((90, 50)).save(photos / "wide.png")
-    before = source_stamp(str(photos))
+    before = source_fingerprint(str(photos))
 
     manifest, output = take_in()
     bad = {"fake.jpg": "not an image", "empty.png": "empty", "cut.png": "damaged"}
@@ -63,15 +63,15 @@ def test_a_folder_as_people_keep_it(photos, digits):
     for number in range(100):
         row = manifest.loc[f"{number}.png"]
         assert np.array_equal(np.load(f"data/prepared/{row['split']}.npy", "r")[int(row["index"])], digits[number])
-    assert source_stamp(str(photos)) == before
+    assert source_fingerprint(str(photos)) == before
 
 
 def test_splits_follow_content(photos, digits):
     save(photos, digits[:60])
     before = take_in()[0]["split"]
-    stamp = source_stamp(str(photos))
+    stamp = source_fingerprint(str(photos))
     save(photos, digits[:90], "again/{}.png")
-    assert source_stamp(str(photos)) != stamp
+    assert source_fingerprint(str(photos)) != stamp
     set_params(photos.cwd(), seed=5, data__size=16)
     after = take_in()[0]["split"]
     assert set(before) == {"train", "validation", "test"}

@@ -8,7 +8,7 @@ import pytest
 import tifffile
 from PIL import Image, PngImagePlugin
 
-from latentry.data.pictures import decode, fit, read_header
+from latentry.data.images import decode, fit, read_header
 from latentry.data.samples import Samples
 from latentry.data.statuses import Unreadable
 

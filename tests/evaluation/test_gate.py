@@ -7,14 +7,14 @@ import safetensors.numpy
 from projects import latentry, read
 from small import fit, small
 
-from latentry.core.factorised import DiagonalGaussian
-from latentry.core.likelihoods import Bernoulli
-from latentry.evaluation.bounds import elbo
-from latentry.evaluation.figures import bound_figures, latent_figures
+from latentry.components.likelihoods.bernoulli import Bernoulli
+from latentry.components.posteriors.gaussian import DiagonalGaussian
+from latentry.config.schema import Selection
 from latentry.evaluation.selection import Rule
 from latentry.evaluation.selfcheck import FROZEN, IMAGES
+from latentry.evaluation.splits import bound_metrics, latent_metrics
 from latentry.evaluation.verdict import verdict
-from latentry.params.schema import Selection
+from latentry.metrics.elbo import elbo
 
 PROTOCOL = {"pixels": "dynamic", "measure": "mass", "shape": [1, 28, 28], "validation_images": "a"}
 
@@ -150,8 +150,8 @@ def measure(params, train, held_out):
     bound = elbo(vae, held_out, 2)
     return result() | {
         "model": {"latent_units": params.model.latent_size},
-        "train": bound_figures(elbo(vae, train[:500], 2), PROTOCOL),
-        "validation": bound_figures(bound, PROTOCOL) | latent_figures(vae, held_out, bound),
+        "train": bound_metrics(elbo(vae, train[:500], 2), PROTOCOL),
+        "validation": bound_metrics(bound, PROTOCOL) | latent_metrics(vae, held_out, bound),
     }
 
 

@@ -1,14 +1,15 @@
-"""`make gpu`. These need only torch, torchvision, numpy, safetensors and pytest."""
+"""`make gpu`. These need only torch, torchvision, numpy, safetensors, pydantic and pytest."""
 
 import contextlib
 
 import pytest
 import torch
-from small import fit, loop_for, small
+from small import first_batch, fit, loop_for, small
 
-from latentry.evaluation.bounds import elbo, nll
+from latentry.metrics.elbo import elbo
+from latentry.metrics.nll import nll
 from latentry.models.saved import weights_of
-from latentry.training import checkpoint, hardware
+from latentry.training import checkpoint, devices
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 
@@ -23,12 +24,12 @@ def data(digits):
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_figures_are_within_the_cpus_seed_spread(precision, data):
-    def figure(**changes):
+def test_metrics_are_within_the_cpus_seed_spread(precision, data):
+    def score(**changes):
         return elbo(fit(on_gpu(**changes), *data), data[1]).terms()["neg_elbo"]
 
-    on_cpu = torch.tensor([figure(train__device="cpu", seed=seed) for seed in range(5)])
-    assert figure(train__precision=precision) == pytest.approx(on_cpu.mean().item(), abs=4 * on_cpu.std().item())
+    on_cpu = torch.tensor([score(train__device="cpu", seed=seed) for seed in range(5)])
+    assert score(train__precision=precision) == pytest.approx(on_cpu.mean().item(), abs=4 * on_cpu.std().item())
 
 
 def test_evaluation_agrees_with_the_cpu(data):
@@ -39,7 +40,7 @@ def test_evaluation_agrees_with_the_cpu(data):
 
 
 @pytest.mark.parametrize(
-    "parts",
+    "components",
     [
         {"model__prior": "vamp", "model__pixelcnn": 2, "model__skip": True},
         {"model__prior": "full-gaussian", "model__posterior": "uniform"},
@@ -49,8 +50,8 @@ def test_evaluation_agrees_with_the_cpu(data):
     ],
     ids=str,
 )
-def test_other_parts_train_and_sample_there_and_score_as_on_the_cpu(parts, data):
-    vae, images = fit(on_gpu(**parts), *data), data[1][:100]
+def test_other_components_train_and_sample_there_and_score_as_on_the_cpu(components, data):
+    vae, images = fit(on_gpu(**components), *data), data[1][:100]
     assert vae.sample(2, seed=0).is_cuda
     there = elbo(vae, images).neg_elbo.mean()
     assert elbo(vae.cpu(), images).neg_elbo.mean() == pytest.approx(there, abs=0.1)
@@ -64,20 +65,21 @@ def test_a_graph_follows_the_schedules_as_eager_steps_do(data):
 
 
 def test_a_step_never_waits_for_the_device(data):
-    run = loop_for(on_gpu(), *data)
-    batch = list(run.task.inputs(run.task.data[:64].cuda(), torch.Generator("cuda")))
-    run.step(batch, 1e-3, {"kl_weight": 1.0})
+    plan = loop_for(on_gpu(), *data).plan
+    batch = {name: tensor.cuda() for name, tensor in first_batch(plan, 64).items()}
+    plan.set_scheduled({"learning_rate": 1e-3, "kl_weight": 1.0})
+    plan.step(batch)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        run.step(batch, 1e-3, {"kl_weight": 1.0})
+        plan.step(batch)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert run.step.take_sums()[0] > 0
+    assert plan.take_sums()[0] > 0
 
 
 def test_streamed_data_gives_the_same_weights_as_resident_data(data, monkeypatch):
     resident = weights_of(fit(on_gpu(), *data))
-    monkeypatch.setattr(hardware, "RESIDENT_SHARE", 0)
+    monkeypatch.setattr(devices, "RESIDENT_SHARE", 0)
     assert weights_of(fit(on_gpu(), *data)) == resident
 
 
@@ -87,4 +89,4 @@ def test_a_resumed_run_ends_with_the_same_weights(data, tmp_path, monkeypatch):
         next(epochs)
     resumed = loop_for(on_gpu(), *data, checkpoint=tmp_path / "state")
     list(resumed.epochs())
-    assert weights_of(resumed.task.model) == weights_of(fit(on_gpu(), *data))
+    assert weights_of(resumed.plan.model) == weights_of(fit(on_gpu(), *data))

@@ -6,7 +6,7 @@ from PIL import Image
 from projects import latentry, read, refusal, set_params, stages, weights
 
 import latentry as package
-from latentry.stages import fitting
+from latentry.tracking.training import TrackedTraining
 from latentry.training import checkpoint
 
 
@@ -69,7 +69,7 @@ def test_encode_and_decode(project, digits):
         q = vae.encode(torch.from_numpy(images).float())
     assert np.allclose(np.load("z/latents.npy"), torch.stack([q.mean, q.stddev], 1), atol=1e-5)
     latentry("decode", "models/vae", "z", "back")
-    assert np.allclose(np.asarray(Image.open("back/000002.png")) / 255, vae.pictures(q.mean)[2, 0], atol=0.003)
+    assert np.allclose(np.asarray(Image.open("back/000002.png")) / 255, vae.decode_mean(q.mean)[2, 0], atol=0.003)
     assert "another model" in refusal("decode", "models/vae-2d", "z", "other")
 
 
@@ -81,14 +81,14 @@ def test_the_saved_model_holds_no_path_or_run(finished):
 
 @pytest.mark.parametrize("change", [None, "params", "data", "code"])
 def test_only_an_unchanged_run_resumes(change, project, digits, monkeypatch):
-    def interrupt(epoch, *_):
+    def interrupt(_, epoch):
         if epoch["epoch"] == 2:
             raise KeyboardInterrupt
 
     first = weights(project)
     with monkeypatch.context() as patch:
         patch.setattr(checkpoint.Checkpoint, "due", True)
-        patch.setattr(fitting, "_log", interrupt)
+        patch.setattr(TrackedTraining, "log", interrupt)
         latentry("train", status=130)
     if change == "params":
         set_params(project, train__weight_decay=0.2)
@@ -96,6 +96,6 @@ def test_only_an_unchanged_run_resumes(change, project, digits, monkeypatch):
         np.savez("digits.npz", images=digits[1:601])
         stages("fetch", "validate", "prepare")
     elif change == "code":
-        monkeypatch.setattr("latentry.stages.attempt.code_stamp", lambda stage: "edited")
+        monkeypatch.setattr("latentry.project.resumable.stage_fingerprint", lambda stage: ("edited", ""))
     assert ("Resuming at step" in latentry("train")) == (change is None)
     assert (weights(project) == first) == (change in (None, "code"))

@@ -6,8 +6,6 @@ import pandas as pd
 import pytest
 from projects import all_runs, champion, commit, make_project, ran, read, set_params, shell, weights
 
-from latentry.stages import stamps
-
 ALWAYS = ["check", "register"]
 
 
@@ -118,18 +116,3 @@ def test_bad_params_and_bad_data_stop_everything_after_them(digits, tmp_path):
     assert "row 7: images[7]" in output
     set_params(folder, train__epoch=3)
     assert ran(shell(folder, "dvc", "repro", status=None)) == ["check"]
-
-
-def test_a_change_of_code_stamps_the_stages_that_import_it(tmp_path, monkeypatch):
-    package = shutil.copytree(stamps.PACKAGE, tmp_path / "latentry")
-    monkeypatch.setattr(stamps, "PACKAGE", package)
-    names = ("fetch", "tune", "train", "evaluate", "report")
-    for file, expected in [
-        ("core/likelihoods.py", {"tune", "train", "evaluate", "report"}),
-        ("reporting/assets/style.css", {"report"}),
-        ("evaluation/verdict.py", {"evaluate"}),
-        ("data/pictures.py", {"fetch", "report"}),
-    ]:
-        before = {name: stamps.code_stamp(name) for name in names}
-        (package / file).write_text((package / file).read_text() + "\n")
-        assert {name for name in names if stamps.code_stamp(name) != before[name]} == expected

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from latentry.project import PACKAGE
+from latentry.project.paths import PACKAGE
 
 
 @pytest.mark.parametrize(

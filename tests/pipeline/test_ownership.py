@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from projects import champion, commit, latentry, make_project, refusal, set_params, shell, stages
 
-from latentry.identity import ID_FILE
-from latentry.integrations import store
-from latentry.integrations.store_address import sqlite_uri
+from latentry.project.identity import ID_FILE
+from latentry.tracking import store
+from latentry.tracking.store_address import sqlite_uri
 
 ANOTHER = "belongs to another project. Set registry.name"
 

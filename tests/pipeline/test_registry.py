@@ -11,10 +11,10 @@ import torch
 from projects import all_runs, champion, latentry, read, refusal, set_params, shell, stages, weights
 
 import latentry as package
-from latentry.evaluation.bounds import elbo
-from latentry.integrations import store
-from latentry.integrations.registry import Registry
-from latentry.params.schema import Evaluate
+from latentry.config.schema import Evaluate
+from latentry.metrics.elbo import elbo
+from latentry.tracking import store
+from latentry.tracking.registry import Registry
 
 RETRAIN = ("train", "evaluate", "register")
 NEW_DATA = ("fetch", "validate", "prepare", *RETRAIN)
@@ -249,7 +249,7 @@ def test_looking_never_makes_a_store(project):
 
 
 def test_no_search_imports_no_ray(project):
-    code = "import sys; from latentry.stages import tune; tune.run(); print(*sys.modules)"
+    code = "import sys; from latentry.pipeline import tune; tune.run(); print(*sys.modules)"
     assert "ray" not in shell(project, sys.executable, "-c", code).split()
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 from projects import make_project, read, stages
 
-from latentry.reporting.search import by_choice, pareto
+from latentry.reporting.search_plots import by_choice, pareto
 
 
 def test_the_page_leads_with_the_verdict_and_holds_every_picture(finished):

@@ -11,7 +11,7 @@ from projects import all_runs, champion, latentry, refusal, set_params, shell, s
 
 import latentry as package
 from latentry.errors import UserError
-from latentry.integrations import store
+from latentry.tracking import store
 
 # isort: split
 from mlflow import MlflowClient

@@ -7,10 +7,10 @@ import pytest
 from projects import REPOSITORY, commit, latentry, refusal, shell
 from ruamel.yaml import YAML
 
-from latentry.params.file import read_params
-from latentry.params.schema import Params
-from latentry.stages import graph, merging
-from latentry.stages.init import pipeline_files
+from latentry.config.file import read_params
+from latentry.config.schema import Params
+from latentry.project import graph, merging
+from latentry.project.init import pipeline_files
 
 
 def load(text):

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from projects import REPOSITORY, commit, latentry, refusal, set_params, shell, stages
 
-from latentry.stages.graph import GRAPH, outputs, read_stages
-from latentry.stages.ownership import files_in
+from latentry.project.graph import GRAPH, outputs, read_stages
+from latentry.project.ownership import files_in
 
 
 def put(path, text="mine"):
@@ -82,7 +82,7 @@ def test_a_killed_stages_files_are_told_from_the_users(here):
     latentry("init", ".")
     script = """
 import os, pathlib
-from latentry.stages.running import run_stage
+from latentry.project.running import run_stage
 def work():
     os.makedirs("data/prepared")
     pathlib.Path("data/prepared/a-new-name.npy").write_text("half")

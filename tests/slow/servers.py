@@ -9,7 +9,7 @@ import time
 
 import psutil
 
-from latentry.integrations.mlflow_environment import SETTINGS
+from latentry.tracking.mlflow_environment import SETTINGS
 
 
 def free_port():

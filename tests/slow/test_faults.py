@@ -11,7 +11,7 @@ import pytest
 from projects import all_runs, champion, make_project, ran, read, set_params, shell, weights
 from servers import alive, background, descendants, wait_for
 
-from latentry.integrations import store
+from latentry.tracking import store
 
 pytestmark = pytest.mark.slow
 LONG = ("train.epochs=40", "train.batch_size=4", "objective.warmup=0.9", "tune.trials=3", "tune.share=0.05")

@@ -17,7 +17,8 @@ from projects import all_runs, champion, latentry, make_project, read, set_param
 from servers import answers, background, free_port, mlflow_server, wait_for
 
 import latentry as package
-from latentry.integrations import ray_environment, store  # noqa: F401
+from latentry.cluster import ray_environment  # noqa: F401
+from latentry.tracking import store
 
 pytestmark = pytest.mark.slow
 

@@ -1,20 +1,26 @@
 import contextlib
+import json
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
-from small import fit, loop_for, small
+from small import first_batch, fit, loop_for, small
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from latentry.data.augment import random_crops, random_flips
-from latentry.data.pixels import treat
+from latentry.data.batches import random_crops, random_flips
+from latentry.data.pixels import preprocess
 from latentry.errors import UserError
-from latentry.evaluation.bounds import elbo
+from latentry.metrics.elbo import elbo
 from latentry.models.saved import weights_of
 from latentry.training import checkpoint, loop
 from latentry.training.adam import Adam
-from latentry.training.hardware import memory_advice
-from latentry.training.muon import orthogonalise
+from latentry.training.devices import memory_advice
+from latentry.training.muon import Muon, orthogonalise
+from latentry.training.plan import TrainingPlan, split
+from latentry.training.vae_run import VaeRun
 
+OLD_CHECKPOINT = Path(__file__).parents[1] / "fixtures/checkpoint-2"
 CONV = {"model__network": "conv", "model__width": 4}
 
 
@@ -46,9 +52,9 @@ def test_a_run_resumed_at_any_block_ends_with_the_same_weights(stop, precision, 
     with contextlib.suppress(KeyboardInterrupt):
         list(loop_for(params, *data, checkpoint=tmp_path / "state").epochs(interrupt))
     resumed = loop_for(params, *data, checkpoint=tmp_path / "state")
-    assert resumed.at.steps == stop
+    assert resumed.state.steps == stop
     assert list(resumed.epochs()) == curves
-    assert weights_of(resumed.task.model) == weights_of(whole.task.model)
+    assert weights_of(resumed.plan.model) == weights_of(whole.plan.model)
 
 
 def test_a_failed_write_keeps_the_checkpoint_and_a_cut_one_starts_over(data, tmp_path):
@@ -57,9 +63,9 @@ def test_a_failed_write_keeps_the_checkpoint_and_a_cut_one_starts_over(data, tmp
     (tmp_path / ".state.latentry-draft").symlink_to("/dev/full")
     with pytest.raises(OSError, match="No space"):
         checkpoint.Checkpoint(path).save({}, {})
-    assert loop_for(small(), *data, checkpoint=path).at.steps == 15
+    assert loop_for(small(), *data, checkpoint=path).state.steps == 15
     path.write_bytes(path.read_bytes()[:-100])
-    assert loop_for(small(), *data, checkpoint=path).at.steps == 0
+    assert loop_for(small(), *data, checkpoint=path).state.steps == 0
 
 
 def test_the_weights_kept_are_the_best_after_the_warm_up(data):
@@ -70,16 +76,16 @@ def test_the_weights_kept_are_the_best_after_the_warm_up(data):
     epochs = list(run.epochs())
     settled = [epoch for epoch in epochs if epoch["kl_weight"] == 50]
     assert min(epoch["score"] for epoch in epochs) < min(epoch["score"] for epoch in settled)
-    assert run.at.best == min(settled, key=lambda epoch: epoch["score"])
-    assert elbo(run.task.vae, data[1]).terms()["neg_elbo"] == pytest.approx(run.at.best["score"])
+    assert run.state.best == min(settled, key=lambda epoch: epoch["score"])
+    assert elbo(run.plan.vae, data[1]).terms()["neg_elbo"] == pytest.approx(run.state.best["score"])
 
 
 def test_each_image_is_seen_once_an_epoch_and_max_steps_ends_the_run(data):
     run, seen = loop_for(small(train__max_steps=7), *data), []
-    inputs = run.task.inputs
-    run.task.inputs = lambda rows, generator: (
-        seen.extend(row.numpy().tobytes() for row in rows),
-        inputs(rows, generator),
+    batch = run.plan.batch
+    run.plan.batch = lambda examples, generator: (
+        seen.extend(row.numpy().tobytes() for row in examples["images"]),
+        batch(examples, generator),
     )[1]
     assert [epoch["progress"] for epoch in run.epochs()] == [5 / 7, 1]
     assert sorted(seen[:300]) == sorted(row.tobytes() for row in data[0])
@@ -87,45 +93,104 @@ def test_each_image_is_seen_once_an_epoch_and_max_steps_ends_the_run(data):
     assert seen[300:] != seen[:128]
 
 
-def test_a_loss_that_turns_non_finite_stops_with_advice(data):
-    with pytest.raises(UserError, match=r"Lower train\.learning_rate"):
-        fit(small(train__learning_rate=1e4), *data)
+def test_a_run_that_max_steps_ends_says_so(data):
+    assert "ends the run after 1.4 of its 3 epochs" in VaeRun(small(train__max_steps=7), *data).cut_short
+    assert VaeRun(small(train__max_steps=15), *data).cut_short == ""
+
+
+@pytest.mark.parametrize(
+    ("changes", "advice"),
+    [
+        ({"train__learning_rate": 1e4}, r"Lower train\.learning_rate"),
+        ({"train__weight_decay": 1e6}, r"Lower train\.weight_decay"),
+        ({"objective__beta": 1e38}, r"Lower objective\.beta"),
+        ({"model__posterior": "categorical", "objective__temperature": 1e-40}, r"Raise objective\.temperature"),
+    ],
+)
+def test_a_loss_that_turns_non_finite_stops_and_names_its_cause(changes, advice, data):
+    with pytest.raises(UserError, match=advice):
+        fit(small(**changes), *data)
 
 
 def test_accumulation_gives_the_same_gradient(data):
-    def gradient(pieces):
-        run = loop_for(small(train__accumulate=pieces, train__clip_norm=None), *data)
-        run.step(list(run.task.inputs(run.task.data[:50], torch.Generator().manual_seed(0))), 0.0, {"kl_weight": 1.0})
-        return torch.cat([parameter.grad.flatten() for parameter in run.step.parameters])
+    def gradient(count):
+        plan = loop_for(small(train__accumulate=count, train__clip_norm=None), *data).plan
+        plan.set_scheduled({"kl_weight": 1.0})
+        plan.step(first_batch(plan, 50))
+        return torch.cat([weight.grad.flatten() for weight in plan.model.parameters()])
 
     assert torch.allclose(gradient(1), gradient(3), atol=1e-4)
 
 
 def test_a_recorded_step_follows_its_schedules_and_never_reads_a_value(data):
     """make_fx freezes Python numbers as CUDA graph capture does, and raises if the step reads a tensor's value."""
-    eager, recorded = (loop_for(small(**CONV, objective__free_bits=0.1), *data) for _ in range(2))
-    batches = [eager.task.inputs(rows, torch.Generator().manual_seed(0)) for rows in eager.task.data[:96].split(32)]
-    eager.step(list(batches[0]), 0.0, {"kl_weight": 0.0})
-    replay = make_fx(lambda x, noise: recorded.step.update(x, noise))(*batches[0])
-    for batch, rate, weight in zip(batches[1:], (1e-2, 3e-3), (0.5, 4.0), strict=True):
-        eager.step(list(batch), rate, {"kl_weight": weight})
-        recorded.step.rate.fill_(rate)
-        recorded.step.weights["kl_weight"].fill_(weight)
+    eager, recorded = (loop_for(small(**CONV, objective__free_bits=0.1), *data).plan for _ in range(2))
+    batches = split(first_batch(eager, 96), 32)
+    eager.step(batches[0])
+    replay = make_fx(lambda batch: recorded.step(batch))(batches[0])
+    for batch, learning_rate, weight in zip(batches[1:], (1e-2, 3e-3), (0.5, 4.0), strict=True):
+        for plan in (eager, recorded):
+            plan.set_scheduled({"learning_rate": learning_rate, "kl_weight": weight})
+        eager.step(batch)
         with torch.no_grad():
-            replay(*batch)
-    for ours, theirs in zip(recorded.step.parameters, eager.step.parameters, strict=True):
+            replay(batch)
+    for ours, theirs in zip(recorded.model.parameters(), eager.model.parameters(), strict=True):
         assert torch.allclose(ours, theirs, atol=1e-5)
-    assert recorded.step.take_sums() == pytest.approx(eager.step.take_sums())
+    assert recorded.take_sums() == pytest.approx(eager.take_sums())
 
 
 def test_bfloat16_keeps_the_terms_in_float32(data):
-    run = loop_for(small(train__precision="bfloat16"), *data)
-    x, noise = run.task.inputs(run.task.data[:16], torch.Generator().manual_seed(0))
-    with run.step.autocast:
-        half, _ = run.task.vae.terms(x, noise.transpose(0, 1))
-    full, _ = run.task.vae.terms(x, noise.transpose(0, 1))
-    assert half.draw.kl.dtype == half.reconstruction.dtype == torch.float32
-    assert 0 < (half.reconstruction - full.reconstruction).abs().max() < 1
+    plan = loop_for(small(train__precision="bfloat16"), *data).plan
+    batch = first_batch(plan, 16)
+    with plan.autocast:
+        half = plan.vae.outputs(batch["images"], batch["noise"].transpose(0, 1))
+        assert half.sample.kl.dtype == half.distortion.dtype == torch.float32
+    full = plan.vae.outputs(batch["images"], batch["noise"].transpose(0, 1))
+    assert 0 < (half.distortion - full.distortion).abs().max() < 1
+
+
+def test_a_plan_with_two_optimisers_resumes_exactly(tmp_path, monkeypatch):
+    class Game(TrainingPlan):
+        """One weight chases another, which chases the data."""
+
+        batch_size, visits, example_values, metric_names = 4, 1, 1, ("loss",)
+
+        def __init__(self):
+            super().__init__(small(train__learning_rate=0.1).train)
+            self.model, self.auxiliary = (torch.nn.ParameterList([torch.zeros(())]) for _ in range(2))
+            self.data = {"x": torch.arange(16.0)}
+
+        def parameter_groups(self):
+            return [self.model.parameters(), self.auxiliary.parameters()]
+
+        def batch(self, examples, generator):
+            return examples
+
+        def step(self, batch):
+            def gap(weight, target):
+                return (weight - target).square().mean(), torch.zeros(1)
+
+            self.descend(self.optimisers[1], lambda batch: gap(self.auxiliary[0], batch["x"]), batch)
+            self.descend(self.optimisers[0], lambda _: gap(self.model[0], self.auxiliary[0].detach()), batch)
+
+        def validate(self):
+            return -self.model[0].item(), {}
+
+    monkeypatch.setattr(checkpoint.Checkpoint, "due", True)
+    whole = list(loop.Loop(Game(), 0).epochs())
+    with contextlib.closing(loop.Loop(Game(), 0, checkpoint=tmp_path / "state").epochs()) as epochs:
+        next(epochs)
+    assert list(loop.Loop(Game(), 0, checkpoint=tmp_path / "state").epochs()) == whole
+    assert whole[-1]["score"] < whole[0]["score"] < 0
+
+
+def test_a_checkpoint_of_format_2_resumes(digits, tmp_path):
+    """It was written by release 0.2.0 after the first epoch, beside the losses with which that run ended."""
+    recorded = json.loads((OLD_CHECKPOINT / "run.json").read_text())
+    state, images = shutil.copy(OLD_CHECKPOINT / "state.safetensors", tmp_path), digits[:, :, 10:18, 10:18]
+    run = loop_for(small(**recorded["changes"]), images[:128].copy(), images[-16:].copy(), checkpoint=Path(state))
+    assert run.state.steps == 2
+    assert [epoch["score"] for epoch in run.epochs()] == pytest.approx(recorded["scores"], rel=1e-5)
 
 
 def test_running_out_of_memory_gives_advice():
@@ -156,10 +221,29 @@ def test_muon_keeps_the_directions_and_evens_their_sizes(shape):
     assert torch.allclose(u.mT @ orthogonalise(matrices) @ v.mT, 0.92 * torch.eye(8), atol=0.3)
 
 
+@pytest.mark.parametrize("shape", [(8, 8), (6, 4, 3, 3)])
+def test_muons_steps_match_torchs(shape):
+    """torch's takes matrices alone, and orthogonalises in bfloat16."""
+    torch.manual_seed(0)
+    ours = torch.randn(shape, requires_grad=True)
+    theirs = ours.detach().flatten(1).clone().requires_grad_()
+    start = theirs.detach().clone()
+    optimisers = (
+        Muon([ours], torch.tensor(0.1), 0.2, half=False),
+        torch.optim.Muon([theirs], 0.1, 0.2, adjust_lr_fn="match_rms_adamw"),
+    )
+    for _ in range(3):
+        ours.grad = torch.randn(shape)
+        theirs.grad = ours.grad.flatten(1).clone()
+        for optimiser in optimisers:
+            optimiser.step()
+    assert (ours.flatten(1) - theirs).norm() < 0.03 * (theirs - start).norm()
+
+
 def test_training_pixels_crops_and_flips():
     generator = torch.Generator().manual_seed(0)
     levels = torch.tensor([0, 51, 255], dtype=torch.uint8)[:, None].expand(3, 100_000)
-    assert treat(levels, "dynamic", generator).mean(1).tolist() == [0, pytest.approx(0.2, abs=0.005), 1]
+    assert preprocess(levels, "dynamic", generator).mean(1).tolist() == [0, pytest.approx(0.2, abs=0.005), 1]
     images = torch.arange(12, dtype=torch.uint8).view(1, 1, 3, 4).expand(200, 1, 3, 4)
     crops = random_crops(images, 2, generator).flatten(1)
     assert {tuple(crop) for crop in crops.tolist()} == {(n, n + 1, n + 4, n + 5) for n in (0, 1, 2, 4, 5, 6)}

@@ -9,9 +9,10 @@ MODEL_HELP = "A saved model's folder, NAME@ALIAS or NAME/VERSION."
 IMAGES_HELP = "Image files, or a folder, zip, array file or data set's name."
 Model = Annotated[str, typer.Argument(help=MODEL_HELP)]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="Where to write. No other file there is overwritten.")]
-Picture = Annotated[Path, typer.Option("--out", "-o", help="The PNG to write.")]
+Grid = Annotated[Path, typer.Option("--out", "-o", help="The PNG to write.")]
 Count = Annotated[int, typer.Option("--count", "-n", min=1, max=1024, help="How many images.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1)]
+Trust = Annotated[bool, typer.Option("--trust", help="Run the code of the components that the model names.")]
 
 app = typer.Typer()
 
@@ -19,7 +20,7 @@ app = typer.Typer()
 @app.command()
 def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Open the MLflow UI on this project's store."""
-    from latentry.stages.browsing import ui
+    from latentry.cli.commands.runs import ui
 
     ui(port)
 
@@ -31,7 +32,7 @@ def runs(
     limit: Annotated[int, typer.Option(min=1, help="Rows in a table.")] = 20,
 ) -> None:
     """Compare runs, the best first."""
-    from latentry.stages.browsing import runs
+    from latentry.cli.commands.runs import runs
 
     runs(experiment, trials, limit)
 
@@ -44,7 +45,7 @@ def promote(
     rollback: Annotated[bool, typer.Option("--rollback", help="Return the alias to its last holder.")] = False,
 ) -> None:
     """Give an alias to a version, or roll it back."""
-    from latentry.stages.browsing import promote
+    from latentry.cli.commands.runs import promote
 
     promote(model, alias, force, rollback)
 
@@ -54,47 +55,56 @@ def pull(
     model: Model,
     folder: Folder,
     layout: Annotated[Literal["latentry", "diffusers"], typer.Option("--format")] = "latentry",
+    trust: Trust = False,
 ) -> None:
     """Copy a model to a folder, as it is or for diffusers."""
-    from latentry.stages.pull import pull
+    from latentry.cli.commands.pull import pull
 
-    pull(model, folder, layout)
+    pull(model, folder, layout, trust)
 
 
 @app.command()
-def sample(model: Model = "models/vae", out: Picture = Path("samples.png"), count: Count = 64, seed: Seed = 0) -> None:
-    """Draw pictures from a VAE's prior, or from a denoiser."""
-    from latentry.stages.drawing import sample
+def sample(
+    model: Model = "models/vae",
+    out: Grid = Path("samples.png"),
+    count: Count = 64,
+    seed: Seed = 0,
+    trust: Trust = False,
+) -> None:
+    """Sample images from a VAE's prior, or from a denoiser."""
+    from latentry.cli.commands.images import sample
 
-    sample(model, out, count, seed)
+    sample(model, out, count, seed, trust)
 
 
 @app.command()
 def reconstruct(
     model: Model,
     images: Annotated[list[str], typer.Argument(help=IMAGES_HELP)],
-    out: Picture = Path("reconstructions.png"),
+    out: Grid = Path("reconstructions.png"),
     count: Count = 32,
+    trust: Trust = False,
 ) -> None:
-    """Draw images, each with its reconstruction to its right."""
-    from latentry.stages.drawing import reconstruct
+    """Show images, each with its reconstruction to its right."""
+    from latentry.cli.commands.images import reconstruct
 
-    reconstruct(model, images, out, count)
+    reconstruct(model, images, out, count, trust)
 
 
 @app.command()
 def interpolate(
     model: Model = "models/vae",
-    images: Annotated[list[str] | None, typer.Argument(help="Two image files. By default, two prior draws.")] = None,
-    out: Picture = Path("interpolation.png"),
+    images: Annotated[list[str] | None, typer.Argument(help="Two image files. By default, two prior samples.")] = None,
+    out: Grid = Path("interpolation.png"),
     steps: Annotated[int, typer.Option(min=2, max=256)] = 12,
     spherical: Annotated[bool, typer.Option("--spherical/--linear")] = True,
     seed: Seed = 0,
+    trust: Trust = False,
 ) -> None:
-    """Draw the path between two images."""
-    from latentry.stages.drawing import interpolate
+    """Show the path between two images."""
+    from latentry.cli.commands.images import interpolate
 
-    interpolate(model, images or [], out, steps, spherical, seed)
+    interpolate(model, images or [], out, steps, spherical, seed, trust)
 
 
 @app.command()
@@ -102,18 +112,22 @@ def encode(
     model: Model,
     source: Annotated[str, typer.Argument(help="A folder, zip, array file or data set's name.")],
     folder: Folder,
+    trust: Trust = False,
 ) -> None:
     """Write the latent centres and standard deviations of a set of images."""
-    from latentry.stages.latents import encode
+    from latentry.cli.commands.encode import encode
 
-    encode(model, source, folder)
+    encode(model, source, folder, trust)
 
 
 @app.command()
 def decode(
-    model: Model, latents: Annotated[Path, typer.Argument(help="The folder that `encode` wrote.")], folder: Folder
+    model: Model,
+    latents: Annotated[Path, typer.Argument(help="The folder that `encode` wrote.")],
+    folder: Folder,
+    trust: Trust = False,
 ) -> None:
-    """Write a picture for each latent that this model encoded."""
-    from latentry.stages.drawing import decode_latents
+    """Write an image for each latent that this model encoded."""
+    from latentry.cli.commands.images import decode_latents
 
-    decode_latents(model, latents, folder)
+    decode_latents(model, latents, folder, trust)

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from latentry import project
 from latentry.errors import UserError
+from latentry.project import paths
 
 STAGES = {
     "check": "Stage: check params.yaml, and note changes of code or source images.",
@@ -22,11 +22,11 @@ STAGES = {
     "register": "Stage: complete the MLflow runs and register the model.",
 }
 DIFFUSION_STAGES = {
-    "pull": ("pull_autoencoder:run", "Pull the best autoencoder for these images."),
-    "encode": ("latents:encode_splits", "Encode the training and validation images."),
-    "train": ("denoiser:run", "Train the denoiser."),
-    "generate": ("generate:run", "Generate samples, score them and write reports/diffusion/."),
-    "register": ("register_denoiser:run", "Register the denoiser."),
+    "pull": ("pull_autoencoder", "Pull the best autoencoder for these images."),
+    "encode": ("encode", "Encode the training and validation images."),
+    "train": ("train_denoiser", "Train the denoiser."),
+    "generate": ("generate", "Generate samples, score them and write reports/diffusion/."),
+    "register": ("register_denoiser", "Register the denoiser."),
 }
 
 app = typer.Typer()
@@ -44,7 +44,7 @@ def init(
     ] = None,
 ) -> None:
     """Make a ready git + DVC project."""
-    from latentry.stages.init import init
+    from latentry.project.init import init
 
     init(folder, recipe, settings or [])
 
@@ -54,32 +54,30 @@ def upgrade(
     keep_model: Annotated[bool, typer.Option("--keep-model", help="Do not retrain for latentry's changes.")] = False,
 ) -> None:
     """Bring this project's files up to date, keeping your values, comments and stages."""
-    from latentry.stages.upgrade import upgrade
+    from latentry.project.upgrade import upgrade
 
     upgrade(keep_model)
 
 
-def _add_stage(group: typer.Typer, name: str, target: str, text: str) -> None:
-    module, _, function = target.partition(":")
-
+def _add_stage(group: typer.Typer, name: str, module: str, text: str) -> None:
     @group.command(name, help=text)
     def stage() -> None:
-        from latentry.stages.running import run_stage
+        from latentry.project.running import run_stage
 
         command = f"latentry diffusion {name}" if group is diffusion else f"latentry {name}"
-        run_stage(command, getattr(import_module(f"latentry.stages.{module}"), function))
+        run_stage(command, import_module(f"latentry.pipeline.{module}").run)
 
 
 for _name, _text in STAGES.items():
-    _add_stage(app, _name, f"{_name.replace('-', '_')}:run", _text)
-for _name, (_target, _text) in DIFFUSION_STAGES.items():
-    _add_stage(diffusion, _name, _target, _text)
+    _add_stage(app, _name, f"{_name.replace('-', '_')}", _text)
+for _name, (_module, _text) in DIFFUSION_STAGES.items():
+    _add_stage(diffusion, _name, _module, _text)
 
 
 @app.command()
 def gate(
-    baseline: Annotated[Path, typer.Option(help="The accepted metrics.json.")] = project.BASELINE,
-    candidate: Annotated[Path, typer.Option(help="The metrics.json to judge.")] = project.METRICS,
+    baseline: Annotated[Path, typer.Option(help="The accepted metrics.json.")] = paths.BASELINE,
+    candidate: Annotated[Path, typer.Option(help="The metrics.json to judge.")] = paths.METRICS,
     tolerance: Annotated[float | None, typer.Option(min=0, help="In nats. By default, a share of the metric.")] = None,
     accept: Annotated[bool, typer.Option("--accept", help="Make the candidate the baseline.")] = False,
 ) -> None:
@@ -87,7 +85,7 @@ def gate(
 
     Exit 0: they hold. 1: they regressed. 2: they cannot be compared or read.
     """
-    from latentry.stages.gating import gate
+    from latentry.cli.commands.gate import gate
 
     try:
         raise typer.Exit(gate(baseline, candidate, tolerance, accept))
@@ -99,6 +97,6 @@ def gate(
 @app.command()
 def selfcheck() -> None:
     """Check evaluation itself, on small frozen weights."""
-    from latentry.stages.gating import selfcheck
+    from latentry.cli.commands.gate import selfcheck
 
     raise typer.Exit(selfcheck())

@@ -15,7 +15,7 @@ from urllib.error import HTTPError
 from urllib.parse import unquote_to_bytes, urlsplit
 from urllib.request import Request, urlopen
 
-from latentry import project
+from latentry import fileio
 from latentry.data.catalogue import Archive
 from latentry.errors import UserError
 
@@ -52,7 +52,7 @@ def download(archive: Archive, mirrors: tuple[str, ...], folder: Path, advance: 
                 try:
                     _retry(_request(mirror, name), archive, draft, advance)
                     if target.exists() and not _matches(target, archive):  # the user's, since a download is checked
-                        target.replace(target.with_name(f"{target.name}.{project.file_digest(target)[:8]}.old"))
+                        target.replace(target.with_name(f"{target.name}.{fileio.file_digest(target)[:8]}.old"))
                     return draft.replace(target)
                 except _Failure as failure:
                     place = _without_credentials(mirror)

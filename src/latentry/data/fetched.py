@@ -14,19 +14,19 @@ from pathlib import Path
 
 import numpy as np
 
-from latentry import project
+from latentry import fileio
+from latentry.config.schema import Shape
 from latentry.data.arrays import array_source
 from latentry.data.files import WORKERS, file_source
+from latentry.data.images import digest, fit
 from latentry.data.npy import npy_writer
-from latentry.data.pictures import digest, fit
 from latentry.data.samples import Samples
 from latentry.data.source import SPLITS, Item, Source
 from latentry.data.statuses import Unreadable
 from latentry.errors import UserError
+from latentry.project import paths
 
 ROW = np.dtype([("status", "u1"), ("split", "i1"), ("label", "i4"), ("digest", "i8"), ("low", "u1"), ("high", "u1")])
-
-Shape = tuple[int, int, int]
 
 
 def path_source(path: Path, stack: ExitStack, advance: Callable[[int], object] = int) -> Source:
@@ -88,7 +88,7 @@ def write_fetched(
             paths.write(json.dumps(printable(item.path)) + "\n")
             advance(1)
     about = {"classes": list(map(printable, classes)), "statuses": list(statuses)}
-    project.write_json(folder / "about.json", about | {"published": source.published, "bit_depth": bit_depth})
+    fileio.write_json(folder / "about.json", about | {"published": source.published, "bit_depth": bit_depth})
 
 
 def printable(name: str) -> str:
@@ -108,7 +108,7 @@ class Fetched:
 
     @classmethod
     def open(cls, folder: Path) -> "Fetched":
-        about = project.read_json(project.need(folder / "about.json", "fetch"))
+        about = fileio.read_json(paths.need(folder / "about.json", "fetch"))
         return cls(folder, np.load(folder / "images.npy", "r"), np.load(folder / "rows.npy", "r"), **about)
 
     def paths(self) -> Iterator[str]:

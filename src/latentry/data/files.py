@@ -17,9 +17,9 @@ import numpy as np
 
 from latentry.data import archives
 from latentry.data.depth import Peak
+from latentry.data.images import FORMAT_NAMES, decode, read_header
 from latentry.data.layout import read_layout
 from latentry.data.location import is_clutter, list_files
-from latentry.data.pictures import FORMAT_NAMES, decode, read_header
 from latentry.data.samples import Header, Samples
 from latentry.data.source import Item, Source
 from latentry.data.statuses import BY_SUFFIX, IMAGE_SUFFIXES, RAW, RAW_WITH_IMAGE, Unreadable, may_hold_image, suffix

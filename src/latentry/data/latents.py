@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from latentry import project
+from latentry import fileio
 from latentry.data.npy import npy_writer
 from latentry.errors import UserError
 
@@ -21,14 +21,14 @@ def write_latents(path: Path, batches: Iterable[np.ndarray], count: int, latent_
 
 
 def tag_latents(folder: Path, config: dict[str, Any]) -> None:
-    project.write_json(folder / TAG, {key: config[key] for key in ("weights_sha256", "latent_shape", "latents")})
+    fileio.write_json(folder / TAG, {key: config[key] for key in ("weights_sha256", "latent_shape", "latents")})
 
 
 def read_latents(path: Path, config: dict[str, Any]) -> np.ndarray:
     """Mapped, if the model of `config` made them."""
     if not (path.is_file() and (path.parent / TAG).is_file()):
         raise UserError(f"{path} is missing, or has no {TAG} beside it. `latentry encode` writes both.")
-    theirs, ours = project.read_json(path.parent / TAG).get("weights_sha256", ""), config["weights_sha256"]
+    theirs, ours = fileio.read_json(path.parent / TAG).get("weights_sha256", ""), config["weights_sha256"]
     if theirs != ours:
         raise UserError(
             f"These latents come from another model (weights {theirs[:12]}, not {ours[:12]}), so they would decode to "

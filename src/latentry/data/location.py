@@ -6,21 +6,22 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from latentry import project
+from latentry import fileio
 from latentry.data.catalogue import CATALOGUE
 from latentry.errors import UserError
+from latentry.project import paths
 
 FILE_SUFFIXES = (".zip", ".npy", ".npz")
 WRITTEN = (
-    *(project.FETCHED, project.PREPARED, project.LATENTS, project.FIGURES, project.DIFFUSION),
-    *(project.MODEL, project.MODEL_2D, project.SEARCH, project.AUTOENCODER, project.DENOISER),
+    *(paths.FETCHED, paths.PREPARED, paths.LATENTS, paths.FIGURES, paths.DIFFUSION),
+    *(paths.MODEL, paths.MODEL_2D, paths.SEARCH, paths.AUTOENCODER, paths.DENOISER),
 )
 
 
 def find(name: str) -> Path:
     """A path from params.yaml. An experiment's temporary copy has only tracked files, so try the project too."""
     path = Path(name).expanduser()
-    return project.root() / path if not path.exists() and os.environ.get("DVC_ROOT") else path
+    return paths.root() / path if not path.exists() and os.environ.get("DVC_ROOT") else path
 
 
 def locate(source: str) -> Path:
@@ -64,11 +65,11 @@ def list_files(folder: Path) -> list[str]:
     return sorted(names)
 
 
-def source_stamp(source: str) -> str:
+def source_fingerprint(source: str) -> str:
     """Of the source's names and contents, which are read again only when a file's size or times have changed."""
     if source in CATALOGUE:
         return source
-    path, memo = locate_for_pipeline(source), project.CHECKPOINTS / "source.json"
+    path, memo = locate_for_pipeline(source), paths.CHECKPOINTS / "source.json"
     names = list_files(path) if path.is_dir() else [""]
 
     def over_files(describe: Callable[[Path], object]) -> str:
@@ -79,6 +80,6 @@ def source_stamp(source: str) -> str:
         return digest.hexdigest()
 
     outside = over_files(lambda file: (str(file), (stat := file.stat()).st_size, stat.st_mtime_ns, stat.st_ctime_ns))
-    if not memo.exists() or outside not in project.read_json(memo):
-        project.write_json(memo, {outside: over_files(project.file_digest)})
-    return str(project.read_json(memo)[outside])
+    if not memo.exists() or outside not in fileio.read_json(memo):
+        fileio.write_json(memo, {outside: over_files(fileio.file_digest)})
+    return str(fileio.read_json(memo)[outside])

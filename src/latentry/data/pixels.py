@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentry.params.schema import Pixels
+from latentry.config.schema import Pixels
 
 
-def treat(levels: Tensor, pixels: Pixels, generator: torch.Generator) -> Tensor:
+def preprocess(levels: Tensor, pixels: Pixels, generator: torch.Generator) -> Tensor:
     """For training: floats in [0, 1], on the device of `levels`. `dynamic` pixels are 1 with chance level / 255."""
     if pixels == "levels":
         return levels / 255
@@ -35,6 +35,6 @@ class FixedPixels:
 
     def __call__(self, levels: np.ndarray) -> Tensor:
         if self.pixels != "dynamic":
-            return treat(torch.from_numpy(np.array(levels)), self.pixels, torch.default_generator)
+            return preprocess(torch.from_numpy(np.array(levels)), self.pixels, torch.default_generator)
         draws = self.rng.random(levels.shape, np.float32)
         return torch.from_numpy(draws < levels / np.float32(255)).float()

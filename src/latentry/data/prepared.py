@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from latentry import project
+from latentry import fileio
+from latentry.config.schema import Params
 from latentry.data.binary import is_near_binary
+from latentry.data.catalogue import CATALOGUE
 from latentry.data.npy import npy_writer
+from latentry.project import paths
 
 CHUNK_BYTES = 8 << 20
 
@@ -40,7 +43,7 @@ def write_prepared(
         np.save(folder / f"{split}-digests.npy", rows["digest"][chosen])
         fingerprints[split] = content.hexdigest()[:16]
     about = {"classes": classes, "fingerprints": fingerprints, "bit_depth": bit_depth}
-    project.write_json(folder / "about.json", about | {"near_binary": is_near_binary(images, members["train"])})
+    fileio.write_json(folder / "about.json", about | {"near_binary": is_near_binary(images, members["train"])})
 
 
 @dataclass(frozen=True)
@@ -52,8 +55,8 @@ class Prepared:
     near_binary: bool = False  # of the training images; 0.2.0 did not record it
 
     @classmethod
-    def open(cls, folder: Path = project.PREPARED) -> "Prepared":
-        about: dict[str, Any] = project.read_json(project.need(folder / "about.json", "prepare"))
+    def open(cls, folder: Path = paths.PREPARED) -> "Prepared":
+        about: dict[str, Any] = fileio.read_json(paths.need(folder / "about.json", "prepare"))
         return cls(folder.resolve(), **about)
 
     def images(self, split: str) -> np.ndarray:
@@ -67,4 +70,13 @@ class Prepared:
 
     @property
     def fingerprint(self) -> str:
-        return project.digest(self.fingerprints)
+        return fileio.digest(self.fingerprints)
+
+
+def settle_pixels(params: Params, data: Prepared | None) -> Params:
+    """With `data.pixels: auto` replaced by what it means for these images. A user's own must have been prepared."""
+    known = CATALOGUE.get(params.data.source)
+    if params.data.pixels != "auto" or not (known or data):
+        return params
+    binary = known.shape[0] == 1 if known else data and data.near_binary
+    return params.replace({"data.pixels": "dynamic" if binary else "levels"})

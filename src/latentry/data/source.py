@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from latentry.config.schema import Data
 from latentry.data.depth import Peak
-from latentry.params.schema import Data
 
 if TYPE_CHECKING:
     from latentry.data.samples import Samples

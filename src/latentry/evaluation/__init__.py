@@ -1,1 +1,1 @@
-"""Bounds, diagnostics, protocols, model selection and the gate."""
+"""Protocols, the metrics of a split, model selection, the verdict and the gate."""

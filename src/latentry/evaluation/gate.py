@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from latentry import project
+from latentry import fileio
 from latentry.errors import UserError
 from latentry.evaluation.protocol import magnitude, mismatch
 from latentry.evaluation.selection import Rule
@@ -24,7 +24,7 @@ class Judgement:
 
 
 def read_metrics(path: Path) -> dict[str, Any]:
-    metrics = project.read_json(path)
+    metrics = fileio.read_json(path)
     try:
         values = [metrics["validation"][key] for key in ROWS]
         usable = all(type(value) in (int, float) for value in values) and "pixels" in metrics["protocol"].keys()  # noqa: SIM118

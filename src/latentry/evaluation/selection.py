@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from latentry.params.schema import Selection
+from latentry.config.schema import Selection
 
 OVER_BUDGET = 1e9
 

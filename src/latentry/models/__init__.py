@@ -1,1 +1,1 @@
-"""Networks and distributions composed into a VAE, and its saved format."""
+"""The VAE, its objective and schedules, and the saved format."""

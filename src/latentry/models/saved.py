@@ -1,38 +1,106 @@
 """Save and load a VAE. The folder describes itself, and holds no pickle, run id, time or path."""
 
+import io
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import nn
 
+from latentry.components.distributions import seeded, unvalidated
+from latentry.config.components import named
+from latentry.config.imports import importable
+from latentry.config.schema import Model, Params
+from latentry.config.validation import validated
 from latentry.errors import UserError
 from latentry.models.build import build_vae
-from latentry.models.folder import CONFIG, WEIGHTS, read_config, write_folder
+from latentry.models.contracts import ramps
+from latentry.models.folder import CODE, CONFIG, TRAINED_ON, WEIGHTS, read_config, read_trained_on, write_folder
+from latentry.models.migrations import current_names
 from latentry.models.vae import VAE
-from latentry.params.schema import Model
-from latentry.params.typed import build
+from latentry.project import paths
 
 
 def weights_of(module: nn.Module) -> bytes:
-    return safetensors.torch.save({name: value.cpu().contiguous() for name, value in module.state_dict().items()})
+    """Each tensor is copied, since safetensors refuses tied weights."""
+    state = module.state_dict().items()
+    return safetensors.torch.save(
+        {name: value.cpu().clone(memory_format=torch.contiguous_format) for name, value in state}
+    )
 
 
 def save_vae(vae: VAE, folder: Path) -> None:
-    image = {"shape": vae.shape, "pixels": vae.pixels, "pixel_range": [0, 1], "latent_shape": vae.latent_shape}
-    write_folder(folder, "vae", vae.about | image, weights_of(vae))
+    config = vae.about | {"shape": vae.shape, "pixels": vae.pixels, "pixel_range": [0, 1]}
+    config |= {"latent_shape": vae.latent_shape, "code": list(vae.code)}
+    others = {f"{CODE}/{name}": text.encode() for name, text in vae.code.items()}
+    if _own_components(validated(Model, vae.about["model"])):
+        config["check_values"] = _check_values(vae)
+    if vae.trained_on is not None:
+        np.save(digests := io.BytesIO(), vae.trained_on)
+        others[TRAINED_ON] = digests.getvalue()
+    write_folder(folder, "vae", config, weights_of(vae), others)
 
 
-def load_vae(folder: Path) -> VAE:
+def load_vae(folder: Path, trust: bool = False) -> VAE:
+    """With `trust`, the user's components come from the copy of their code in the folder, if it has one."""
     config = read_config(folder)
     if config.get("kind") != "vae":
         raise UserError(f"{folder} holds a {config.get('kind')}, not a VAE.")
+    model = validated(Model, config.get("model"), "model.")
+    if (own := _own_components(model)) and not trust:
+        _require_named_by_project(own, config)
+    files = {path.relative_to(folder / CODE).as_posix(): path for path in (folder / CODE).rglob("*.py")}
+    code = {name: files[name].read_text(encoding="utf-8") for name in config.get("code", ()) if name in files}
+    changed = f"The code of {', '.join(own)} has changed since this model was saved, and no longer gives its results. "
+    changed += (
+        "Pass trust=True or --trust to run the copy that is saved with it." if code and not trust else "Restore it."
+    )
     try:
-        with torch.random.fork_rng(devices=[]):  # building draws weights, which must not move the caller's generator
-            model = build(Model, config["model"], "model.")
-            vae = build_vae(model, tuple(config["shape"]), config["pixels"], config.get("autoencoder"))
-        vae.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
+        # Building draws weights, which must not move the caller's generator.
+        with seeded(0), importable(code) if trust else nullcontext():
+            vae = build_vae(model, tuple(config["shape"]), config["pixels"], config.get("network_settings")).eval()
+            vae.load_state_dict(current_names(safetensors.torch.load_file(folder / WEIGHTS)))
+            if own and not np.allclose(_check_values(vae), config["check_values"], rtol=1e-3, atol=1e-2):
+                raise UserError(changed)
     except (KeyError, TypeError, ValueError, RuntimeError):
-        raise UserError(f"{folder / CONFIG} does not describe the weights beside it. Restore the folder.") from None
-    vae.about = config
-    return vae.eval()
+        damaged = f"{folder / CONFIG} does not describe the weights beside it. Restore the folder."
+        raise UserError(changed if own else damaged) from None
+    vae.about, vae.code, vae.trained_on = config, code, read_trained_on(folder)
+    return vae
+
+
+def _own_components(model: Model) -> list[str]:
+    return [name for _, name in named(Params(model=model))]
+
+
+def _require_named_by_project(own: list[str], config: dict[str, Any]) -> None:
+    from latentry.config.file import read_params
+
+    home = paths.find_above(paths.PARAMS)
+    try:
+        trusted = {name for _, name in named(read_params(home / paths.PARAMS))} if home else set()
+    except UserError:  # it is some other tool's params.yaml
+        trusted = set()
+    if others := [name for name in own if name not in trusted]:
+        copy = f" Its {CODE}/ folder has a copy to read first, which `latentry pull` fetches." * bool(
+            config.get("code")
+        )
+        raise UserError(
+            f"Loading this model would import and run {', '.join(map(ascii, others))}. If you trust that code, pass "
+            f"trust=True, or --trust to a command.{copy}"
+        )
+
+
+@torch.no_grad()
+def _check_values(vae: VAE) -> list[float]:
+    """The terms of two fixed images, by which loading tells a harmless edit of a component from one that matters."""
+    noise = torch.randn(1, 2, *vae.latent_shape, generator=torch.Generator().manual_seed(0)).to(vae.device)
+    training = vae.training
+    with seeded(0), unvalidated():
+        outputs = vae.eval().outputs(ramps(vae), noise)
+        values = torch.cat([outputs.distortion[0], outputs.sample.log_ratio[0]]).nan_to_num().tolist()
+    vae.train(training)
+    return values

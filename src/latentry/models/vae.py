@@ -1,37 +1,46 @@
 """A VAE: a network between a posterior, a prior and a likelihood."""
 
 import math
+import os
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from latentry.core.latent import Posterior, PosteriorPart, Prior, PriorPart
-from latentry.core.likelihoods import Likelihood
-from latentry.core.objective import Terms
-from latentry.nets.base import Network, Shape
-from latentry.params.schema import Pixels
+from latentry.components.distributions import Posterior, Prior, seeded, with_event_dims
+from latentry.components.likelihoods.base import Likelihood
+from latentry.components.networks.base import Network
+from latentry.components.posteriors.base import PosteriorModule
+from latentry.components.priors.base import PriorModule
+from latentry.config.imports import Code
+from latentry.config.schema import Pixels, Shape
+from latentry.models.outputs import Outputs
 
 VALUES_PER_BATCH, WIDEST_AT_FULL_BATCH = 400_000, 8
 
 
 class VAE(nn.Module):
-    """Images are floats in [0, 1], (N, C, H, W). `about` holds what a saved model says of itself."""
+    """Images are floats in [0, 1], (N, C, H, W)."""
 
     def __init__(
         self,
         network: Network,
-        posterior: PosteriorPart,
-        prior: PriorPart,
+        posterior: PosteriorModule,
+        prior: PriorModule,
         likelihood: Likelihood,
         shape: Shape,
         pixels: Pixels,
     ) -> None:
         super().__init__()
-        self.network, self.posterior_part, self.prior_part, self.likelihood = network, posterior, prior, likelihood
-        self.shape, self.pixels, self.latent_shape = shape, pixels, posterior.shape + network.places
-        self.about: dict[str, Any] = {}
+        self.network, self.posterior_module, self.prior_module, self.likelihood = network, posterior, prior, likelihood
+        self.shape, self.pixels = shape, pixels
+        self.latent_shape = self.latent_shape_for(shape)
+        self.about: dict[str, Any] = {}  # what a saved model says of itself
+        self.code: Code = {}  # of the user's own components
+        self.trained_on: np.ndarray | None = None  # the digests of the training images, if they are known
 
     @property
     def device(self) -> torch.device:
@@ -39,7 +48,7 @@ class VAE(nn.Module):
 
     @property
     def units(self) -> int:
-        axis = self.posterior_part.unit_axis
+        axis = self.posterior_module.unit_axis
         return math.prod(self.latent_shape) // (1 if axis is None else self.latent_shape[axis])
 
     @property
@@ -48,39 +57,64 @@ class VAE(nn.Module):
         values = math.prod(self.shape) * max(1, self.likelihood.widest // WIDEST_AT_FULL_BATCH)
         return max(1, min(512, VALUES_PER_BATCH // values))
 
-    def encode(self, x: Tensor) -> Posterior:
+    def latent_shape_for(self, shape: Shape) -> tuple[int, ...]:
+        """For an image or a crop of this shape."""
+        return self.posterior_module.position_shape + self.network.positions_for(shape)
+
+    def forward(self, x: Tensor | np.ndarray) -> Tensor:
+        """The reconstructions of the posteriors' centres, as `reconstruct` gives them, but with gradients."""
+        return self.decode(self.encode(x).centre).mean.clamp(0, 1)
+
+    def encode(self, x: Tensor | np.ndarray) -> Posterior:
         """q(z|x)."""
-        _require("images", x, self.shape)
+        x = _as_batch("images", x, self.shape)
         if not x.is_floating_point() or not ((x >= 0) & (x <= 1)).all():
-            raise ValueError(f"Images must be floats in [0, 1], not {x.dtype} from {x.min():g} to {x.max():g}.")
-        return self.posterior_part(self.encoded(x.float()))
+            found = f"{x.dtype} from {x.min():g} to {x.max():g}"
+            raise ValueError(f"Images must be floats in [0, 1], not {found}. Divide 8-bit images by 255.")
+        return self.posterior_module.distribution(self.encoded(x.to(self.device, torch.float32)))
 
-    def decode(self, z: Tensor) -> Distribution:
-        """p(x|z). Its mean is the picture."""
-        _require("latents", z, self.latent_shape)
-        return self.likelihood.distribution(self.output(z.float()))
+    def decode(self, z: Tensor | np.ndarray) -> Distribution:
+        """p(x|z). Its mean is the image."""
+        z = _as_batch("latents", z, self.latent_shape)
+        return self.likelihood.distribution(self.output(z.to(self.device, torch.float32)))
 
-    def prior(self) -> Prior:
+    def prior(self) -> Distribution:
         """p(z)."""
-        return self.prior_part(self.network, self.posterior_part, self.device)
+        given = {"network": self.network, "posterior": self.posterior_module, "device": self.device}
+        prior = self.prior_module(**{name: given[name] for name in self.prior_module.inputs()})
+        return with_event_dims(prior, len(self.latent_shape))
 
     @torch.no_grad()
     def sample(self, count: int, seed: int | None = None) -> Tensor:
-        """The pictures of `count` draws from the prior."""
+        """The images of `count` samples from the prior."""
         generator = torch.default_generator if seed is None else torch.Generator().manual_seed(seed)
-        return self.pictures(self.prior().generate(count, generator), generator)
+        return self.decode_mean(self.sample_latents(count, generator), generator)
 
     @torch.no_grad()
-    def pictures(self, z: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        """The mean of p(x|z) within [0, 1], for any number of latents. A PixelCNN draws its pixels from `generator`."""
-        _require("latents", z, self.latent_shape)
-        outputs = (self.output(some.to(self.device).float()) for some in z.split(self.batch_size))
-        return torch.cat([self.likelihood.picture(output, generator).clamp(0, 1) for output in outputs])
+    def sample_latents(self, count: int, generator: torch.Generator) -> Tensor:
+        if isinstance(prior := self.prior(), Prior):
+            return prior.generate(count, generator)
+        with seeded(int(torch.randint(1 << 62, (), generator=generator)), self.device):
+            return prior.sample((count,))
 
     @torch.no_grad()
-    def reconstruct(self, x: Tensor) -> Tensor:
-        """The pictures of the posteriors' centres."""
-        return torch.cat([self.pictures(self.encode(some.to(self.device)).centre) for some in x.split(self.batch_size)])
+    def decode_mean(self, z: Tensor | np.ndarray, generator: torch.Generator | None = None) -> Tensor:
+        """The mean of p(x|z) within [0, 1], for any number of latents. A PixelCNN samples from `generator`."""
+        batches = _as_batch("latents", z, self.latent_shape).split(self.batch_size)
+        outputs = (self.output(some.to(self.device, torch.float32)) for some in batches)
+        return torch.cat([self.likelihood.mean_image(output, generator).clamp(0, 1) for output in outputs])
+
+    @torch.no_grad()
+    def reconstruct(self, x: Tensor | np.ndarray) -> Tensor:
+        """The images of the posteriors' centres."""
+        batches = _as_batch("images", x, self.shape).split(self.batch_size)
+        return torch.cat([self.decode_mean(self.encode(some).centre) for some in batches])
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a folder that `latentry.load` opens. An earlier model there is replaced, and no other file."""
+        from latentry.models.saved import save_vae
+
+        save_vae(self, Path(folder).expanduser())
 
     def encoded(self, x: Tensor) -> Tensor:
         """What the posterior is made from, without the checks of `encode`, which wait for the device."""
@@ -89,21 +123,21 @@ class VAE(nn.Module):
     def output(self, z: Tensor) -> Tensor:
         """The likelihood's parameters for latents (..., *latent_shape)."""
         leading = z.shape[: -len(self.latent_shape)]
-        embedded = self.posterior_part.embed(z.flatten(0, len(leading) - 1))
+        embedded = self.posterior_module.embed(z.flatten(0, len(leading) - 1))
         return self.network.decode(embedded).float().unflatten(0, leading)
 
-    def terms(self, x: Tensor, noise: Tensor, pathwise: bool = True) -> tuple[Terms, Tensor]:
-        """Each image's terms at the latents that `noise` (samples, batch, *event) picks, and the decoder's output."""
-        q = self.posterior_part(self.encoded(x))
-        draw = q.draw(noise, self.prior_part(self.network, self.posterior_part, x.device))
+    def outputs(self, x: Tensor, noise: Tensor, labels: Tensor | None = None, pathwise: bool = True) -> Outputs:
+        """Each image's terms at the latents that `noise` (samples, batch, *event) picks."""
+        sample = self.posterior_module.distribution(self.encoded(x)).sample_with(noise, self.prior())
         if not pathwise:
-            draw.z = draw.z.detach()
-        output = self.output(draw.z)
-        return Terms(-self.likelihood.log_prob(output, x), draw), output
+            sample.z = sample.z.detach()
+        return Outputs(x, labels, sample, self.output(sample.z), self.likelihood)
 
 
-def _require(name: str, batch: Tensor, shape: tuple[int, ...]) -> None:
+def _as_batch(name: str, given: Tensor | np.ndarray, shape: tuple[int, ...]) -> Tensor:
+    batch = given if isinstance(given, Tensor) else torch.from_numpy(np.array(given))
     if tuple(batch.shape[1:]) != shape:
         raise ValueError(
             f"This model takes {name} of shape (N, {', '.join(map(str, shape))}), not {tuple(batch.shape)}."
         )
+    return batch

@@ -1,1 +1,1 @@
-"""Figures and the report page."""
+"""Plots, image grids, the report page, and results in the terminal."""

@@ -1,4 +1,4 @@
-"""The pictures that show what a model has learned."""
+"""The images that show what a model has learned."""
 
 from dataclasses import dataclass
 
@@ -6,16 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentry.core.factorised import as_uniform
-from latentry.core.latent import StandardNormal
+from latentry.components.distributions import StandardNormal, as_uniform
 from latentry.data.pixels import FixedPixels
-from latentry.evaluation.bounds import posteriors
-from latentry.evaluation.figures import spread_over
-from latentry.models import paths
+from latentry.metrics.sampling import evenly_spaced, posteriors
+from latentry.models import interpolation
 from latentry.models.vae import VAE
 
-PAIRS, UNITS, PRIOR_DRAWS = 3, 6, 2000
-LARGE = 3 * 64 * 64  # above this many values, a picture gets fewer images
+PAIRS, UNITS, PRIOR_SAMPLES = 3, 6, 2000
+LARGE = 3 * 64 * 64  # above this many values, a grid gets fewer images
 
 
 @torch.no_grad()
@@ -25,7 +23,7 @@ def centres(vae: VAE, images: np.ndarray) -> Tensor:
 
 @dataclass(frozen=True)
 class Gallery:
-    """Methods give pictures (N, C, H, W) in reading order."""
+    """Methods give images (N, C, H, W) in reading order."""
 
     vae: VAE
     images: np.ndarray
@@ -45,7 +43,7 @@ class Gallery:
 
     def reconstructions(self) -> Tensor:
         """Rows of images, each above the row of their reconstructions."""
-        shown = spread_over(self.images, self.columns * 3)
+        shown = evenly_spaced(self.images, self.columns * 3)
         x = FixedPixels(self.vae.pixels)(
             shown[: max(len(shown) // self.columns * self.columns, min(len(shown), self.columns))]
         )
@@ -57,30 +55,30 @@ class Gallery:
 
     def interpolations(self, steps: int, pairs: int = PAIRS) -> Tensor:
         """For each pair of images, a linear row and then a spherical row."""
-        ends = centres(self.vae, spread_over(self.images, 2 * pairs))
+        ends = centres(self.vae, evenly_spaced(self.images, 2 * pairs))
         ways = [
             way(ends[pair % len(ends)], ends[(pair + pairs) % len(ends)], steps)
             for pair in range(pairs)
-            for way in (paths.linear, paths.spherical)
+            for way in (interpolation.linear, interpolation.spherical)
         ]
-        return self.vae.pictures(torch.cat(ways))
+        return self.vae.decode_mean(torch.cat(ways))
 
     def units(self) -> list[int]:
         """The latent units, or channels, whose centres vary most."""
-        z = centres(self.vae, spread_over(self.images, 8 if self.images[0].size > LARGE else 500))
-        spread = z.var(0, correction=0).sum(1) if self.by_class else z.transpose(0, 1).flatten(1).var(1, correction=0)
-        return spread.argsort(descending=True, stable=True)[:UNITS].tolist()
+        z = centres(self.vae, evenly_spaced(self.images, 8 if self.images[0].size > LARGE else 500))
+        variance = z.var(0, correction=0).sum(1) if self.by_class else z.transpose(0, 1).flatten(1).var(1, correction=0)
+        return variance.argsort(descending=True, stable=True)[:UNITS].tolist()
 
     @torch.no_grad()
     def traversals(self, units: list[int], steps: int) -> Tensor:
         """A row for each unit: through its classes, or from -3 to 3, or through the same quantiles of its prior."""
         z = centres(self.vae, self.images[:1])[0]
-        rows = [paths.traversal(z, unit, steps) for unit in units]
+        rows = [interpolation.traversal(z, unit, steps) for unit in units]
         if self.by_class:
             for row, unit in zip(rows, units, strict=True):
                 row[:, unit] = torch.eye(z.shape[1])[torch.arange(steps) * z.shape[1] // steps]
         elif self.by_quantile:
-            drawn = self.vae.prior().generate(PRIOR_DRAWS, torch.Generator().manual_seed(0)).cpu()
+            sampled = self.vae.sample_latents(PRIOR_SAMPLES, torch.Generator().manual_seed(0)).cpu()
             for row, unit in zip(rows, units, strict=True):
-                row[:, unit] = drawn[:, unit].quantile(as_uniform(row[:, unit]))
-        return self.vae.pictures(torch.cat(rows))
+                row[:, unit] = sampled[:, unit].quantile(as_uniform(row[:, unit]))
+        return self.vae.decode_mean(torch.cat(rows))

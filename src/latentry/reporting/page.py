@@ -8,30 +8,30 @@ from typing import Any
 import jinja2
 from PIL import Image
 
-from latentry import project
-from latentry.reporting.words import plus_minus
+from latentry import fileio
+from latentry.reporting.terminal import plus_minus
 
 ASSETS = Path(__file__).with_name("assets")
 
 
-def inline(picture: Path | Image.Image) -> str:
+def inline(image: Path | Image.Image) -> str:
     """A data URI."""
-    if isinstance(picture, Path):
-        content = picture.read_bytes()
+    if isinstance(image, Path):
+        content = image.read_bytes()
     else:
-        picture.save(buffer := io.BytesIO(), "PNG")
+        image.save(buffer := io.BytesIO(), "PNG")
         content = buffer.getvalue()
     return "data:image/png;base64," + base64.b64encode(content).decode()
 
 
 def write_page(path: Path, template: str, figures: Path, **values: Any) -> None:
-    """The template can call `picture(name)` for any PNG in `figures`."""
+    """The template can call `image(name)` for any PNG in `figures`."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(ASSETS), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     environment.globals |= {
-        "picture": lambda name: inline(figures / f"{name}.png"),
+        "image": lambda name: inline(figures / f"{name}.png"),
         "drawn": lambda name: (figures / f"{name}.png").exists(),
         "plus_minus": plus_minus,
     }
-    project.write_files({path: environment.get_template(template).render(values).encode()})
+    fileio.write_files({path: environment.get_template(template).render(values).encode()})

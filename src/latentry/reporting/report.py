@@ -10,19 +10,19 @@ import numpy as np
 import pandas as pd
 import torch
 
-from latentry.core.schedules import kl_weight
-from latentry.evaluation.bounds import ACTIVE_VARIANCE
-from latentry.evaluation.figures import spread_over
+from latentry.config.schema import Objective
 from latentry.evaluation.protocol import describe
 from latentry.evaluation.selection import Rule
-from latentry.models import paths
+from latentry.metrics.elbo import ACTIVE_VARIANCE
+from latentry.metrics.sampling import evenly_spaced
+from latentry.models import interpolation
+from latentry.models.schedules import kl_weight
 from latentry.models.vae import VAE
-from latentry.params.schema import Objective
 from latentry.record import Record, show
-from latentry.reporting import charts, explorer, search
+from latentry.reporting import charts, explorer, search_plots
 from latentry.reporting.gallery import Gallery, centres
+from latentry.reporting.grids import image_grid
 from latentry.reporting.page import write_page
-from latentry.reporting.sheets import sheet
 
 SCATTER_POINTS, SCATTER_VALUES = 1000, 1_000_000
 TRIAL_ROWS = 200
@@ -62,18 +62,18 @@ def write_report(found: Findings, page: Path, figures: Path, advance: Callable[[
 def _images(found: Findings, figures: Path) -> dict[str, Any]:
     gallery = Gallery(found.vae, found.images)
     columns, units = gallery.columns, gallery.units()
-    sheet(gallery.reconstructions(), min(columns, len(found.images))).save(figures / "reconstructions.png")
-    sheet(gallery.samples(), columns).save(figures / "samples.png")
-    sheet(gallery.interpolations(columns), columns).save(figures / "interpolations.png")
-    sheet(gallery.traversals(units, columns), columns).save(figures / "traversals.png")
+    image_grid(gallery.reconstructions(), min(columns, len(found.images))).save(figures / "reconstructions.png")
+    image_grid(gallery.samples(), columns).save(figures / "samples.png")
+    image_grid(gallery.interpolations(columns), columns).save(figures / "interpolations.png")
+    image_grid(gallery.traversals(units, columns), columns).save(figures / "traversals.png")
     worst = torch.from_numpy(found.images[found.scores["worst"]]) / 255
-    sheet(worst, 6).save(figures / "worst-explained.png")
+    image_grid(worst, 6).save(figures / "worst-explained.png")
     return {"units": units, "gallery": gallery, "strips": explorer.strips(gallery, units)}
 
 
 def _latents(found: Findings, figures: Path) -> dict[str, Any]:
     count = max(20, min(SCATTER_POINTS, SCATTER_VALUES // found.images[0].size))
-    images, labels = spread_over(found.images, count), spread_over(found.labels, count)
+    images, labels = evenly_spaced(found.images, count), evenly_spaced(found.labels, count)
     means = centres(found.vae, images).flatten(1).numpy()
     if means.shape[1] == 2:
         charts.scatter(figures / "means.png", means, labels, found.classes, "latent")
@@ -83,10 +83,10 @@ def _latents(found: Findings, figures: Path) -> dict[str, Any]:
         active = found.scores["unit_signal"] > ACTIVE_VARIANCE
         charts.unit_kl(figures / "kl-per-unit.png", found.scores["unit_kl"], active)
 
-    images, labels = spread_over(found.images, 2 * SCATTER_POINTS), spread_over(found.labels, 2 * SCATTER_POINTS)
+    images, labels = evenly_spaced(found.images, 2 * SCATTER_POINTS), evenly_spaced(found.labels, 2 * SCATTER_POINTS)
     points = centres(found.vae_2d, images).numpy()
     charts.scatter(figures / "plane-scatter.png", points, labels, found.classes, "latent")
-    sheet(found.vae_2d.pictures(paths.plane(7)), 7).save(figures / "plane-grid.png")
+    image_grid(found.vae_2d.decode_mean(interpolation.plane(7)), 7).save(figures / "plane-grid.png")
     legend = (
         list(zip(found.classes, charts.CLASS_COLOURS, strict=False))
         if len(found.classes) <= len(charts.CLASS_COLOURS)
@@ -102,25 +102,27 @@ def _curves(found: Findings, figures: Path) -> dict[str, Any]:
             kept = int(record.results["best_epoch"])
             charts.curve(figures / f"curve-{term.replace('_', '-')}.png", record.curves, term, kept)
     if record.curves and "codebook_use" not in found.metrics["validation"]:  # no KL weight acts on a codebook
-        objective = Objective(**{n.split(".")[1]: v for n, v in record.params.items() if n.startswith("objective.")})
+        objective = Objective(
+            **{key: record.params[f"objective.{key}"] for key in ("beta", "schedule", "warmup", "cycles")}
+        )
         weights = [kl_weight(objective, progress) for progress in np.linspace(1e-6, 1, 500)]
         charts.kl_weight(figures / "curve-kl-weight.png", len(record.curves), weights)
     return {}
 
 
 def _search(found: Findings, figures: Path) -> dict[str, Any]:
-    rule, names = Rule(**found.metrics["selection"]), search.searched(found.trials)
+    rule, names = Rule(**found.metrics["selection"]), search_plots.searched(found.trials)
     finished = found.trials[found.trials["status"] == "finished"]  # a stopped trial trained for less
     if len(finished) > 1:
         for name in names:
-            search.effect(figures / f"effect-{name}.png", finished, name, rule)
-        search.rate_distortion(figures / "rate-distortion.png", finished, rule)
-        search.by_choice(finished).round(3).to_csv(figures / "rate-distortion.csv", index=False)
+            search_plots.effect(figures / f"effect-{name}.png", finished, name, rule)
+        search_plots.rate_distortion(figures / "rate-distortion.png", finished, rule)
+        search_plots.by_choice(finished).round(3).to_csv(figures / "rate-distortion.csv", index=False)
     for beta, vae in found.by_beta.items():
         gallery = Gallery(vae, found.images)
-        sheet(gallery.samples(4)[:24], 6).save(figures / f"beta-{beta:g}-samples.png")
-        sheet(gallery.interpolations(6, 2), 6).save(figures / f"beta-{beta:g}-interpolations.png")
-        sheet(gallery.traversals(gallery.units()[:4], 6), 6).save(figures / f"beta-{beta:g}-traversals.png")
+        image_grid(gallery.samples(4)[:24], 6).save(figures / f"beta-{beta:g}-samples.png")
+        image_grid(gallery.interpolations(6, 2), 6).save(figures / f"beta-{beta:g}-interpolations.png")
+        image_grid(gallery.traversals(gallery.units()[:4], 6), 6).save(figures / f"beta-{beta:g}-traversals.png")
     rows = sorted(found.trials.to_dict("records"), key=rule.score)
     return {"rule": rule, "searched": names, "show": show, "trials": rows[:TRIAL_ROWS]}
 

@@ -1,1 +1,1 @@
-"""The training loop and the choice of what to try in a search."""
+"""The training loop, training plans, optimisers, checkpoints and devices."""

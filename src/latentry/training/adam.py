@@ -1,19 +1,22 @@
-"""AdamW as one call of torch's fused kernel. In a small model, torch.optim's bookkeeping costs as much again."""
+"""AdamW by torch's fused kernel. Its Optimizer class would add a second of imports, and bookkeeping to every step."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 BETA1, EPSILON = 0.9, 1e-8
 
 
 class Adam:
-    def __init__(self, weights: Sequence[Tensor], rate: Tensor, weight_decay: float, beta2: float) -> None:
-        self.weights, self.rate = list(weights), rate
-        self.settings: dict[str, Any] = {"beta1": BETA1, "beta2": beta2, "weight_decay": weight_decay, "eps": EPSILON}
-        self.steps = torch.zeros_like(rate)
+    def __init__(self, weights: Sequence[Tensor], learning_rate: Tensor, weight_decay: float, beta2: float) -> None:
+        self.weights = list(weights)
+        self.settings: dict[str, Any] = {"lr": learning_rate, "weight_decay": weight_decay, "eps": EPSILON}
+        self.settings |= {"beta1": BETA1, "beta2": beta2, "amsgrad": False, "maximize": False, "fused": True}
+        self.steps = learning_rate.new_zeros(len(weights))
+        self.step_of_each = list(self.steps)
         self.means, self.squares = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
 
     @property
@@ -22,18 +25,5 @@ class Adam:
 
     @torch.no_grad()
     def step(self) -> None:
-        self.steps += 1
         gradients: list = [weight.grad for weight in self.weights]
-        steps = [self.steps] * len(self.weights)
-        torch._fused_adamw_(
-            self.weights,
-            gradients,
-            self.means,
-            self.squares,
-            [],
-            steps,
-            lr=self.rate,
-            amsgrad=False,
-            maximize=False,
-            **self.settings,
-        )
+        adamw(self.weights, gradients, self.means, self.squares, [], self.step_of_each, **self.settings)

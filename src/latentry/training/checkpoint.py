@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from latentry import project
+from latentry import fileio
+from latentry.models.migrations import current_names
 
 Groups = dict[str, dict[str, Tensor]]
 SHORTEST_WAIT, LONGEST_WAIT = 4.0, 40.0  # seconds between saves
@@ -26,8 +28,8 @@ class Checkpoint:
 
     def save(self, groups: Groups, facts: dict[str, Any]) -> None:
         start = time.monotonic()
-        tensors = {f"{g}:{name}": t.cpu().contiguous() for g, group in groups.items() for name, t in group.items()}
-        project.write_files({self.path: safetensors.torch.save(tensors, {"facts": json.dumps(facts)})})
+        tensors = {f"{g}:{name}": _copy(t) for g, group in groups.items() for name, t in group.items()}
+        fileio.write_files({self.path: safetensors.torch.save(tensors, {"facts": json.dumps(facts)})})
         end = time.monotonic()
         self.next_save = end + min(max(SHORTEST_WAIT, WAIT_PER_SAVE * (end - start)), LONGEST_WAIT)
 
@@ -39,6 +41,13 @@ class Checkpoint:
                 for key in file.offset_keys():
                     group, name = key.split(":", 1)
                     groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
-                return groups, json.loads(file.metadata()["facts"])
+                return {key: current_names(group) for key, group in groups.items()}, json.loads(
+                    file.metadata()["facts"]
+                )
         except (FileNotFoundError, SafetensorError):
             return None
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    """safetensors refuses tied weights."""
+    return tensor.detach().cpu().clone(memory_format=torch.contiguous_format)

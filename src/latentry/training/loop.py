@@ -1,6 +1,6 @@
 """The training loop. It yields plain records, and knows nothing of the terminal, MLflow or Ray.
 
-An epoch is cut into blocks of many batches, each gathered and given its random draws at once. Every draw follows from
+An epoch is cut into blocks of many batches, each gathered and given its random numbers at once. Those follow from
 the seed, the epoch and the block alone, so a run that resumes after any block ends with the same weights.
 """
 
@@ -15,25 +15,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentry.core.schedules import learning_rate
+from latentry.components.distributions import seeded, unvalidated
+from latentry.data.batches import Batch
 from latentry.errors import UserError
-from latentry.params.schema import Train
+from latentry.models.schedules import learning_rate
 from latentry.training.checkpoint import Checkpoint
-from latentry.training.hardware import memory_advice, pick_device, place
-from latentry.training.step import Step
-from latentry.training.task import Task
+from latentry.training.cuda_graph import GraphedStep
+from latentry.training.devices import memory_advice, resident
+from latentry.training.plan import TrainingPlan, length, split
 
 BLOCK_VALUES = {"cpu": 1 << 20, "cuda": 1 << 26, "mps": 1 << 24}
 BLOCK_STEPS = 256
 
-# `epoch`, `progress`, `settled` and `score`; train_* and validation_* figures; the scheduled weights; learning_rate.
+# `epoch`, `progress`, `settled` (the warm-up is over) and `score`; train_* and validation_* metrics; the schedules.
 Epoch = dict[str, Any]
 
 
 @dataclass
-class Position:
+class TrainingState:
     steps: int = 0
-    sums: list[float] = field(default_factory=list)  # of the task's figures, over this epoch so far
+    sums: list[float] = field(default_factory=list)  # of the plan's metrics, over this epoch so far
     seen: int = 0
     history: list[Epoch] = field(default_factory=list)
     best: Epoch | None = None
@@ -41,95 +42,102 @@ class Position:
 
 
 class Loop:
-    """Iterate over `epochs()`. When that ends, the task's model has the best weights from after the warm-up."""
+    """Iterate over `epochs()`. When that ends, the plan's model has the best weights from after the warm-up."""
 
-    def __init__(self, task: Task, train: Train, seed: int, share: float = 1, checkpoint: Path | None = None) -> None:
-        self.task, self.train, self.seed = task, train, seed
-        self.device = pick_device(train.device)
-        self.per_epoch = math.ceil(len(task.data) * task.visits / task.batch_size)
+    def __init__(self, plan: TrainingPlan, seed: int, share: float = 1, checkpoint: Path | None = None) -> None:
+        self.plan, self.seed, self.device, train = plan, seed, plan.device, plan.train
+        self.per_epoch = math.ceil(length(plan.data) * plan.visits / plan.batch_size)
         self.steps = math.ceil(share * min(train.epochs * self.per_epoch, train.max_steps or math.inf))
-        with memory_advice():
-            task.model.to(self.device)
-        self.step = Step(task, train, self.device)
+        plan.start()
+        self.step = GraphedStep(plan) if train.cuda_graph and self.device.type == "cuda" else plan.step
         self.checkpoint = Checkpoint(checkpoint) if checkpoint else None
-        self.at = Position()
+        self.state = TrainingState()
         self.kept: dict[str, Tensor] = {}
         if self.checkpoint and (saved := self.checkpoint.load()):
             groups, facts = saved
-            task.model.load_state_dict(groups["model"])
-            for name, own in self.step.state().items():
-                own.copy_(groups["optimisers"][name])
-            self.at, self.kept = Position(**facts), groups.get("kept", {})
+            plan.model.load_state_dict(groups["model"])
+            own = plan.state()
+            for name, tensor in groups["optimisers"].items():
+                own[name].copy_(tensor)
+            self.state, self.kept = TrainingState(**facts), groups.get("kept", {})
 
     def epochs(self, advance: Callable[[int], object] = int) -> Iterator[Epoch]:
         """A resumed run first repeats its earlier records. `advance` is told the steps done so far."""
-        yield from list(self.at.history)
+        yield from list(self.state.history)
         torch.set_flush_denormal(True)  # Adam's idle moments decay into denormals, on which a CPU crawls
         try:
             with memory_advice():
-                data = place(self.task.data, self.device)
-                while len(self.at.history) < math.ceil(self.steps / self.per_epoch):
-                    self._train_epoch(data, advance)
-                    epoch = self._close_epoch()
-                    self._save(force=self.at.steps == self.steps)
+                data = {name: resident(tensor, self.device) for name, tensor in self.plan.data.items()}
+                while len(self.state.history) < math.ceil(self.steps / self.per_epoch):
+                    with unvalidated():
+                        self._train_epoch(data, advance)
+                        epoch = self._close_epoch()
+                    self._save(force=self.state.steps == self.steps)
                     yield epoch
         finally:
             torch.set_flush_denormal(False)
         if self.kept:
-            self.task.model.load_state_dict(self.kept)
-        self.task.model.eval()
+            self.plan.model.load_state_dict(self.kept)
+        self.plan.model.eval()
 
-    def _train_epoch(self, data: Tensor, advance: Callable[[int], object]) -> None:
-        at, size, epoch = self.at, self.task.batch_size, len(self.at.history)
-        self.task.model.train()
+    def _train_epoch(self, data: Batch, advance: Callable[[int], object]) -> None:
+        plan, state, size, epoch = self.plan, self.state, self.plan.batch_size, len(self.state.history)
+        plan.model.train()
         start = time.perf_counter()
-        order = torch.randperm(len(data) * self.task.visits, generator=self._generator(epoch, 0), device=self.device)
-        order = order[: (self.steps - epoch * self.per_epoch) * size].remainder_(len(data)).to(data.device)
-        rows = size * min(max(1, BLOCK_VALUES[self.device.type] // (size * self.task.row_values)), BLOCK_STEPS)
-        while at.seen < len(order):
-            chosen = data.index_select(0, order[at.seen : at.seen + rows]).to(self.device)
-            block = self.task.inputs(chosen, self._generator(epoch, 1 + at.seen))
-            for batch in zip(*(x.split(size) for x in block), strict=True):
-                at.steps += 1
-                rate = learning_rate(self.train, at.steps, self.steps)
-                self.step(list(batch), rate, self.task.weights(at.steps / self.steps))
-            at.sums = np.add(at.sums or 0, self.step.take_sums()).tolist()
-            at.seen += len(chosen)
-            at.seconds += time.perf_counter() - start
-            _require_finite(sum(at.sums), at.steps)
+        order = torch.randperm(length(data) * plan.visits, generator=self._generator(epoch, 0), device=self.device)
+        order = order[: (self.steps - epoch * self.per_epoch) * size].remainder_(length(data))
+        rows = size * min(max(1, BLOCK_VALUES[self.device.type] // (size * plan.example_values)), BLOCK_STEPS)
+        while state.seen < len(order):
+            chosen, generator = order[state.seen : state.seen + rows], self._generator(epoch, 1 + state.seen)
+            examples = {name: x.index_select(0, chosen.to(x.device)).to(self.device) for name, x in data.items()}
+            # A user's component may use the global generator, as dropout does.
+            with seeded(generator.initial_seed() + 1 + plan.group.rank, self.device):
+                for batch in split(plan.batch(examples, generator), size):
+                    state.steps += 1
+                    plan.set_scheduled(self._schedules())
+                    self.step(batch)
+            state.sums = np.add(state.sums or 0, plan.take_sums()).tolist()
+            state.seen += len(chosen)
+            state.seconds += time.perf_counter() - start
+            self._require_finite(sum(state.sums))
             self._save()
-            advance(at.steps)
+            advance(state.steps)
             start = time.perf_counter()
 
     def _close_epoch(self) -> Epoch:
-        at, task, progress = self.at, self.task, self.at.steps / self.steps
-        task.model.eval()
-        with self.step.autocast:
-            score, held_out = self.step.team.once(task.validate)
-        _require_finite(sum(held_out.values()), at.steps)
-        epoch = {"epoch": len(at.history) + 1, "progress": progress, "settled": task.settled(progress), "score": score}
-        epoch |= {f"train_{name}": total / at.seen for name, total in zip(task.names, at.sums, strict=True)}
-        epoch |= {f"validation_{name}": value for name, value in held_out.items()}
-        epoch |= task.weights(progress) | {"learning_rate": learning_rate(self.train, at.steps, self.steps)}
-        if epoch["settled"] and (at.best is None or score <= at.best["score"]):  # a tie goes to the later
-            at.best, self.kept = epoch, {name: value.clone() for name, value in task.model.state_dict().items()}
-        at.history.append(epoch)
-        at.sums, at.seen = [], 0
+        state, plan, progress = self.state, self.plan, self.state.steps / self.steps
+        plan.model.eval()
+        with plan.autocast:
+            score, held_out = plan.group.once(plan.validate)
+        self._require_finite(sum(held_out.values()))
+        number, settled = len(state.history) + 1, plan.warmed_up(progress)
+        epoch = {"epoch": number, "progress": progress, "settled": settled, "score": score}
+        epoch |= {
+            f"train_{name}": total / state.seen for name, total in zip(plan.metric_names, state.sums, strict=True)
+        }
+        epoch |= {f"validation_{name}": value for name, value in held_out.items()} | self._schedules()
+        if settled and (state.best is None or score <= state.best["score"]):  # a tie goes to the later
+            state.best, self.kept = epoch, {name: value.clone() for name, value in plan.model.state_dict().items()}
+        state.history.append(epoch)
+        state.sums, state.seen = [], 0
         return epoch
 
-    def _save(self, force: bool = False) -> None:
-        if self.checkpoint and self.step.team.rank == 0 and (force or self.checkpoint.due):
-            groups = {"model": self.task.model.state_dict(), "optimisers": self.step.state(), "kept": self.kept}
-            self.checkpoint.save(groups, asdict(self.at))
+    def _schedules(self) -> dict[str, float]:
+        step, plan = self.state.steps, self.plan
+        return plan.schedule(step / self.steps) | {"learning_rate": learning_rate(plan.train, step, self.steps)}
 
-    def _generator(self, epoch: int, draw: int) -> torch.Generator:
-        seed = np.random.SeedSequence([self.seed, epoch, draw]).generate_state(1)[0]
+    def _save(self, force: bool = False) -> None:
+        if self.checkpoint and self.plan.group.rank == 0 and (force or self.checkpoint.due):
+            groups = {"model": self.plan.model.state_dict(), "optimisers": self.plan.state(), "kept": self.kept}
+            self.checkpoint.save(groups, asdict(self.state))
+
+    def _generator(self, epoch: int, block: int) -> torch.Generator:
+        seed = np.random.SeedSequence([self.seed, epoch, block]).generate_state(1)[0]
         return torch.Generator(self.device).manual_seed(int(seed))
 
-
-def _require_finite(value: float, step: int) -> None:
-    if not math.isfinite(value):
-        raise UserError(
-            f"The loss became {value} by step {step}, so training stopped and no model was saved. "
-            "Lower train.learning_rate, or set train.clip_norm."
-        )
+    def _require_finite(self, value: float) -> None:
+        if not math.isfinite(value):
+            raise UserError(
+                f"The loss became {value} by step {self.state.steps}, so training stopped and no model was saved. "
+                + self.plan.divergence_advice()
+            )

@@ -33,8 +33,12 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 
 
 class Muon:
-    def __init__(self, weights: Sequence[Tensor], rate: Tensor, weight_decay: float, half: bool) -> None:
-        self.rate, self.weight_decay, self.dtype = rate, weight_decay, torch.bfloat16 if half else torch.float32
+    def __init__(self, weights: Sequence[Tensor], learning_rate: Tensor, weight_decay: float, half: bool) -> None:
+        self.learning_rate, self.weight_decay, self.dtype = (
+            learning_rate,
+            weight_decay,
+            torch.bfloat16 if half else torch.float32,
+        )
         self.groups: dict[torch.Size, list[Tensor]] = {}
         for weight in weights:
             self.groups.setdefault(weight.shape, []).append(weight)
@@ -50,7 +54,10 @@ class Muon:
             gradients = _stack([weight.grad for weight in group])  # type: ignore[misc]
             momenta = self.momenta[shape].lerp_(gradients, 1 - MOMENTUM)
             updates = orthogonalise(gradients.lerp_(momenta, MOMENTUM).to(self.dtype))
-            size, decay = -ADAM_RMS * max(updates.shape[1:]) ** 0.5 * self.rate, 1 - self.rate * self.weight_decay
+            size, decay = (
+                -ADAM_RMS * max(updates.shape[1:]) ** 0.5 * self.learning_rate,
+                1 - self.learning_rate * self.weight_decay,
+            )
             for weight, update in zip(group, updates, strict=True):
                 inputs_last = weight.movedim(1, -1)
                 inputs_last.mul_(decay).addcmul_(update.reshape(inputs_last.shape), size)

@@ -1,19 +1,19 @@
-// Each control shows one cell of a sheet of pictures that were decoded beforehand.
+// Each control shows one cell of a grid of pictures that were decoded beforehand.
 function cells(canvas, source, columns, rows, ready) {
-  const sheet = new Image();
-  sheet.onload = () => {
-    const [width, height] = [sheet.width / columns, sheet.height / rows];
+  const grid = new Image();
+  grid.onload = () => {
+    const [width, height] = [grid.width / columns, grid.height / rows];
     Object.assign(canvas, { width, height });
     ready((column, row) =>
-      canvas.getContext("2d").drawImage(sheet, column * width, row * height, width, height, 0, 0, width, height));
+      canvas.getContext("2d").drawImage(grid, column * width, row * height, width, height, 0, 0, width, height));
   };
-  sheet.src = source;
+  grid.src = source;
 }
 
 for (const [name, strip] of Object.entries(strips)) {
   const [canvas, select, input, output] = ["canvas", "select", "input", "output"].map((tag) =>
     document.querySelector(`#${name} ${tag}`));
-  cells(canvas, strip.sheet, strip.steps, strip.rows.length, (show) => {
+  cells(canvas, strip.grid, strip.steps, strip.rows.length, (show) => {
     input.oninput = select.onchange = () => {
       const [low, high] = strip.ends;
       show(input.valueAsNumber, select.selectedIndex);
@@ -25,7 +25,7 @@ for (const [name, strip] of Object.entries(strips)) {
 
 const map = document.querySelector("#plane .map");
 const REACH = 3.4; // the map shows a little more than the decoded square, which runs from -3 to 3
-cells(document.querySelector("#plane .decoded"), plane.sheet, plane.steps, plane.steps, (show) => {
+cells(document.querySelector("#plane .decoded"), plane.grid, plane.steps, plane.steps, (show) => {
   const pen = map.getContext("2d");
   const last = plane.steps - 1;
   const toMap = (x, y) => [((x / REACH + 1) * map.width) / 2, ((1 - y / REACH) * map.height) / 2];

@@ -1,0 +1,113 @@
+"""The work of `latentry.fit` and `latentry.evaluate`. Images take the pipeline's path, in a scratch folder."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from latentry.config.combinations import check_components
+from latentry.config.recipes import recipe_params
+from latentry.config.schema import Params
+from latentry.console import progress, say
+from latentry.data.arrays import source_from_array
+from latentry.data.fetched import Fetched
+from latentry.data.manifest import build_manifest, split_members
+from latentry.data.opening import fetch, fetch_for_model, open_source
+from latentry.data.prepared import Prepared, settle_pixels, write_prepared
+from latentry.data.source import Source
+from latentry.errors import UserError
+from latentry.evaluation.splits import HeldOut
+from latentry.models.vae import VAE
+from latentry.reporting.terminal import show_training
+from latentry.training.devices import memory_advice
+from latentry.training.vae_run import VaeRun
+
+Images = ArrayLike | torch.Tensor | str | os.PathLike[str]
+
+
+def fit(images: Images, recipe: str, changes: Mapping[str, Any], labels: ArrayLike | None) -> VAE:
+    if changes.get("tune.trials"):
+        raise UserError("latentry.fit does not search. Leave out tune.trials, or make a project with `latentry init`.")
+    source_name = os.fspath(images) if isinstance(images, str | os.PathLike) else "images"
+    params = recipe_params(recipe, {**changes, "tune.trials": 0, "data.source": source_name})
+    check_components(params)
+    if params.train.workers > 1:
+        raise UserError(
+            "train.workers needs Ray, which latentry.fit does not use. Make a project with `latentry init`."
+        )
+    with _opened(images, labels) as (source, scratch):
+        fetch(source, params.data, scratch / "fetched", quiet=True)
+        data = _prepare(Fetched.open(scratch / "fetched"), scratch / "prepared", params)
+        run = VaeRun.on(settle_pixels(params, data), data)
+        show_training(run, at_once=True)
+        return run.finished_model(data).cpu()
+
+
+def evaluate(vae: VAE, images: Images, changes: Mapping[str, Any], labels: ArrayLike | None) -> dict[str, Any]:
+    if others := [name for name in changes if not name.startswith("evaluate.")]:
+        raise UserError(f"latentry.evaluate takes the params of the evaluate section alone, not {others[0]}.")
+    check_components(params := Params().replace({**changes, "data.pixels": vae.pixels}))
+    training = vae.training
+    with _opened(images, labels) as (source, scratch), memory_advice(), ExitStack() as stack:
+        stack.callback(vae.train, training)
+        fetched = fetch_for_model(source, vae.shape, vae.about.get("bit_depth"), scratch)
+        _say_unreadable(fetched)
+        rows = slice(None) if (readable := fetched.rows["status"] == 0).all() else readable
+        split = HeldOut(
+            vae.eval(), fetched.images[rows], fetched.rows["label"][rows], fetched.rows["digest"][rows], params
+        )
+        found = split.metrics() | split.nll_metrics()
+    if (seen := found["seen_in_training"]) is None:
+        say("This model does not record its training images, so whether it was trained on some of these is unknown.")
+    elif seen:
+        say(f"The model was trained on {seen:,} of these {found['images']:,} images, so their metrics flatter it.")
+    return found
+
+
+@contextmanager
+def _opened(images: Images, labels: ArrayLike | None) -> Iterator[tuple[Source, Path]]:
+    with tempfile.TemporaryDirectory(prefix="latentry-") as scratch, ExitStack() as stack:
+        if not isinstance(images, str | os.PathLike):
+            source = source_from_array(_array(images), None if labels is None else _array(labels))
+        elif labels is None:
+            source = open_source(os.fspath(images), stack)
+        else:
+            raise UserError("`labels` goes with an array. A folder's labels are its subfolders, so leave it out.")
+        yield source, Path(scratch)
+
+
+def _array(values: Any) -> np.ndarray:
+    if isinstance(values, torch.Tensor):
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise UserError(
+            "The images differ in size. Give them one size, or save them to a folder and give that."
+        ) from None
+
+
+def _prepare(fetched: Fetched, folder: Path, params: Params) -> Prepared:
+    _say_unreadable(fetched)
+    with progress("Looking for copies", total=1) as bar:
+        members = split_members(build_manifest(fetched, bar.update))
+    if sum(map(len, members.values())) < params.checks.min_images or not all(map(len, members.values())):
+        found = ", ".join(f"{len(rows):,} {split}" for split, rows in members.items())
+        raise UserError(f"There are too few different images for three splits ({found}). Add images.")
+    write_prepared(folder, fetched.images, fetched.rows, members, fetched.classes, bit_depth=fetched.bit_depth)
+    data = Prepared.open(folder)
+    counts = ", ".join(f"{len(rows):,} {split}" for split, rows in members.items())
+    say(f"Images: {counts}, as {' x '.join(map(str, fetched.images.shape[1:]))}, {settle_pixels(params, data).pixels}.")
+    return data
+
+
+def _say_unreadable(fetched: Fetched) -> None:
+    for path, status in zip(fetched.paths(), fetched.rows["status"], strict=True):
+        if status:
+            say(f"Left out {path}: {fetched.statuses[status]}")

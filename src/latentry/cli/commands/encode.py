@@ -1,0 +1,35 @@
+"""The `encode` command."""
+
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from latentry.console import say
+from latentry.data.latents import tag_latents
+from latentry.data.manifest import build_manifest, write_manifest
+from latentry.data.opening import fetch_for_model, open_source
+from latentry.export.latents import encode_to_file
+from latentry.models.saved import load_vae
+from latentry.project.outputs import new_files
+from latentry.tracking.locate import model_folder
+from latentry.training.devices import pick_device
+
+
+def encode(model: str, source: str, out: Path, trust: bool) -> None:
+    with model_folder(model) as folder:
+        vae = load_vae(folder, trust).to(pick_device())
+    with new_files(out) as draft, ExitStack() as stack:
+        fetched = fetch_for_model(open_source(source, stack), vae.shape, vae.about.get("bit_depth"), draft / "fetched")
+        readable = fetched.rows["status"] == 0
+        manifest = build_manifest(fetched)[["status", "index", "label"]]
+        manifest["status"] = np.asarray(fetched.statuses)[fetched.rows["status"]]
+        manifest["index"] = np.where(readable, (readable.cumsum() - 1).astype(str), "")
+        write_manifest(manifest, fetched.paths(), draft / "manifest.csv")
+        rows = (image for image, ok in zip(fetched.images, readable, strict=True) if ok)
+        encode_to_file(vae, rows, int(readable.sum()), draft / "latents.npy")
+        tag_latents(draft, vae.about)
+        shutil.rmtree(fetched.folder)
+    left_out = f" {(~readable).sum():,} could not be read: see {out / 'manifest.csv'}." if not readable.all() else ""
+    say(f"Encoded {readable.sum():,} images to {out / 'latents.npy'}.{left_out}")

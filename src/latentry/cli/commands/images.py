@@ -1,0 +1,129 @@
+"""The commands that make images with a model: sample, reconstruct, interpolate and decode."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from latentry.console import progress, say
+from latentry.data.depth import Peak
+from latentry.data.fetched import printable, read_items
+from latentry.data.files import image_source
+from latentry.data.latents import read_latents
+from latentry.data.opening import open_source, say_preprocessing
+from latentry.data.pixels import FixedPixels
+from latentry.data.source import Source
+from latentry.diffusion.denoiser import Pipeline, load_any
+from latentry.errors import UserError
+from latentry.models import interpolation
+from latentry.models.saved import load_vae
+from latentry.models.vae import VAE
+from latentry.project.outputs import new_files
+from latentry.reporting.grids import image_grid, to_image
+from latentry.tracking.locate import model_folder
+from latentry.training.devices import pick_device
+
+ARRAYS_AND_ARCHIVES = (".npy", ".npz", ".zip")
+
+
+def sample(model: str, out: Path, count: int, seed: int, trust: bool) -> None:
+    _require_png(out)
+    with model_folder(model) as folder:
+        loaded = load_any(folder, trust).to(pick_device())
+    with progress("Sampling", total=count, unit=" images") as bar:
+        samples = (
+            loaded.sample(count, seed, advance=bar.update)
+            if isinstance(loaded, Pipeline)
+            else loaded.sample(count, seed)
+        )
+    _save(image_grid(samples, int(np.ceil(count**0.5))), out)
+
+
+def reconstruct(model: str, sources: list[str], out: Path, count: int, trust: bool) -> None:
+    _require_png(out)
+    vae = _load(model, trust)
+    x = _read(vae, sources, count)
+    pairs = torch.stack([x, vae.reconstruct(x).cpu()], 1).flatten(0, 1)
+    _save(image_grid(pairs, 2 * int(np.ceil((len(x) / 2) ** 0.5))), out)
+
+
+@torch.no_grad()
+def interpolate(model: str, sources: list[str], out: Path, steps: int, spherical: bool, seed: int, trust: bool) -> None:
+    _require_png(out)
+    vae = _load(model, trust)
+    if sources:
+        ends = vae.encode(_read(vae, sources, 3).to(vae.device)).centre
+        if len(ends) != 2:
+            raise UserError("Give two images to move between, or none to move between two samples from the prior.")
+    else:
+        ends = vae.sample_latents(2, torch.Generator().manual_seed(seed))
+    _save(
+        image_grid(
+            vae.decode_mean((interpolation.spherical if spherical else interpolation.linear)(ends[0], ends[1], steps)),
+            steps,
+        ),
+        out,
+    )
+
+
+def decode_latents(model: str, latents: Path, out: Path, trust: bool) -> None:
+    vae = _load(model, trust)
+    centres = read_latents(latents / "latents.npy" if latents.is_dir() else latents, vae.about)[:, 0]
+    with new_files(out) as draft, progress("Decoding", total=len(centres), unit=" images") as bar:
+        for start in range(0, len(centres), vae.batch_size):
+            for row, image in enumerate(vae.decode_mean(torch.from_numpy(centres[start:][: vae.batch_size])), start):
+                to_image(image).save(draft / f"{row:06}.png")
+                bar.update()
+    say(f"Wrote {len(centres):,} images to {out}.")
+
+
+def _load(model: str, trust: bool) -> VAE:
+    with model_folder(model) as folder:
+        return load_vae(folder, trust).to(pick_device())
+
+
+def _read(vae: VAE, sources: list[str], limit: int) -> torch.Tensor:
+    """The first `limit` images of files, folders, arrays or data sets, as the model sees them."""
+
+    def images(opened: list[Source], bit_depth: int | None) -> Iterator[np.ndarray]:
+        for name, source in zip(sources, opened, strict=True):
+            for item, status, pixels, _ in read_items(source, vae.shape, bit_depth):
+                if status == "ok":
+                    yield pixels
+                elif _is_image_file(name):
+                    raise UserError(f"Cannot read {printable(name)}: {status}. Give another image.")
+                else:
+                    say(f"Left out {printable(item.path)}: {status}")
+
+    with ExitStack() as stack:
+        opened = [image_source(name) if _is_image_file(name) else open_source(name, stack) for name in sources]
+        say_preprocessing(opened, vae.shape, saved := vae.about.get("bit_depth"))
+        found = list(islice(images(opened, saved or Peak.over(source.peak for source in opened).bit_depth), limit))
+    if not found:
+        raise UserError("None of those files could be read as an image.")
+    return FixedPixels(vae.pixels)(np.stack(found))
+
+
+def _is_image_file(name: str) -> bool:
+    return Path(name).is_file() and Path(name).suffix.lower() not in ARRAYS_AND_ARCHIVES
+
+
+def _require_png(out: Path) -> None:
+    if out.suffix.lower() != ".png":
+        raise UserError(f"The image grid is a PNG, so --out must end in .png, not {out.name}.")
+
+
+def _save(image: Image.Image, out: Path) -> None:
+    """An image grid that these commands made before may be replaced. Any other file may not."""
+    mark = PngInfo()
+    mark.add_text("Software", "latentry")
+    if out.exists() and b"tEXtSoftware\0latentry" not in out.read_bytes()[:200]:
+        raise UserError(f"{out} exists and is not an image that latentry wrote. Give another --out.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    image.save(out, "PNG", pnginfo=mark)
+    say(f"Wrote {out}.")

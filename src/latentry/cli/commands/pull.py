@@ -1,0 +1,45 @@
+"""pull: copy a model out of the registry, as it is or in diffusers' layout."""
+
+import shutil
+from pathlib import Path
+
+from latentry import fileio
+from latentry.console import say
+from latentry.models.folder import read_config
+from latentry.project.outputs import new_files
+from latentry.tracking.locate import resolved
+
+RECEIPT = "pulled.json"
+
+
+def pull(model: str, out: Path, layout: str, trust: bool) -> None:
+    with resolved(model) as (folder, origin):
+        config, earlier = read_config(folder), _earlier_pull(out)
+        title = f"{origin['name']} version {origin['version']}" if origin else folder.resolve().name
+        with new_files(out, earlier) as draft:
+            if layout == "diffusers":
+                from latentry.diffusion.denoiser import load_any
+                from latentry.export.diffusers import write_diffusers
+
+                write_diffusers(load_any(folder, trust), draft, title)
+            else:
+                shutil.copytree(folder, draft, dirs_exist_ok=True, ignore=shutil.ignore_patterns(RECEIPT, draft.name))
+            paths = [path for path in sorted(draft.rglob("*")) if path.is_file()]
+            files = {path.relative_to(draft).as_posix(): fileio.file_digest(path) for path in paths}
+            receipt = origin | {"weights_sha256": config["weights_sha256"], "format": layout, "files": files}
+            fileio.write_json(draft / RECEIPT, receipt)
+    for name in earlier - {*files, RECEIPT}:
+        (out / name).unlink()
+    say(f"Pulled {title} to {out}.")
+    if layout == "diffusers" and config.get("encoder_unchanged") is False:
+        say("Its encoder was fine-tuned, so diffusion models trained with the original do not work with it.")
+
+
+def _earlier_pull(out: Path) -> frozenset[str]:
+    """The files that an earlier pull wrote and nobody has changed since. They alone may be replaced."""
+    receipt = fileio.read_json(out / RECEIPT) if (out / RECEIPT).is_file() else None
+    if not isinstance(receipt, dict) or not {"weights_sha256", "files"} <= set(receipt):
+        return frozenset()
+    inside = {name: sha for name, sha in receipt["files"].items() if out.resolve() in (out / name).resolve().parents}
+    same = [name for name, sha in inside.items() if (out / name).is_file() and fileio.file_digest(out / name) == sha]
+    return frozenset([RECEIPT, *same])

@@ -1,0 +1,46 @@
+"""A likelihood turns the decoder's output, (batch, C * parameters_per_value, H, W), into p(x|z).
+
+`forward(output)` gives a torch distribution with `log_prob` and `mean`, over images whose values are in [0, 1].
+"""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from latentry.components.base import Component
+from latentry.components.distributions import with_event_dims
+
+
+class Likelihood(Component):
+    context: tuple[str, ...] = ("image_shape",)
+
+    parameters_per_value = 1
+    widest = 1  # the most numbers that it holds for a pixel value, which sets how many images fit in a batch
+    measure: Literal["mass", "density"] | None = None  # None is settled by summing over the levels, once it is built
+    sequential = False  # whether an image is sampled one pixel at a time
+
+    @classmethod
+    def has(cls, fact: str) -> bool:
+        return cls.measure == fact or super().has(fact)
+
+    def distribution(self, output: Tensor) -> Distribution:
+        return with_event_dims(self(output), 3)
+
+    def log_prob(self, output: Tensor, x: Tensor) -> Tensor:
+        """log p(x|z) summed over pixels. `output` may have an axis of samples in front."""
+        leading = output.shape[:-3]
+        images = x.expand(*leading, -1, -1, -1).flatten(0, -4)
+        return self.distribution(output.flatten(0, -4)).log_prob(images).view(leading)
+
+    def mean_image(self, output: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """`generator` is for a likelihood that must sample pixels to get a mean."""
+        return self.distribution(output).mean
+
+    def output_for(self, mean_image: Tensor) -> Tensor | None:
+        """An output that predicts `mean_image`, for a decoder to start from."""
+        return None
+
+    def start_at(self, error: float) -> None:
+        """Suit a pretrained decoder whose root mean squared error is `error`."""

@@ -1,0 +1,1 @@
+"""Extra loss terms. They act in training alone, and are never counted as nats."""

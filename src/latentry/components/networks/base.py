@@ -1,0 +1,106 @@
+"""A network is an encoder and a decoder.
+
+`encode` takes images (batch, *image_shape) in [0, 1] to (batch, encoder_outputs), and `decode` takes latents
+(batch, decoder_inputs) to (batch, *output_shape). In a network that declares `spatial`, the encoder's output and the
+latents have rows and columns as well.
+"""
+
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from latentry.components.base import Component, zeroed
+from latentry.components.layers import Residual
+
+Width = Annotated[int, Field(ge=2, le=4096)]
+Blocks = Annotated[int, Field(ge=1, le=64)]
+
+
+class Pretrained(NamedTuple):
+    latent_size: int
+    settings: dict[str, Any]
+    weights: dict[str, Tensor]
+
+
+class Network(Component):
+    context = ("image_shape", "encoder_outputs", "decoder_inputs", "output_shape", "settings")
+
+    encode: Callable[[Tensor], Tensor]
+    decode: Callable[[Tensor], Tensor]
+
+    spatial = False
+    takes_skips = False
+    takes_pretrained = False
+    default_likelihood = "logistic"  # what `model.likelihood: auto` means for 256 levels
+    settings: dict[str, Any] | None = None  # what a saved model needs to build it, where its options don't say
+
+    @classmethod
+    def has(cls, fact: str) -> bool:
+        return not cls.spatial if fact == "vector" else super().has(fact)
+
+    def positions_for(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The rows and columns of the latent of an image or a crop of this shape."""
+        if not self.spatial:
+            return ()
+        training, weight = self.training, next(self.parameters())
+        positions = self.eval().encode(weight.new_zeros(1, *shape)).shape[2:]
+        self.train(training)
+        return tuple(positions)
+
+    def start_from(self, output: Tensor) -> None:
+        """Make the untrained decoder give about `output`, where the network allows it."""
+
+    def add_skips(self, latents: int, slices: list[slice]) -> None:
+        """With `takes_skips`: let `slices` of the latent into the decoder again, in turn."""
+
+    @classmethod
+    def read_pretrained(cls, name: str) -> Pretrained:
+        """With `takes_pretrained`, as is `freeze_encoder`."""
+        raise NotImplementedError
+
+    def freeze_encoder(self) -> None:
+        raise NotImplementedError
+
+
+class SequentialNetwork(Network):
+    """An encoder and a decoder around one vector of latents."""
+
+    takes_skips = True
+
+    def __init__(self, encoder: nn.Module, decoder: nn.Sequential) -> None:
+        super().__init__()
+        self.encoder, self.decoder, self.skips = encoder, decoder, nn.ModuleDict()
+        self.slices: dict[str, slice] = {}
+
+    @torch.no_grad()
+    def add_skips(self, latents: int, slices: list[slice]) -> None:
+        """Let the latent into the decoder again before each later block or activation (Dieng et al. 2019).
+
+        `slices` of the latent take turns, from the first such layer to the last.
+        """
+        hidden, widths = torch.zeros(1, latents), {}
+        for number, layer in enumerate(self.decoder.eval()):
+            if number > 1 and isinstance(layer, Residual | nn.ReLU | nn.SiLU):
+                widths[str(number)] = hidden.shape[1]
+            hidden = layer(hidden)
+        self.decoder.train()
+        for turn, (name, width) in enumerate(widths.items(), 1):
+            self.slices[name] = own = slices[(turn * len(slices) - 1) // len(widths)]
+            self.skips[name] = zeroed(nn.Linear(len(range(latents)[own]), width, bias=False))
+
+    def encode(self, x: Tensor) -> Tensor:
+        return self.encoder(x)
+
+    def decode(self, z: Tensor) -> Tensor:
+        if not self.slices:
+            return self.decoder(z)
+        hidden = z
+        for name, layer in self.decoder.named_children():
+            if name in self.skips:
+                extra = self.skips[name](z[:, self.slices[name]].contiguous())
+                hidden = hidden + extra.view(len(z), -1, *[1] * (hidden.dim() - 2))
+            hidden = layer(hidden)
+        return hidden

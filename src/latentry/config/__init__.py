@@ -1,0 +1,1 @@
+"""The sections of params.yaml, and the components that they name."""

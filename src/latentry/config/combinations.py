@@ -1,0 +1,100 @@
+"""Which components go together. That follows from what each declares, never from its name."""
+
+from collections.abc import Iterator
+
+from latentry.config.components import KINDS, Chosen, built_ins, known_options, losses, metrics, model_components
+from latentry.config.schema import Params
+from latentry.config.validation import convert, hints, unknown
+from latentry.errors import UserError
+
+# What a component can list in its `needs`: a true attribute of another, and how a message says it.
+PROPERTIES = {
+    "network.vector": "one vector of latents",
+    "network.spatial": "latents at the positions of a map",
+    "network.takes_skips": "a network that takes skip connections",
+    "network.takes_pretrained": "a network that has pretrained weights",
+    "posterior.real": "latents that are real numbers of either sign",
+    "posterior.diagonal_gaussian": "a diagonal Gaussian posterior",
+    "posterior.quantised": "a codebook's codes",
+    "posterior.stochastic": "a posterior that has more than one latent for an image",
+    "posterior.reparameterised": "exact gradients through its samples",
+    "posterior.takes_score_function": "a KL in closed form, and a posterior whose support does not move",
+    "prior.closed_form_kl": "a KL in closed form",
+    "prior.any_size": "a prior that takes a map of any size",
+    "likelihood.mass": "a probability for each level",
+    "likelihood.density": "a density, whose mean is the decoder's output",
+}
+
+
+def check_components(params: Params) -> None:
+    """Refuse unknown keys, bad options, and components that do not combine."""
+    _check_keys(params)
+    for chosen in check_combination(params):
+        chosen.arguments()
+        chosen.cls.check_params(params, {name.partition(".")[2]: value for name, value in chosen.values.items()})
+
+
+def check_combination(params: Params) -> list[Chosen]:
+    """With `data.pixels: auto` unsettled, what depends on the pixels is left for later."""
+    pixels = params.data.pixels
+    found = model_components(params.model, pixels not in ("levels", "auto"))
+    every = [*found.values(), *losses(params), *metrics(params)]
+    for chosen in every:
+        if pixels != "auto" and chosen.cls.binary_pixels is (pixels == "levels"):
+            suited = "dynamic or threshold" if chosen.cls.binary_pixels else "levels"
+            raise UserError(f"{chosen.label} does not suit data.pixels {pixels}. Set data.pixels to {suited}.")
+        if "reconstructions" in chosen.cls.inputs() and chosen.kind == "loss":
+            _check_reconstructions(chosen.label, params, every)
+    needs = [(chosen.label, need) for chosen in every for need in chosen.cls.needs]
+    for label, need in [*needs, *_needs_of_params(params, found["network"])]:
+        if need not in PROPERTIES:
+            raise UserError(f"{label} needs {need!r}, which is none of {', '.join(PROPERTIES)}.")
+        kind, attribute = need.split(".")
+        if not found[kind].cls.has(attribute):
+            able = " or ".join(name for name, cls in built_ins(kind).items() if cls.has(attribute))
+            other = KINDS[kind].param if found[kind].cls.selectable else ""
+            fix = f"Set {other} to {able}, or change" if other else "Change one of them, such as"
+            raise UserError(
+                f"{label} needs {PROPERTIES[need]}, which {found[kind].label} does not give. {fix} {label.split()[0]}."
+            )
+    return every
+
+
+def _needs_of_params(params: Params, network: Chosen) -> Iterator[tuple[str, str]]:
+    model, objective = params.model, params.objective
+    settings = [
+        ("model.skip", model.skip, ["network.takes_skips"]),
+        ("model.pretrained", model.pretrained, ["network.takes_pretrained", "likelihood.density"]),
+        ("objective.samples above 1", objective.samples > 1, ["posterior.stochastic"]),
+        ("objective.bound iwae", objective.bound == "iwae", ["posterior.reparameterised"]),
+        (
+            "objective.estimator score",
+            objective.estimator == "score",
+            ["posterior.takes_score_function", "prior.closed_form_kl"],
+        ),
+        ("train.crop", params.train.crop and network.cls.spatial, ["prior.any_size"]),
+    ]
+    return ((label, need) for label, on, needs in settings if on for need in needs)
+
+
+def _check_reconstructions(label: str, params: Params, every: list[Chosen]) -> None:
+    if slow := [chosen.label for chosen in every if chosen.cls.has("sequential")]:
+        raise UserError(f"{label} needs a reconstruction at every step, and {slow[0]} is too slow. Turn one off.")
+    if params.objective.estimator == "score":
+        raise UserError(f"objective.estimator score leaves the encoder no gradient from {label}. Set it to pathwise.")
+
+
+def _check_keys(params: Params) -> None:
+    """An option of a component that is not in use may stay in the file, so that one change switches components."""
+    options, fields = known_options(params), hints(Params)
+    used = {name for chosen in check_combination(params) for name in chosen.options}
+    for section in ("model", "objective", "evaluate"):
+        for key, value in getattr(params, section).model_extra.items():
+            if (name := f"{section}.{key}") in used or value is None:
+                continue
+            if name not in options:
+                raise unknown(name, [*fields, *options])
+            (hint, default), owner = options[name]
+            convert(hint, value, name)
+            if default is None and ":" not in owner.name:  # it was set on purpose, and would do nothing
+                raise UserError(f"{name} needs {owner.label}. Set that, or {name} to null.")

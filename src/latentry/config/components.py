@@ -1,0 +1,206 @@
+"""Find the components that params name, and check their options against their constructors."""
+
+import difflib
+import inspect
+import pkgutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple, get_type_hints
+
+from latentry.config.imports import import_object, reported
+from latentry.config.schema import Model, Params
+from latentry.config.validation import convert, flatten
+from latentry.errors import UserError
+
+REQUIRED = inspect.Parameter.empty
+
+
+class Kind(NamedTuple):
+    package: str  # a file for each built-in, and the contract in base.py
+    base: str
+    param: str
+
+
+KINDS = {
+    "network": Kind("latentry.components.networks", "Network", "model.network"),
+    "posterior": Kind("latentry.components.posteriors", "PosteriorModule", "model.posterior"),
+    "prior": Kind("latentry.components.priors", "PriorModule", "model.prior"),
+    "likelihood": Kind("latentry.components.likelihoods", "Likelihood", "model.likelihood"),
+    "loss": Kind("latentry.components.losses", "Loss", "objective.losses"),
+    "metric": Kind("latentry.metrics", "Metric", "evaluate.metrics"),
+}
+
+
+class Option(NamedTuple):
+    hint: Any
+    default: Any
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """A component as params choose it."""
+
+    kind: str
+    name: str
+    cls: Any
+    section: Mapping[str, Any]  # of params.yaml, where its options are
+    label: str  # how a message names it
+
+    @classmethod
+    def of(cls, kind: str, name: str, section: Mapping[str, Any]) -> "Chosen":
+        return cls(kind, name, find(kind, name), section, f"{KINDS[kind].param} {name}")
+
+    @property
+    def options(self) -> dict[str, Option]:
+        """By dotted name."""
+        section = KINDS[self.kind].param.partition(".")[0]
+        return {f"{section}.{key}": option for key, option in _options(self.cls).items()}
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """What each option is set to, or its default where params.yaml could hold that."""
+        found = {name: self.section.get(_key(name), option.default) for name, option in self.options.items()}
+        return {name: value for name, value in found.items() if _is_plain(value)}
+
+    def arguments(self) -> dict[str, Any]:
+        """The options that params set, checked and converted."""
+        checked = {}
+        for name, (hint, default) in self.options.items():
+            if _key(name) in self.section:
+                checked[_key(name)] = convert(hint, self.section[_key(name)], f"For {self.label}, {name}")
+            elif default is REQUIRED:
+                given = f" Besides options, its constructor can ask for {', '.join(self.cls.context)}."
+                raise UserError(f"{self.label} needs {name}. Set it, or give it a default.{given}")
+        return checked
+
+    def build(self, **context: Any) -> Any:
+        """The constructor gets its options, and whatever of `context` it names."""
+        wanted = {key: value for key, value in context.items() if key in inspect.signature(self.cls).parameters}
+        with reported(self.label):
+            return self.cls(**wanted, **self.arguments())
+
+
+def model_components(model: Model, binary: bool) -> dict[str, Chosen]:
+    """The network, posterior, prior and likelihood, and with `model.pixelcnn` a second likelihood around that one."""
+    section = model.model_dump()
+    names = {"network": model.network, "posterior": model.posterior, "prior": model.prior}
+    found = {kind: Chosen.of(kind, name, section) for kind, name in names.items()}
+    default = "bernoulli" if binary else found["network"].cls.default_likelihood
+    found["likelihood"] = Chosen.of("likelihood", default if model.likelihood == "auto" else model.likelihood, section)
+    if model.hierarchy > 1:
+        found["posterior"] = _by_own_param("posterior", "hierarchy", section)
+    if model.pixelcnn:
+        found["pixelcnn"] = _by_own_param("likelihood", "pixelcnn", section)
+    return found
+
+
+def _by_own_param(kind: str, name: str, section: Mapping[str, Any]) -> Chosen:
+    return Chosen(kind, name, _built_in(kind, name), section, f"model.{name}")
+
+
+def losses(params: Params) -> list[Chosen]:
+    return [Chosen.of("loss", name, params.objective.model_dump()) for name in params.objective.loss_weights]
+
+
+def metrics(params: Params) -> list[Chosen]:
+    return [Chosen.of("metric", name, params.evaluate.model_dump()) for name in params.evaluate.metrics]
+
+
+def components(params: Params) -> list[Chosen]:
+    return [*model_components(params.model, params.data.pixels != "levels").values(), *losses(params), *metrics(params)]
+
+
+def option_values(chosen: list[Chosen]) -> dict[str, Any]:
+    """By dotted name. An option that two components share with different defaults, and that is not set, is left out."""
+    pairs = [pair for one in chosen for pair in one.values.items()]
+    return {name: value for name, value in pairs if all(value == other for key, other in pairs if key == name)}
+
+
+def named(params: Params) -> Iterator[tuple[str, str]]:
+    """The kind and name of every `module:Class` in params, the search space included. Nothing is imported."""
+    values = [*params.flat("model", "objective", "evaluate").items(), *flatten(params.tune.space)]
+    for kind, (_, _, param) in KINDS.items():
+        for key, value in values:
+            names = [key.removeprefix(f"{param}.")] if key.startswith(f"{param}.") else []
+            names += (list(value) if isinstance(value, list | tuple) else [value]) if key == param else []
+            yield from ((kind, name) for name in names if isinstance(name, str) and ":" in name)
+
+
+def known_options(params: Params) -> dict[str, tuple[Option, Chosen]]:
+    """The options of all the components that params could use, each with the first that takes it."""
+    built_in = [Chosen(k, name, cls, {}, f"{KINDS[k].param} {name}") for k in KINDS for name, cls in _all(k).items()]
+    every = [*components(params), *(Chosen.of(kind, name, {}) for kind, name in named(params)), *built_in]
+    return {name: (option, one) for one in reversed(every) for name, option in one.options.items()}
+
+
+def built_ins(kind: str) -> dict[str, Any]:
+    """The classes that the kind's param can name."""
+    return {name: cls for name, cls in _all(kind).items() if cls.selectable}
+
+
+def find(kind: str, name: str) -> Any:
+    """The class. One that does not derive from its kind's base class is given it, and so the base's defaults."""
+    if ":" not in name:
+        if (cls := _built_in(kind, name)) and cls.selectable:
+            return cls
+        near = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(name, built_ins(kind), 1))
+        known = ", ".join(built_ins(kind))
+        raise UserError(f"{KINDS[kind].param} must be one of {known}, or module:Class, not {name!r}.{near}")
+    cls, base = import_object(name), _base(kind)
+    if not (isinstance(cls, type) and issubclass(cls, import_module("torch").nn.Module)):
+        raise UserError(f"{KINDS[kind].param} {name} is not a subclass of torch.nn.Module. Make it one.")
+    return cls if issubclass(cls, base) else _with_base(cls, base)
+
+
+@cache
+def _with_base(cls: type, base: type) -> type:
+    return type(cls.__name__, (cls, base), {"__module__": cls.__module__})
+
+
+def _base(kind: str) -> Any:
+    return getattr(import_module(f"{KINDS[kind].package}.base"), KINDS[kind].base)
+
+
+@cache
+def _names(kind: str) -> list[str]:
+    files = pkgutil.iter_modules(import_module(KINDS[kind].package).__path__)
+    return [file.name.replace("_", "-") for file in files if file.name != "base"]
+
+
+def _all(kind: str) -> dict[str, Any]:
+    return {name: cls for name in _names(kind) if (cls := _built_in(kind, name))}
+
+
+@cache
+def _built_in(kind: str, name: str) -> Any:
+    """The component in the file of that name: the last, if it defines several."""
+    if name not in _names(kind):
+        return None
+    module = import_module(f"{KINDS[kind].package}.{name.replace('-', '_')}")
+    own = [cls for cls in vars(module).values() if isinstance(cls, type) and cls.__module__ == module.__name__]
+    return next((cls for cls in reversed(own) if issubclass(cls, _base(kind))), None)
+
+
+@cache
+def _options(cls: Any) -> dict[str, Option]:
+    try:
+        types = get_type_hints(cls.__init__, include_extras=True)
+    except NameError as error:
+        raise UserError(f"A type in the constructor of {cls.__name__} cannot be found: {error}. Import it.") from None
+    return {
+        key: Option(types.get(key, Any), argument.default)
+        for key, argument in inspect.signature(cls).parameters.items()
+        if key not in cls.context and argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
+    }
+
+
+def _key(name: str) -> str:
+    return name.partition(".")[2]
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return value is None or type(value) in (bool, int, float, str)

@@ -1,0 +1,278 @@
+"""The sections of params.yaml, with their types, bounds and defaults. The template says what each param does.
+
+The options of components are not here: each is a keyword argument of its component's constructor.
+"""
+
+import difflib
+import re
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+
+from latentry.config.validation import Section, flatten, hints, unknown, validated
+from latentry.errors import UserError
+
+MAX_EPOCHS, MAX_STEPS = 100_000, 100_000_000
+
+
+def _name_of(component: Any) -> Any:
+    """From Python, a class can stand for its name."""
+    return f"{component.__module__}:{component.__qualname__}" if isinstance(component, type) else component
+
+
+Name = Annotated[str, BeforeValidator(_name_of)]  # of a built-in component, or module:Class
+Count = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+Side = Annotated[int, Field(ge=2, le=1024)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Pixels = Literal["dynamic", "threshold", "levels"]
+Shape = tuple[int, int, int]
+
+
+class OpenSection(Section):
+    """A section that names components. Its other keys are their options, which config/components.py checks."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class Data(Section):
+    source: str = "mnist-sample"
+    pixels: Literal["auto", Pixels] = "dynamic"
+    size: Side | tuple[Side, Side] | None = None
+    channels: Literal[1, 3] | None = None
+    bit_depth: Annotated[int, Field(ge=1, le=16)] | None = None
+
+    @property
+    def sides(self) -> tuple[int, int] | None:
+        return (self.size, self.size) if isinstance(self.size, int) else self.size
+
+
+class Checks(Section):
+    min_images: Count = 20
+    max_blank_share: Share = 0.01
+    max_unreadable_share: Share = 0.05
+    max_class_ratio: Annotated[float, Field(ge=1)] | None = 20.0
+
+
+class Model(OpenSection):
+    network: Name = "conv"
+    posterior: Name = "gaussian"
+    prior: Name = "standard"
+    likelihood: Name = "auto"
+    latent_size: int = Field(default=24, ge=1, le=16384)
+    hierarchy: int = Field(default=1, ge=1, le=32)
+    skip: bool = False
+    pixelcnn: int = Field(default=0, ge=0, le=32)
+    pretrained: str | None = None
+
+
+class Objective(OpenSection):
+    beta: NonNegative = 1.0
+    schedule: Literal["constant", "linear", "sigmoid", "cyclical"] = "linear"
+    warmup: float = Field(default=0.05, ge=0, le=0.9)
+    cycles: Count = 4
+    free_bits: NonNegative = 0.0
+    perceptual: NonNegative = 0.0
+    losses: Annotated[dict[Name, NonNegative], BeforeValidator(lambda given: {} if given is None else given)] = Field(
+        default={}
+    )
+    bound: Literal["elbo", "iwae"] = "elbo"
+    samples: int = Field(default=1, ge=1, le=1000)
+    estimator: Literal["pathwise", "score"] = "pathwise"
+    temperature: Positive = 1.0
+    commitment: NonNegative = 0.25
+
+    @property
+    def loss_weights(self) -> dict[str, float]:
+        """The extra loss terms that are on. `perceptual` has a param of its own."""
+        return {name: weight for name, weight in ({"perceptual": self.perceptual} | self.losses).items() if weight}
+
+
+class Train(Section):
+    epochs: int = Field(default=15, ge=0)
+    max_steps: Count | None = None
+    batch_size: Count | None = 256
+    accumulate: Count = 1
+    optimiser: Literal["adam", "muon"] = "muon"
+    learning_rate: Positive = 6e-3
+    rate_schedule: Literal["constant", "linear"] = "linear"
+    weight_decay: NonNegative = 0.15
+    adam_beta2: float = Field(default=0.99, ge=0.5, le=0.9999)
+    clip_norm: Positive | None = 100.0
+    crop: Side | None = None
+    flip: bool = False
+    freeze_encoder: bool = False
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    cuda_graph: bool = False
+    workers: int = Field(default=1, ge=1, le=1024)
+
+
+class Train2d(Section):
+    steps: Count = 1500
+
+
+class Selection(Section):
+    rule: Literal["elbo", "distortion"] = "elbo"
+    kl_budget: Positive | None = None
+    budget_per: Literal["image", "pixel"] = "image"
+
+
+class Tune(Section):
+    trials: int = Field(default=0, ge=0, le=10000)
+    search: Literal["random", "asha"] = "random"
+    share: float = Field(default=0.4, gt=0, le=1)
+    seeds: int = Field(default=1, ge=1, le=100)
+    show_betas: tuple[NonNegative, ...] = ()
+    space: Annotated[dict[str, Any], BeforeValidator(lambda given: {} if given is None else given)] = Field(default={})
+
+
+class Evaluate(OpenSection):
+    elbo_samples: int = Field(default=4, ge=1, le=10_000)
+    nll_samples: int = Field(default=100, ge=1, le=1_000_000)
+    metrics: Annotated[tuple[Name, ...], BeforeValidator(lambda given: () if given is None else given)] = ()
+
+
+class Cluster(Section):
+    cpus_per_trial: Count = 1
+    gpus_per_trial: Share = 0.25
+    storage: str | None = None
+
+
+class Denoiser(Section):
+    width: int = Field(default=64, ge=2, le=1024)
+    blocks: int = Field(default=1, ge=1, le=16)
+    steps: Count = 2000
+    batch_size: Count | None = None
+    learning_rate: Positive = 4e-3
+
+
+class Generate(Section):
+    images: int = Field(default=1000, ge=2, le=100_000)
+    steps: int = Field(default=50, ge=1, le=1000)
+    frechet: bool = False
+
+
+class Registry(Section):
+    name: str | None = None
+
+
+class Params(Section):
+    seed: int = Field(default=0, ge=0, le=2**31 - 1)
+    data: Data = Data()
+    checks: Checks = Checks()
+    model: Model = Model()
+    objective: Objective = Objective()
+    train: Train = Train()
+    train_2d: Train2d = Train2d()
+    selection: Selection = Selection()
+    tune: Tune = Tune()
+    evaluate: Evaluate = Evaluate()
+    registry: Registry = Registry()
+    cluster: Cluster = Cluster()
+    denoiser: Denoiser = Denoiser()
+    generate: Generate = Generate()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_the_users_sections(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            return values
+        for key, value in values.items():
+            if key not in cls.model_fields:
+                _require_own_section(str(key), value, values)
+        empty = [key for key, value in values.items() if value is None and key != "seed"]
+        return {key: value for key, value in values.items() if key in cls.model_fields and key not in empty}
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        model, train, selection, tune = self.model, self.train, self.selection, self.tune
+        faults = {
+            "train.epochs must be at least 1, unless model.pretrained is set.": not (train.epochs or model.pretrained),
+            f"train.epochs must be at most {MAX_EPOCHS:,}, unless train.max_steps ends the run.": (
+                train.epochs > MAX_EPOCHS and not train.max_steps
+            ),
+            "train.epochs is 0, so there is nothing to search: set tune.trials to 0.": tune.trials and not train.epochs,
+            "train.freeze_encoder needs model.pretrained.": train.freeze_encoder and not model.pretrained,
+            "train.accumulate times train.workers must be at most train.batch_size, which they share.": (
+                train.batch_size and train.accumulate * train.workers > train.batch_size
+            ),
+            "train.cuda_graph needs train.workers 1.": train.cuda_graph and train.workers > 1,
+            "objective.bound iwae has no KL term for free bits to act on. Set objective.free_bits to 0.": (
+                self.objective.bound == "iwae" and self.objective.free_bits
+            ),
+            "objective.bound iwae needs exact gradients through its samples. Set objective.estimator to pathwise.": (
+                self.objective.bound == "iwae" and self.objective.estimator == "score"
+            ),
+            "objective.estimator score compares each sample with the others. Set objective.samples to 2 or more.": (
+                self.objective.estimator == "score" and self.objective.samples < 2
+            ),
+            "selection.rule `distortion` needs a budget: set selection.kl_budget, in nats.": (
+                selection.rule == "distortion" and selection.kl_budget is None
+            ),
+            "selection.kl_budget needs selection.rule `distortion`. Set that, or the budget to null.": (
+                selection.rule != "distortion" and selection.kl_budget is not None
+            ),
+            "tune.seeds and tune.show_betas need each trial run to its end: set tune.search to random.": (
+                tune.search == "asha" and (tune.seeds > 1 or tune.show_betas)
+            ),
+            f"registry.name must be up to 200 letters, digits, `.`, `_` and `-`, not {self.registry.name!r}.": (
+                self.registry.name is not None and not re.fullmatch(r"\w[\w.-]{0,199}", self.registry.name)
+            ),
+        }
+        for message, found in faults.items():
+            if found:
+                raise UserError(message)
+        return self
+
+    def flat(self, *sections: str) -> dict[str, Any]:
+        """Values by dotted name: all of them, or those of the top-level keys given."""
+        values = self.model_dump()
+        return dict(flatten({key: values[key] for key in sections or values}))
+
+    def replace(self, changes: Mapping[str, Any]) -> "Params":
+        """A checked copy with `changes`, such as {"objective.beta": 4}."""
+        values = self.model_dump()
+        for name, value in changes.items():
+            *sections, key = name.split(".", 2 if name.startswith("objective.losses.") else -1)
+            if not sections and isinstance(values.get(key), dict):
+                raise UserError(f"{name} is a section. Name each of its params, as in {name}.KEY.")
+            if (sections or [key])[0] not in values:
+                raise unknown(name, hints(Params))
+            place = values
+            for section in sections:
+                if not isinstance(place.get(section), dict):
+                    place[section] = {}
+                place = place[section]
+            place[key] = value
+        return validated(Params, values)
+
+    @property
+    def pixels(self) -> Pixels:
+        """`data.pixels`, once the images have settled `auto`."""
+        assert self.data.pixels != "auto"
+        return self.data.pixels
+
+    @property
+    def experiment(self) -> str:
+        """Named for the data set and the pixel treatment, so that its runs can be compared."""
+        source = re.sub(r"\W+", "-", PurePath(self.data.source).stem).strip("-").lower() or "images"
+        return f"vae-{source}" + ("" if self.pixels == "dynamic" else f"-{self.pixels}")
+
+    @property
+    def model_name(self) -> str:
+        return self.registry.name or self.experiment
+
+
+def _require_own_section(name: str, content: Any, file: Mapping[str, Any]) -> None:
+    """A section that latentry does not know is the user's own, unless it looks like one of latentry's misspelt."""
+    if not isinstance(content, Mapping):
+        raise unknown(name, [*Params.model_fields, *hints(Params)])
+    for ours, field in Params.model_fields.items():
+        likeness = 1 if ours.startswith(name.lower()) else difflib.SequenceMatcher(None, name.lower(), ours).ratio()
+        same_keys = set(content) & set(getattr(field.annotation, "model_fields", ()))
+        if (likeness >= 0.7 and same_keys) or (likeness >= 0.8 and ours not in file):
+            raise UserError(f"{name} is not a param. The nearest is {ours}. If the section is your own, rename it.")

@@ -1,1 +1,0 @@
-"""The mathematics: posteriors, priors, likelihoods, the objective and schedules."""

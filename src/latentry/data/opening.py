@@ -1,0 +1,85 @@
+"""Open a source by its name and decode it, saying what is done to its images."""
+
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+
+from latentry.config.schema import Data, Shape
+from latentry.console import progress, say
+from latentry.data.catalogue import CATALOGUE
+from latentry.data.depth import Peak
+from latentry.data.fetched import Fetched, path_source, printable, write_fetched
+from latentry.data.location import locate
+from latentry.data.named import named_source
+from latentry.data.source import Source
+from latentry.errors import UserError
+from latentry.project import paths
+
+
+def open_source(name: str, stack: ExitStack) -> Source:
+    if name in CATALOGUE:
+        with progress("Downloading", unit="B") as bar:
+            return named_source(name, paths.DOWNLOADS, bar.update)
+    with progress("Looking at files", unit=" files") as bar:
+        return path_source(locate(name), stack, bar.update)
+
+
+def fetch(source: Source, data: Data, folder: Path, quiet: bool = False) -> None:
+    """Decode `source` into `folder` for training. With `quiet`, only what changes its images is said."""
+    if (peak := source.peak).is_stray and not data.bit_depth:
+        raise UserError(
+            f"The range of the 16-bit images is ambiguous: {printable(peak.path)} reaches {peak.value:,}, but at "
+            f"16 bits {peak.dark_images:,} of {peak.images:,} images would be nearly black. Set data.bit_depth "
+            "to the camera's depth, such as 12, which clips brighter values, or to 16."
+        )
+    channels, height, width = shape = source.shape(data)
+    with progress("Decoding", total=source.count, unit=" images") as bar:
+        write_fetched(source, shape, folder, bar.update, data.bit_depth)
+    resized = source.sizes.total() - source.sizes[height, width]
+    note = f" ({resized:,} resized and centre-cropped; data.size sets the size)" if resized else ""
+    if resized or not quiet:
+        say(f"Fetched {source.sizes.total():,} images as {channels} x {height} x {width}{note}.")
+    say_bit_depth(peak, data.bit_depth, "data.bit_depth")
+    if source.origins or not quiet:
+        say("\n".join(map(printable, source.describe())))
+    if channels == 3 and data.pixels not in ("levels", "auto"):
+        say(f"data.pixels is {data.pixels}, which makes each colour value 0 or 1. For photographs, set it to levels.")
+
+
+def fetch_for_model(source: Source, shape: Shape, bit_depth: int | None, folder: Path) -> Fetched:
+    """Decode all of `source` into `folder`, for a trained model whose shape and bit depth these are."""
+    say_preprocessing([source := source.for_inference()], shape, bit_depth)
+    with progress("Decoding", total=source.count, unit=" images") as bar:
+        write_fetched(source, shape, folder, bar.update, bit_depth)
+    if (fetched := Fetched.open(folder)).rows["status"].all():
+        raise UserError("None of the files could be read as an image. Check the path.")
+    return fetched
+
+
+def say_bit_depth(peak: Peak, bit_depth: int | None, given_by: str) -> None:
+    """`bit_depth` is None where the data decides."""
+    if depth := peak.images and (bit_depth or peak.bit_depth):
+        reason = f"as {given_by} says" if bit_depth else "chosen from the data"
+        clipped = " Values above the range are clipped." if peak.value >= 1 << depth else ""
+        say(
+            f"Read {peak.images:,} 16-bit images as {depth}-bit (0 to {2**depth - 1:,}), {reason}. "
+            f"The brightest value is {peak.value:,}, in {printable(peak.path)}.{clipped}"
+        )
+
+
+def say_preprocessing(sources: list[Source], shape: Shape, bit_depth: int | None) -> None:
+    """What is done to images so that they fit a model, whose shape and bit depth these are."""
+    channels, height, width = shape
+    sizes = sum((source.sizes for source in sources), Counter())
+    others = Counter({size: count for size, count in sizes.items() if size != (height, width)})
+    if others:
+        cropped = sum(count for (high, wide), count in others.items() if high * width != wide * height)
+        high, wide = others.most_common(1)[0][0]
+        say(
+            f"{others.total():,} of {sizes.total():,} images are resized to the model's {height} x {width} "
+            f"({'most often ' * (len(others) > 1)}from {high} x {wide})"
+            + (f", and {cropped:,} of them are centre-cropped." if cropped else ", with nothing cropped.")
+        )
+    if channels == 1 and any(source.colour for source in sources):
+        say("The model is grey, so colour images are converted to grey.")
+    say_bit_depth(Peak.over(source.peak for source in sources), bit_depth, "the model")

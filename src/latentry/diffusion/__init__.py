@@ -1,0 +1,1 @@
+"""Latent diffusion: the denoiser, its training plan and its report."""

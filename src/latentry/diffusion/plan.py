@@ -1,0 +1,62 @@
+"""The plan that trains a denoiser on stored latents."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentry.components.distributions import seeded
+from latentry.config.schema import Params, Train
+from latentry.data.batches import Batch
+from latentry.diffusion.denoiser import TIMESTEPS, Denoiser, unet_settings
+from latentry.training.plan import TrainingPlan
+
+VALIDATION_SEED, VALIDATION_ROWS, VALIDATION_BATCH = 6, 1024, 64
+POSITIONS_PER_BATCH, MOST_EPOCHS = 64 * 7 * 7, 40
+
+
+class DenoiserPlan(TrainingPlan):
+    """Examples are (2, *latent_shape): the mean and the standard deviation of q(z|x). Each visit samples afresh."""
+
+    metric_names, counts_epochs = ("loss",), False
+
+    def __init__(self, params: Params, train: np.ndarray, validation: np.ndarray, mean: float, std: float) -> None:
+        own, device, precision = params.denoiser, params.train.device, params.train.precision
+        train_params = Train(
+            epochs=MOST_EPOCHS,
+            max_steps=own.steps,
+            learning_rate=own.learning_rate,
+            weight_decay=0.05,
+            clip_norm=1.0,
+            device=device,
+            precision=precision,
+        )
+        super().__init__(train_params)
+        self.data, self.mean, self.std = {"posteriors": torch.from_numpy(train)}, mean, std
+        self.example_values = train[0].size
+        self.batch_size = own.batch_size or min(max(4, POSITIONS_PER_BATCH // math.prod(train.shape[3:])), 64)
+        self.visits = math.ceil(own.steps * self.batch_size / (len(train) * MOST_EPOCHS))
+        self.validation = torch.from_numpy(validation[:VALIDATION_ROWS])
+        with seeded(params.seed):
+            self.model = self.denoiser = Denoiser(unet_settings(train.shape[2:], own.width, own.blocks))
+
+    def batch(self, examples: Batch, generator: torch.Generator) -> Batch:
+        mean, std = examples["posteriors"].unbind(1)
+        sampled, noise = torch.randn(2, *mean.shape, generator=generator, device=mean.device)
+        time = torch.randint(TIMESTEPS, (len(mean),), generator=generator, device=mean.device)
+        return {"latents": (mean + std * sampled - self.mean) / self.std, "noise": noise, "time": time}
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        error = self.denoiser.error(**batch)
+        return error.mean(), error.detach().sum(0, keepdim=True)
+
+    def divergence_advice(self) -> str:
+        return f"Lower denoiser.learning_rate from {self.train.learning_rate:g}."
+
+    @torch.no_grad()
+    def validate(self) -> tuple[float, dict[str, float]]:
+        generator = torch.Generator().manual_seed(VALIDATION_SEED)
+        batches = (self.batch({"posteriors": some}, generator) for some in self.validation.split(VALIDATION_BATCH))
+        total = sum(float(self.loss({k: x.to(self.device) for k, x in batch.items()})[1]) for batch in batches)
+        return total / len(self.validation), {"loss": total / len(self.validation)}

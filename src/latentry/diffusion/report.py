@@ -1,0 +1,19 @@
+"""The page of a latent diffusion model."""
+
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from latentry.reporting import charts
+from latentry.reporting.grids import image_grid
+from latentry.reporting.page import write_page
+
+
+def write_diffusion_report(
+    folder: Path, title: str, metrics: dict[str, Any], pictures: dict[str, Tensor], curves: list[dict[str, Any]]
+) -> None:
+    for name, images in pictures.items():
+        image_grid(images, 8).save(folder / f"{name}.png")
+    charts.curve(folder / "curve-loss.png", curves, "loss")
+    write_page(folder / "index.html", "diffusion.html", folder, title=title, metrics=metrics)

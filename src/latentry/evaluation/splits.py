@@ -1,0 +1,106 @@
+"""The metrics that metrics.json gives for a split."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from latentry.components.distributions import StandardNormal
+from latentry.config.components import Chosen, metrics
+from latentry.config.schema import Params
+from latentry.console import progress
+from latentry.evaluation.protocol import Protocol, bits_per_dim
+from latentry.metrics.base import measure
+from latentry.metrics.elbo import Bound, elbo
+from latentry.metrics.mutual_information import mutual_information
+from latentry.metrics.nll import nll
+from latentry.metrics.sampling import Advance, posteriors, stderr
+from latentry.models.vae import VAE
+
+FOR_LEVELS = ("psnr", "ssim")  # reported without being asked for
+
+
+def bound_metrics(vae: VAE, bound: Bound) -> dict[str, Any]:
+    terms = bound.terms()
+    return terms | {
+        "neg_elbo_stderr": stderr(bound.neg_elbo),
+        "reconstruction_stderr": stderr(bound.reconstruction),
+        "kl_stderr": stderr(bound.kl),
+        "bits_per_dim": bits_per_dim(terms["neg_elbo"], _units(vae)),
+        "active_units": bound.active_units,
+        "images": len(bound.kl),
+    }
+
+
+@torch.no_grad()
+def latent_metrics(vae: VAE, images: np.ndarray, bound: Bound) -> dict[str, float]:
+    """Each diagnostic that has a meaning for this model's components."""
+    found: dict[str, float] = {}
+    if vae.posterior_module.diagonal_gaussian:
+        information, ceiling = mutual_information(vae, images)
+        found |= {"mutual_information": information, "mutual_information_ceiling": ceiling}
+        found["aggregate_kl"] = float(bound.kl.mean()) - information
+    if isinstance(vae.prior(), StandardNormal):
+        found["prior_mismatch"] = float((bound.mean**2 + bound.variance - 1 - np.log(bound.variance)).sum() / 2)
+    return found | vae.posterior_module.diagnostics((q for _, q in posteriors(vae, images)), bound.unit_kl)
+
+
+def image_metrics(vae: VAE, images: np.ndarray, labels: np.ndarray, params: Params) -> dict[str, Any]:
+    """The mean and standard error of those in `evaluate.metrics`, and of FOR_LEVELS where they apply."""
+    usual = FOR_LEVELS if vae.pixels == "levels" and not vae.likelihood.sequential else ()
+    chosen = [
+        *(Chosen.of("metric", name, {}) for name in usual if name not in params.evaluate.metrics),
+        *metrics(params),
+    ]
+    found: dict[str, Any] = {}
+    for name, values in measure(vae, chosen, images, labels).items():
+        found |= {name: float(values.mean()), f"{name}_stderr": stderr(values)}
+    return found
+
+
+def nll_metrics(vae: VAE, images: np.ndarray, bound: Bound, samples: int, advance: Advance = int) -> dict[str, Any]:
+    samples = samples if vae.posterior_module.stochastic else 1
+    each = nll(vae, images, samples, advance=advance)
+    return {
+        "nll": float(each.mean()),
+        "nll_samples": samples,
+        "nll_is_bound": bool(vae.posterior_module.bounded_support),
+        "nll_stderr": stderr(each),
+        "nll_bits_per_dim": bits_per_dim(float(each.mean()), _units(vae)),
+        "gap": float((bound.neg_elbo - each).mean()),
+        "gap_stderr": stderr(bound.neg_elbo - each),
+    }
+
+
+@dataclass
+class HeldOut:
+    """Images to score a model on: uint8, with their class numbers and digests."""
+
+    vae: VAE
+    images: np.ndarray
+    labels: np.ndarray
+    digests: np.ndarray
+    params: Params
+
+    @cached_property
+    def bound(self) -> Bound:
+        with progress("ELBO", total=len(self.images), unit=" images") as bar:
+            return elbo(self.vae, self.images, self.params.evaluate.elbo_samples, advance=bar.update)
+
+    def metrics(self) -> dict[str, Any]:
+        """`seen_in_training` is None for a model that does not record its training images."""
+        vae = self.vae
+        found = bound_metrics(vae, self.bound) | latent_metrics(vae, self.images, self.bound)
+        seen = None if vae.trained_on is None else int(np.isin(self.digests, vae.trained_on).sum())
+        return found | image_metrics(vae, self.images, self.labels, self.params) | {"seen_in_training": seen}
+
+    def nll_metrics(self) -> dict[str, Any]:
+        samples = self.params.evaluate.nll_samples
+        with progress(f"NLL, K = {samples}", total=len(self.images), unit=" images") as bar:
+            return nll_metrics(self.vae, self.images, self.bound, samples, bar.update)
+
+
+def _units(vae: VAE) -> Protocol:
+    return {"shape": vae.shape, "measure": vae.likelihood.measure}

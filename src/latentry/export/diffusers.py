@@ -1,0 +1,91 @@
+"""Write a model in diffusers' own layout, with the measured scale and shift of its latents."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from latentry.components.networks.autoencoder_kl import Autoencoder
+from latentry.diffusion.denoiser import Pipeline
+from latentry.errors import UserError
+from latentry.models.vae import VAE
+
+CARD = """\
+---
+library_name: diffusers
+tags: [autoencoder, latentry]
+---
+
+# {title}
+
+An `AutoencoderKL` from latentry, for {channels}-channel images. It was scored at {height} x {width} pixels. Its latents
+have {latent_channels} channels and are {factor}x smaller a side. The weights' SHA-256 in latentry is `{sha}`.
+
+**Pixels** go in and come out in [-1, 1].
+
+**Latents** sampled for its training images have a mean of {mean:.4f} and a standard deviation of {std:.4f}. {scaling}
+
+```python
+from diffusers import AutoencoderKL
+
+vae = AutoencoderKL.from_pretrained("path/to/this/folder")
+scale, shift = vae.config.scaling_factor, vae.config.shift_factor
+latents = (vae.encode(pixels).latent_dist.sample() - shift) * scale
+pixels = vae.decode(latents / scale + shift).sample
+```
+
+Stable Diffusion 3 and Flux pipelines apply the shift. Those of Stable Diffusion 1, 2 and XL apply the scale alone, so
+train a denoiser for them without the shift.
+"""
+MEASURED = (
+    "`shift_factor` is that mean and `scaling_factor` is one over that deviation. A diffusion model that was trained "
+    "with another autoencoder, even the one that this started from, does not work with these latents."
+)
+KEPT = (
+    "The encoder is that of `{pretrained}`, unchanged, so `scaling_factor` and `shift_factor` are its own too, and "
+    "diffusion models trained with it keep working."
+)
+
+
+def write_diffusers(model: VAE | Pipeline, folder: Path, title: str) -> None:
+    if isinstance(model, Pipeline):
+        write_diffusers(model.vae, folder / "vae", f"The autoencoder of {title}")
+        _contiguous(model.denoiser.unet).save_pretrained(folder / "unet")
+        model.denoiser.scheduler.save_pretrained(folder / "scheduler")
+        return
+    settings = model.about["model"]
+    if not isinstance(model.network, Autoencoder):
+        raise UserError(
+            f"This model's network is {settings['network']}, and diffusers can only load an AutoencoderKL. "
+            "Train with model.network autoencoder-kl, as the latent-diffusion recipe does."
+        )
+    if model.likelihood.measure != "density":
+        raise UserError(
+            "This model's decoder gives the parameters of a discrete likelihood, where diffusers expects pixels. "
+            "Train with data.pixels levels and model.likelihood gaussian."
+        )
+    latents, autoencoder = model.about["latents"], model.network.autoencoder
+    if kept := model.about.get("encoder_unchanged"):
+        autoencoder.register_to_config(shift_factor=autoencoder.config.shift_factor or 0.0)
+    else:
+        scale = {"scaling_factor": 1 / latents["std"], "shift_factor": latents["mean"]}
+        autoencoder.register_to_config(**scale, latents_mean=None, latents_std=None)
+    _contiguous(autoencoder).save_pretrained(folder)
+    channels, height, width = model.shape
+    card = CARD.format(
+        title=title,
+        channels=channels,
+        height=height,
+        width=width,
+        latent_channels=model.latent_shape[0],
+        factor=model.network.factor,
+        sha=model.about["weights_sha256"],
+        mean=latents["mean"],
+        std=latents["std"],
+        scaling=KEPT.format(pretrained=settings["pretrained"]) if kept else MEASURED,
+    )
+    (folder / "README.md").write_text(card, encoding="utf-8")
+
+
+def _contiguous(module: Any) -> Any:
+    return module.to(memory_format=torch.contiguous_format)

@@ -1,0 +1,27 @@
+"""Encode images to a file of latents."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from latentry.console import progress
+from latentry.data.latents import write_latents
+from latentry.data.pixels import FixedPixels
+from latentry.models.vae import VAE
+
+
+def encode_to_file(vae: VAE, images: Iterable[np.ndarray], count: int, path: Path) -> None:
+    fixed, rows = FixedPixels(vae.pixels), iter(images)
+
+    @torch.no_grad()
+    def batches() -> Iterator[np.ndarray]:
+        with progress("Encoding", total=count, unit=" images") as bar:
+            while some := list(islice(rows, vae.batch_size)):
+                q = vae.encode(fixed(np.stack(some)).to(vae.device))
+                bar.update(len(some))
+                yield torch.stack([q.centre, q.stddev], 1).cpu().numpy()
+
+    write_latents(path, batches(), count, vae.latent_shape)

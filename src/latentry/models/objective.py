@@ -1,0 +1,78 @@
+"""The training loss: the only place where beta, annealing, free bits, estimators and extra loss terms act.
+
+Evaluation never sees any of them.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from latentry.components.distributions import PosteriorSample
+from latentry.config.components import Chosen
+from latentry.config.schema import Objective
+from latentry.models.outputs import Outputs
+from latentry.models.vae import VAE
+
+TERMS = ("neg_elbo", "reconstruction", "kl")
+
+
+class TrainingLoss(nn.Module):
+    """It holds the modules of the extra loss terms. Any weights that they have train with the model."""
+
+    def __init__(self, objective: Objective, vae: VAE, losses: Sequence[Chosen], dataset_size: int) -> None:
+        super().__init__()
+        self.objective, self.losses, self.image_values = objective, losses, math.prod(vae.shape)
+        context = {"image_shape": vae.shape, "latent_shape": vae.latent_shape, "dataset_size": dataset_size}
+        self.terms = nn.ModuleList(chosen.build(**context) for chosen in losses)
+        for name in vae.posterior_module.objective_params:
+            setattr(vae.posterior_module, name, getattr(objective, name))
+        self.weights = vae.posterior_module.extra_loss_weights() | {
+            c.name: objective.loss_weights[c.name] for c in losses
+        }
+        self.metric_names = (*TERMS, *self.weights)
+
+    def forward(self, outputs: Outputs, kl_weight: Tensor | float) -> tuple[Tensor, Tensor]:
+        """The loss, and the metrics of `metric_names` summed over the batch."""
+        values, sample = outputs.images[0].numel(), outputs.sample
+        total = negative_bound(outputs.distortion, sample, self.objective, kl_weight)
+        extra: Mapping[str, Tensor] = sample.extra_losses | {
+            chosen.name: outputs.per_image(chosen, term) for chosen, term in zip(self.losses, self.terms, strict=True)
+        }
+        per_value = {chosen.name for chosen in self.losses if chosen.cls.per_value}
+        for name, term in extra.items():
+            total = total + self.weights[name] * (values if name in per_value else 1) * term.mean()
+        with torch.no_grad():
+            nats = [outputs.distortion.mean(0).sum(), sample.kl.sum()]
+            metrics = torch.stack([nats[0] + nats[1], *nats, *(term.sum() for term in extra.values())])
+            if values != self.image_values:  # a crop's nats, as those of a whole image
+                metrics[: len(TERMS)] *= self.image_values / values
+        return total, metrics
+
+
+def negative_bound(
+    distortion: Tensor, sample: PosteriorSample, objective: Objective, kl_weight: Tensor | float
+) -> Tensor:
+    """The mean over a batch. `distortion` is -log p(x|z), as (samples, batch)."""
+    if objective.bound == "iwae":  # Burda et al. 2016
+        return math.log(len(distortion)) - (kl_weight * sample.log_ratio - distortion).logsumexp(0).mean()
+    total = distortion.mean() + kl_weight * _rate(sample, objective.free_bits)
+    if objective.estimator == "score":
+        total = total + _score_term(distortion.detach(), sample.q.log_prob(sample.z))
+    return total
+
+
+def _rate(sample: PosteriorSample, free_bits: float) -> Tensor:
+    """The sum over units of max(mean KL, free_bits) (Kingma et al. 2016). A KL that doesn't split has one floor."""
+    if sample.unit_kl is None:
+        kl, floor = sample.kl.mean(), free_bits * sample.q.event_shape.numel()
+    else:
+        kl, floor = sample.unit_kl.mean(0), free_bits
+    return (kl.clamp(min=floor) if free_bits else kl).sum()
+
+
+def _score_term(cost: Tensor, log_q: Tensor) -> Tensor:
+    """Zero, with the gradient of E cost. A sample's control variate is the mean cost of the image's other samples."""
+    advantage = (cost - cost.mean(0)) * len(cost) / (len(cost) - 1)
+    return (advantage * (log_q - log_q.detach())).mean()

@@ -1,0 +1,17 @@
+"""check: refuse bad params before any work, and fingerprint each stage's code and outside inputs for DVC."""
+
+from latentry.config.check import check_params
+from latentry.config.file import read_params
+from latentry.data.prepared import settle_pixels
+from latentry.errors import UserError
+from latentry.project import paths
+from latentry.project.fingerprints import write_fingerprints
+
+
+def run() -> None:
+    params = read_params(paths.PARAMS)
+    try:
+        check_params(settle_pixels(params, None))
+    except UserError as error:
+        raise UserError(f"{paths.PARAMS}: {error}") from None
+    write_fingerprints(params)

@@ -1,0 +1,16 @@
+"""diffusion encode: the latents of the training and validation images."""
+
+from latentry.data.latents import tag_latents
+from latentry.data.prepared import Prepared
+from latentry.export.latents import encode_to_file
+from latentry.models.saved import load_vae
+from latentry.project import paths
+from latentry.training.devices import pick_device
+
+
+def run() -> None:
+    vae, data = load_vae(paths.need(paths.AUTOENCODER, "diffusion pull")).to(pick_device()), Prepared.open()
+    for split in ("train", "validation"):
+        images = data.images(split)
+        encode_to_file(vae, images, len(images), paths.LATENTS / f"{split}.npy")
+    tag_latents(paths.LATENTS, vae.about)

@@ -1,0 +1,65 @@
+"""evaluate: score the model on each split, and give a verdict."""
+
+import math
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from latentry import fileio
+from latentry.config import components
+from latentry.console import say
+from latentry.errors import UserError
+from latentry.evaluation.protocol import make_protocol
+from latentry.evaluation.selection import Rule
+from latentry.evaluation.splits import HeldOut, bound_metrics
+from latentry.evaluation.verdict import verdict
+from latentry.metrics.elbo import elbo
+from latentry.metrics.sampling import evenly_spaced
+from latentry.models.saved import load_vae
+from latentry.project import paths
+from latentry.project.inputs import read_inputs
+from latentry.training.devices import memory_advice, pick_device
+
+WORST = 12
+TRAIN_VALUES = 1 << 23  # the training images that are scored, to tell overfitting
+
+
+def run() -> None:
+    params, data = read_inputs()
+    vae = load_vae(paths.need(paths.MODEL, "train")).to(pick_device(params.train.device))
+    protocol = make_protocol(params.pixels, str(vae.likelihood.measure), vae.shape, data.fingerprints)
+    if protocol != vae.about["protocol"]:
+        raise UserError(f"{paths.MODEL} was trained on other images or pixels. Run `dvc repro`.")
+    metrics: dict[str, Any] = {
+        "protocol": protocol,
+        "selection": {"kl_budget": Rule.of(params.selection, vae.shape).kl_budget},
+        "model": {"weights_sha256": vae.about["weights_sha256"], "latent_units": vae.units},
+    }
+    if extra := components.metrics(params):
+        metrics["extra_metrics"] = {one.name: {"higher_is_better": one.cls.higher_is_better} for one in extra}
+    validation, test = (
+        HeldOut(vae, data.images(split), data.labels(split), data.digests(split), params)
+        for split in ("validation", "test")
+    )
+    seen = evenly_spaced(
+        data.images("train"), min(max(len(validation.images), 32), TRAIN_VALUES // math.prod(vae.shape))
+    )
+    with memory_advice():
+        metrics["train"] = bound_metrics(vae, elbo(vae, seen, params.evaluate.elbo_samples))
+        metrics |= {"validation": validation.metrics(), "test": test.metrics() | test.nll_metrics()}
+    values = [item for split in ("train", "validation", "test") for item in metrics[split].items()]
+    if broken := [name for name, value in values if not math.isfinite(value or 0)]:
+        fix = "Fix that metric" if ":" in broken[0] else "Lower train.learning_rate, and train again"
+        raise UserError(f"The model's {broken[0]} is not finite. {fix}.")
+    trained = fileio.read_json(paths.need(paths.TRAINING, "train"))["params"]
+    beta, bound = trained["objective.beta"], trained.get("objective.bound", "elbo")
+    metrics["verdict"] = verdict(metrics, beta, bound, vae.likelihood.sequential)
+
+    held = validation.bound
+    worst = np.argsort(-held.neg_elbo, kind="stable")[:WORST].copy()
+    scores = {"unit_signal": held.unit_signal, "worst": worst, "worst_nats": held.neg_elbo[worst]}
+    if held.unit_kl is not None:
+        scores["unit_kl"] = held.unit_kl
+    fileio.write_files({paths.METRICS: fileio.to_json(metrics), paths.SCORES: safetensors.numpy.save(scores)})
+    say(f"Verdict: {metrics['verdict']['state']}.")

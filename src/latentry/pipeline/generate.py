@@ -1,0 +1,70 @@
+"""The diffusion recipe's samples, their Fréchet distances, and its page."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentry import fileio
+from latentry.components.features import FEATURE_NETWORK, Features
+from latentry.console import progress
+from latentry.diffusion.denoiser import Pipeline, load_any
+from latentry.diffusion.report import write_diffusion_report
+from latentry.metrics.frechet import frechet_distance
+from latentry.metrics.sampling import evenly_spaced
+from latentry.project import paths
+from latentry.project.inputs import read_inputs
+from latentry.training.devices import pick_device
+
+SHOWN, CHUNK = 64, 128
+
+
+def run() -> None:
+    params, data = read_inputs()
+    device = pick_device(params.train.device)
+    pipeline = load_any(paths.need(paths.DENOISER, "diffusion train")).to(device)
+    assert isinstance(pipeline, Pipeline)
+    vae, test, held_out = pipeline.vae, data.images("test"), data.images("validation")
+    # The distance is biased by the number of images, so every set has the same number.
+    count = min(params.generate.images, len(test), len(held_out))
+    real = evenly_spaced(held_out, count)
+    makers: dict[str, Callable[[int, int], Tensor]] = {
+        "diffusion": lambda start, size: pipeline.sample(size, params.seed + start, params.generate.steps),
+        "prior": lambda start, size: vae.sample(size, params.seed + start),
+        "reconstruction": lambda start, size: vae.reconstruct(as_float(real[start : start + size])),
+        "real": lambda start, size: as_float(real[start : start + size]),
+    }
+    features = Features().to(device) if params.generate.frechet and count > 1 else None
+    reference = pooled(features, as_float(evenly_spaced(test, count))) if features else None
+    shown: dict[str, Tensor] = {}
+    distances = {}
+    for name, make in makers.items():
+        total, found = count if features else 0, []
+        total = max(total, min(SHOWN, params.generate.images) if name in ("diffusion", "prior") else 1)
+        for start in progress(f"Sampling: {name}", range(0, total, CHUNK), unit=" batches"):
+            images = make(start, min(CHUNK, total - start) if features else min(SHOWN, params.generate.images))
+            shown.setdefault(name, images[:SHOWN].cpu())
+            found += [pooled(features, images)] if features else []
+        if reference is not None:
+            distances[name] = frechet_distance(torch.cat(found)[:count], reference)
+    record = fileio.read_json(paths.need(paths.TRAINING_DENOISER, "diffusion train"))
+    metrics: dict[str, Any] = {
+        "protocol": {"features": FEATURE_NETWORK, "images": count, "test_images": data.fingerprints["test"]},
+        "validation_loss": min(epoch["score"] for epoch in record["curves"]),
+        "frechet": distances,
+    }
+    fileio.write_json(paths.DIFFUSION / "metrics.json", metrics)
+    write_diffusion_report(paths.DIFFUSION, f"{params.model_name}-denoiser", metrics, shown, record["curves"])
+
+
+def as_float(levels: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.array(levels)) / 255
+
+
+@torch.no_grad()
+def pooled(features: Features, images: Tensor) -> Tensor:
+    """Of the images as they would be saved: rounded to 256 levels."""
+    batches = [(some.to(features.mean.device) * 255).round() / 255 for some in images.split(CHUNK)]
+    return torch.cat([features.pooled(batch).cpu() for batch in batches])

@@ -1,0 +1,20 @@
+"""prepare: write the splits that the manifest describes."""
+
+from latentry.config.file import read_params
+from latentry.console import progress, say
+from latentry.data.fetched import Fetched
+from latentry.data.manifest import read_splits
+from latentry.data.prepared import Prepared, settle_pixels, write_prepared
+from latentry.project import paths
+
+
+def run() -> None:
+    fetched = Fetched.open(paths.FETCHED)
+    members = read_splits(paths.need(paths.MANIFEST, "validate"))
+    with progress("Writing splits", total=sum(map(len, members.values())), unit=" images") as bar:
+        write_prepared(
+            paths.PREPARED, fetched.images, fetched.rows, members, fetched.classes, bar.update, fetched.bit_depth
+        )
+    say("Prepared " + ", ".join(f"{len(rows):,} {split}" for split, rows in members.items()) + " images.")
+    if (params := read_params(paths.PARAMS)).data.pixels == "auto":
+        say(f"data.pixels is auto, which for these images is {settle_pixels(params, Prepared.open()).pixels}.")

@@ -1,0 +1,58 @@
+"""The diffusion recipe's last stage: register the denoiser, tied to its autoencoder's version."""
+
+from typing import NoReturn
+
+from latentry import fileio
+from latentry.console import say
+from latentry.errors import UserError
+from latentry.evaluation.selection import LossRule
+from latentry.models.folder import read_config
+from latentry.project import paths
+from latentry.project.inputs import read_inputs
+from latentry.project.resumable import discard
+from latentry.record import Record
+from latentry.tracking import store
+from latentry.tracking.ownership import own_registry
+from latentry.tracking.promotion import update_champion
+from latentry.tracking.registry import CHAMPION
+from latentry.tracking.runs import tracker
+
+
+def run() -> None:
+    (params, data), config = read_inputs(), read_config(paths.DENOISER)
+    metrics = fileio.read_json(paths.need(paths.DIFFUSION / "metrics.json", "diffusion generate"))
+    parent = fileio.read_json(paths.need(paths.REGISTERED, "register"))
+    if parent.get("best_sha256") != config["autoencoder"]:
+        raise UserError("The denoiser was trained with an autoencoder that is no longer the best. Run `dvc repro`.")
+    name = f"{params.model_name}-denoiser"
+    values = {f"frechet_{key}": value for key, value in metrics["frechet"].items()}
+    scores = {"loss": metrics["validation_loss"]}
+    protocol = fileio.digest([config["autoencoder"], data.fingerprints["validation"]])
+    with tracker(params.experiment) as runs:
+        run_id = runs.sync(Record(**fileio.read_json(paths.TRAINING_DENOISER)))
+        files = dict.fromkeys(sorted(path for path in paths.DIFFUSION.iterdir() if path.is_file()), "")
+        runs.attach(run_id, values | {"validation_loss": scores["loss"]}, files)
+        with store.lock():
+            registry = own_registry(runs.client, name)
+            tie = {
+                "autoencoder": f"models:/{parent['name']}/{parent['best']}",
+                "autoencoder_sha256": config["autoencoder"],
+            }
+            version, new = registry.add(paths.DENOISER, run_id, data.digests("train"), tie)
+            registry.set_scores(version, protocol, scores)
+            outcome = update_champion(registry, version, protocol, LossRule(), _refuse)
+    discard("denoiser")
+    fits = outcome.champion and outcome.best and outcome.champion.version == outcome.best.version
+    which = f"@{CHAMPION}" if fits else f"/{version.version}"
+    if distances := metrics["frechet"]:
+        listed = ", ".join(f"{key} {value:.2f}" for key, value in distances.items())
+        say(f"\nFréchet distance to {metrics['protocol']['images']:,} test images: {listed}.")
+    say(
+        f"{'Registered' if new else 'Already registered:'} {name} version {version.version}, for {tie['autoencoder']}. "
+        f"{outcome.text}\nSample:  {paths.command(f'sample {name}{which}')}\n"
+        f"Report:  open {paths.DIFFUSION / 'index.html'} in a browser"
+    )
+
+
+def _refuse(champion: object) -> NoReturn:
+    raise UserError("its loss was measured on other latents")

@@ -1,0 +1,37 @@
+"""report: the figures, and the page that holds them."""
+
+import pandas as pd
+import safetensors.numpy
+
+from latentry import fileio
+from latentry.console import progress
+from latentry.data.manifest import paths_of
+from latentry.models.saved import load_vae
+from latentry.project import paths
+from latentry.project.inputs import read_inputs
+from latentry.record import Record
+from latentry.reporting.report import SECTIONS, Findings, write_report
+from latentry.training.devices import pick_device
+
+
+def run() -> None:
+    params, data = read_inputs()
+    scores = safetensors.numpy.load_file(paths.need(paths.SCORES, "evaluate"))
+    by_beta = {float(folder.name.removeprefix("beta-")): folder for folder in paths.SEARCH.glob("beta-*")}
+    found = Findings(
+        title=params.experiment,
+        metrics=fileio.read_json(paths.need(paths.METRICS, "evaluate")),
+        vae=load_vae(paths.MODEL).to(pick_device(params.train.device)),
+        vae_2d=load_vae(paths.need(paths.MODEL_2D, "train-2d")),
+        by_beta={beta: load_vae(by_beta[beta]) for beta in sorted(by_beta)},
+        images=data.images("validation"),
+        labels=data.labels("validation"),
+        classes=data.classes,
+        scores=scores,
+        worst_paths=paths_of(paths.need(paths.MANIFEST, "validate"), "validation", scores["worst"].tolist()),
+        training=Record(**fileio.read_json(paths.need(paths.TRAINING, "train"))),
+        trials=pd.read_csv(paths.need(paths.SEARCH_TABLE, "tune")),
+        checks=fileio.read_json(paths.need(paths.CHECKS, "validate")),
+    )
+    with progress("Drawing", total=len(SECTIONS), unit=" sections") as bar:
+        write_report(found, paths.PAGE, paths.FIGURES, bar.update)

@@ -1,0 +1,25 @@
+"""tune: search the space in params.yaml, and write the winner for train."""
+
+import shutil
+
+from latentry.config.space import searched
+from latentry.console import say
+from latentry.project import paths
+from latentry.project.inputs import read_inputs
+from latentry.search.results import keep_models, write_results
+
+
+def run() -> None:
+    params, data = read_inputs()
+    shutil.rmtree(paths.SEARCH, ignore_errors=True)
+    if params.tune.trials and searched(params):
+        from latentry.search.tracked import run_search
+
+        history = run_search(params, data)
+        winner = history.winner()
+        keep_models(params, history)
+        write_results(history.search, history.trials, winner)
+        say(f"The best of {len(history.trials)} trials: {winner.name}")
+    else:
+        write_results(None, [], None)
+        say("No search: " + ("every param in tune.space is pinned." if params.tune.trials else "tune.trials is 0."))

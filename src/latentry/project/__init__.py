@@ -1,0 +1,1 @@
+"""A project: its paths, its templates, `init` and `upgrade`, and the fingerprints that DVC watches."""

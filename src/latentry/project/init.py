@@ -1,0 +1,162 @@
+"""init: make a ready git + DVC project from a recipe."""
+
+import contextlib
+import io
+import json
+import os
+import re
+import subprocess
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from latentry.config.check import check_params
+from latentry.config.components import named
+from latentry.config.file import load_yaml, parse
+from latentry.config.imports import ModuleMissing
+from latentry.config.recipes import require_recipe
+from latentry.config.schema import Params
+from latentry.config.space import searched
+from latentry.data.catalogue import CATALOGUE
+from latentry.data.location import locate_for_pipeline
+from latentry.data.prepared import settle_pixels
+from latentry.errors import UserError
+from latentry.project import identity, paths
+from latentry.project.graph import LOCK, outputs, template
+from latentry.project.ownership import files_in, listed
+
+NEEDS_SOURCE = ("folder",)
+TEXT_PARAMS = ("data.source", "model.pretrained", "registry.name", "cluster.storage")
+
+
+def pipeline_files(recipe: str, settings: list[str] | None = None) -> dict[str, str]:
+    """A recipe's params.yaml, dvc.yaml and ignore files. The copies in latentry's own repository come from here too."""
+    require_recipe(recipe)
+    yaml = YAML()
+    yaml.width = 120
+    yaml.representer.add_representer(type(None), lambda r, _: r.represent_scalar("tag:yaml.org,2002:null", "null"))
+    values, graph = yaml.load(template("params.yaml")), template("stages.yaml")
+    if recipe == "latent-diffusion":
+        values, graph = (
+            yaml.load(template("params.yaml") + template("params-diffusion.yaml")),
+            graph + template("stages-diffusion.yaml"),
+        )
+    changes = yaml.load(template("recipes.yaml"))[recipe] or {}
+    for name, value in [*changes.items(), *map(_setting, settings or [])]:
+        _assign(values, name, value)
+    text = io.StringIO()
+    yaml.dump(values, text)
+    parse(load_yaml(text.getvalue()))
+    return {
+        "params.yaml": _aligned(text.getvalue()),
+        "dvc.yaml": graph,
+        ".gitignore": template("gitignore"),
+        ".dvcignore": "__pycache__/\n\n" + template("dvcignore"),
+        "reports/.gitignore": template("reports-gitignore"),
+    }
+
+
+def init(folder: Path, recipe: str, settings: list[str]) -> None:
+    if recipe in NEEDS_SOURCE and not any(setting.startswith("data.source=") for setting in settings):
+        raise UserError(f"The {recipe} recipe needs your images: add --set data.source=PATH.")
+    files = pipeline_files(recipe, [_anchor(setting, folder) for setting in settings]) | {
+        ".dvc/config": template("dvc-config"),
+        ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
+        identity.ID_FILE: identity.new_id_file(),
+        ".github/workflows/latentry.yml": template("workflow.yml"),
+        "requirements.txt": _requirement(recipe),
+    }
+    missing = _check(params := parse(load_yaml(files["params.yaml"])), folder)
+    _require_room(folder, files)
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+    if not (folder / ".git").exists():
+        _first_commit(folder, list(files))
+    print(f"Made a {recipe} project in {folder}. Run `dvc repro` there.{missing}")
+    for name in searched(params) if params.tune.trials else ():
+        if any(setting.startswith(f"{name}=") for setting in settings):
+            print(f"The search may replace your {name}. To keep it, set tune.space.{name} to null in params.yaml.")
+
+
+def _check(params: Params, folder: Path) -> str:
+    """A user's component may have yet to be put in the new folder. It gives a line that says so."""
+    with contextlib.suppress(ModuleMissing), contextlib.chdir(folder if folder.is_dir() else Path()):
+        check_params(settle_pixels(params, None))
+    files = sorted({name.partition(":")[0].replace(".", "/") for _, name in named(params)})
+    absent = [f"{name}.py" for name in files if not any((folder / f"{name}{end}").exists() for end in (".py", ""))]
+    return f"\nFirst put {', '.join(absent)} in that folder, unless it is an installed package." if absent else ""
+
+
+def _require_room(folder: Path, files: dict[str, str]) -> None:
+    """Nothing of the user's may lie where a project's files go, or where its stages will write."""
+    stages = YAML(typ="safe").load(files["dvc.yaml"])["stages"].values()
+    written = [*map(Path, files), LOCK, paths.CHECKPOINTS, *(path for stage in stages for path in outputs(stage))]
+    parents = {folder / parent for path in written for parent in path.parents}
+    if blocking := [path for path in sorted(parents) if os.path.lexists(path) and not path.is_dir()]:
+        raise UserError(f"{blocking[0]} is a file, where a project needs a folder. Give a new folder.")
+    if taken := files_in(folder / path for path in written):
+        raise UserError(
+            f"{folder} already has files where a project writes its own, so nothing was written:{listed(taken)}\n"
+            "Give a new folder, or move them."
+        )
+
+
+def _setting(setting: str) -> tuple[str, Any]:
+    name, equals, text = setting.partition("=")
+    if not equals:
+        raise UserError(f"--set takes section.key=value, not {setting!r}.")
+    if name in TEXT_PARAMS and text != "null":
+        return name, text
+    try:
+        load_yaml(text)
+        return name, YAML().load(text)
+    except YAMLError:
+        raise UserError(f"The value in --set {setting!r} is not valid YAML. A list is written [1, 2].") from None
+
+
+def _anchor(setting: str, folder: Path) -> str:
+    """A path is typed from where the user stands, and read from the project."""
+    name, _, text = setting.partition("=")
+    if (name == "data.source" and text not in CATALOGUE) or (name == "model.pretrained" and Path(text).exists()):
+        path = locate_for_pipeline(text, folder) if name == "data.source" else Path(text).resolve()
+        return f"{name}={path.relative_to(folder.resolve()) if path.is_relative_to(folder.resolve()) else path}"
+    return setting
+
+
+def _assign(values: Any, name: str, value: Any) -> None:
+    *sections, key = name.split(".", 2 if name.startswith("objective.losses.") else -1)
+    for section in sections:
+        if not isinstance(values.get(section), dict):
+            values[section] = {}
+        values = values[section]
+    values[key] = value
+
+
+def _aligned(text: str) -> str:
+    """Comments back in their column after a value has changed length."""
+    return re.sub(r"^([^#\n'\"]*\S) +(# .*)$", lambda m: f"{m[1]:<28} {m[2]}", text, flags=re.MULTILINE)
+
+
+def _requirement(recipe: str) -> str:
+    """latentry is on no package index, so CI needs the address that it was installed from."""
+    name = "latentry[diffusion]" if recipe == "latent-diffusion" else "latentry"
+    origin = json.loads(metadata.distribution("latentry").read_text("direct_url.json") or "{}")
+    if "vcs_info" in origin and origin["url"].startswith("https://"):
+        return f"{name} @ git+{re.sub('//[^/]*@', '//', origin['url'])}@{origin['vcs_info']['commit_id']}\n"
+    return f"# For CI, put the git address of latentry here:\n# {name} @ git+https://HOST/PATH/latentry@COMMIT\n"
+
+
+def _first_commit(folder: Path, names: list[str]) -> None:
+    """`dvc exp run` needs a commit to start from, even where git knows no author."""
+
+    def git(*words: str) -> bool:
+        return subprocess.run(["git", "-C", folder, *words], capture_output=True, check=False).returncode == 0
+
+    commit = ("commit", "-m", "Start a latentry project")
+    nobody = ("-c", "user.name=latentry", "-c", "user.email=latentry@localhost")
+    if not (git("init") and git("add", "--", *names) and (git(*commit) or git(*nobody, *commit))):
+        raise UserError(f"The files are in {folder}, but git could not commit them. Run `git init` and commit there.")

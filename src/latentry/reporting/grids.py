@@ -1,0 +1,36 @@
+"""Lay images out in rows."""
+
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+from torch.nn import functional as F
+
+TILE = 56  # smaller images are enlarged by a whole factor, so that their pixels stay sharp
+
+
+def to_image(image: Tensor) -> Image.Image:
+    """(C, H, W) in [0, 1]."""
+    levels = (image.detach().cpu().clamp(0, 1) * 255).round().to(torch.uint8)
+    return Image.fromarray(levels[0].numpy() if len(levels) == 1 else levels.permute(1, 2, 0).numpy())
+
+
+def image_grid(images: Tensor, columns: int) -> Image.Image:
+    """(N, C, H, W) in reading order, with thin lines between."""
+    images = images.detach().cpu()
+    images = F.interpolate(images, scale_factor=max(1, TILE // max(images.shape[2:])))
+    return ImageOps.expand(_tile(F.pad(images, (1, 1, 1, 1), value=1), columns), 1, "white")
+
+
+def sprites(images: Tensor, columns: int, largest: int) -> Image.Image:
+    """Edge to edge and at most `largest` pixels a side, for a page to show one at a time."""
+    images = images.detach().cpu()
+    if (side := max(images.shape[2:])) > largest:
+        images = F.interpolate(images, [max(1, n * largest // side) for n in images.shape[2:]], mode="area")
+    return _tile(images, columns)
+
+
+def _tile(images: Tensor, columns: int) -> Image.Image:
+    """torchvision's make_grid would do, but importing it takes longer than drawing every image."""
+    columns = min(columns, len(images))
+    rows = F.pad(images, (0, 0, 0, 0, 0, 0, 0, -len(images) % columns), value=1).unflatten(0, (-1, columns))
+    return to_image(rows.permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2))

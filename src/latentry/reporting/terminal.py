@@ -1,0 +1,66 @@
+"""Training and its results in the terminal."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from latentry.console import progress, say
+from latentry.evaluation.protocol import describe
+
+if TYPE_CHECKING:
+    from latentry.training.run import TrainingRun
+
+
+def show_training(
+    run: "TrainingRun", listener: Callable[[dict[str, Any]], object] = dict, at_once: bool = False
+) -> None:
+    """Take `run` to its end under a progress bar. `listener` hears of each epoch."""
+    if len(run.loops) > 1:
+        say("Training has two phases of equal length: the autoencoder, and then its prior.")
+    if run.cut_short:
+        say(run.cut_short)
+    if 0 < run.done < run.steps:
+        say(f"Resuming at step {run.done:,} of {run.steps:,}.")
+    with progress("Training", total=run.steps, unit=" steps", at_once=at_once) as bar:
+        for epoch in run.epochs(lambda done: bar.update(done - bar.n)):
+            bar.set_postfix_str(f"epoch {epoch['epoch']}, validation {_headline(epoch)}", refresh=False)
+            listener(epoch)
+    if run.best:
+        say(f"Kept epoch {run.best['epoch']} of {epoch['epoch']}: validation {_headline(run.best)}.")
+
+
+def _headline(epoch: dict[str, Any]) -> str:
+    if "validation_neg_elbo" in epoch:
+        return f"negative ELBO {epoch['validation_neg_elbo']:.2f}"
+    return f"loss {epoch['score']:.4f}"
+
+
+def plus_minus(values: dict[str, Any], key: str) -> str:
+    error = values.get(f"{key}_stderr")
+    return f"{values[key]:z,.2f}" + ("" if error is None else f" ± {error:,.2f}")
+
+
+def findings(metrics: dict[str, Any]) -> list[str]:
+    test, verdict = metrics["test"], metrics["verdict"]
+    lines = [f"Verdict: {verdict['state']}. {verdict['reason']} {verdict['advice']}".strip()]
+    for split in ("validation", "test"):
+        values = metrics[split]
+        lines.append(
+            f"{split.capitalize() + ':':<12}negative ELBO {values['neg_elbo']:,.2f} = "
+            f"reconstruction {values['reconstruction']:,.2f} + KL {values['kl']:,.2f} nats per image"
+        )
+    looks = f"; PSNR {test['psnr']:.2f} dB, SSIM {test['ssim']:.3f}" if "psnr" in test else ""
+    label = "NLL at most" if test.get("nll_is_bound") else "NLL"
+    lines.append(f"{'':<12}{label} {plus_minus(test, 'nll')} with K = {test['nll_samples']:,}{looks}")
+    if levels := [f"{value:,.2f}" for key, value in test.items() if key.startswith("kl_level_")]:
+        lines.append(f"{'':<12}KL by level, from the top: {', '.join(levels)}")
+    if "codebook_use" in test:
+        lines.append(f"{'':<12}{test['codebook_use']:.0%} of codes used, perplexity {test['codebook_perplexity']:,.1f}")
+    for name, facts in metrics.get("extra_metrics", {}).items():
+        lines.append(
+            f"{'':<12}{name} {test[name]:.4g} ({'higher' if facts['higher_is_better'] else 'lower'} is better)"
+        )
+    lines.append(f"{'Protocol:':<12}{describe(metrics['protocol'])}")
+    budget = metrics["selection"]["kl_budget"]
+    if budget is not None and metrics["validation"]["kl"] > budget:
+        lines.append(f"The KL is over its budget of {budget:g}: raise objective.beta or selection.kl_budget.")
+    return lines

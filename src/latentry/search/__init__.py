@@ -1,0 +1,1 @@
+"""The search: what to try, the history of trials, and Ray Tune."""

@@ -1,0 +1,144 @@
+"""Run a search's trials with Ray Tune. Trials only train and report: the driver does all the logging."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from latentry.cluster import ray_environment  # noqa: F401
+
+# isort: split
+import optuna
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
+from ray.tune.search import Searcher
+
+from latentry.cluster import session
+from latentry.config.schema import Params
+from latentry.config.space import Range, read_space
+from latentry.data.prepared import Prepared
+from latentry.record import Record
+from latentry.search.history import TrialHistory
+from latentry.search.trial import run_trial
+
+RETRIES = 3  # for a trial whose node or process is lost. An error in the trial itself is not retried
+FIRST_RUNG = 20  # percent of a trial
+
+Listener = Callable[[Record], None]
+
+
+def run_trials(params: Params, data: Prepared, history: TrialHistory, listener: Listener) -> None:
+    """Run what the history lacks. `listener` hears of each change to a trial's record."""
+    adaptive = params.tune.search == "asha"
+    with session.ray_session():
+        session.require_cpus(params.cluster.cpus_per_trial, "cluster.cpus_per_trial")
+        gpus = session.gpus_each(params.train.device, params.cluster.gpus_per_trial)
+        trainable = tune.with_parameters(run_trial, inputs=session.Inputs(params, data), folder=history.folder)
+        tune.Tuner(
+            tune.with_resources(trainable, {"cpu": params.cluster.cpus_per_trial, "gpu": gpus}),
+            tune_config=tune.TuneConfig(
+                search_alg=_Proposer(params, history),
+                scheduler=PatientASHA() if adaptive else FIFOScheduler(),
+                num_samples=history.left,
+                reuse_actors=True,
+            ),
+            run_config=tune.RunConfig(
+                name="ray",
+                storage_path=str(history.folder),
+                verbose=0,
+                callbacks=[_Relay(history, listener)],
+                failure_config=tune.FailureConfig(max_failures=RETRIES),
+            ),
+        ).fit()
+
+
+class PatientASHA(ASHAScheduler):
+    """Judges a trial only after its KL warm-up, and never at its last epoch, where stopping saves nothing."""
+
+    def __init__(self) -> None:
+        super().__init__("percent", "score", "min", max_t=100, grace_period=FIRST_RUNG, reduction_factor=2)
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        return super().on_trial_result(tune_controller, trial, result) if result.get("judged") else self.CONTINUE
+
+    def on_trial_complete(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> None:
+        self.on_trial_remove(tune_controller, trial)
+
+
+class _Proposer(Searcher):
+    """First the history's unfinished trials, then, if it has room for more, Optuna's suggestions."""
+
+    def __init__(self, params: Params, history: TrialHistory) -> None:
+        super().__init__()
+        self.history, self.waiting = history, history.unfinished()
+        self.space = {name: _distribution(values) for name, values in read_space(params).items()}
+        self.seed = params.seed
+
+    def suggest(self, trial_id: str) -> dict[str, Any]:
+        number = self.waiting.pop(0) if self.waiting else self.history.add(self._ask())
+        return {"number": number, "changes": self.history.changes(number)}
+
+    def _ask(self) -> dict[str, Any]:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        sampler = optuna.samplers.TPESampler(seed=self.seed + len(self.history.trials))
+        study = optuna.create_study(sampler=sampler)
+        for record in self.history.trials:
+            if record.status == "FINISHED" and all(self._holds(*item) for item in record.choice.items()):
+                value = record.results["score"]
+                study.add_trial(optuna.trial.create_trial(params=record.choice, distributions=self.space, value=value))
+        return dict(study.ask(self.space).params)
+
+    def _holds(self, name: str, value: Any) -> bool:
+        """The untuned params can lie outside the space."""
+        values: Any = self.space[name]
+        if isinstance(values, optuna.distributions.CategoricalDistribution):
+            return value in values.choices
+        return value is not None and values.low <= value <= values.high
+
+    def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
+        """Results reach Optuna through the history."""
+
+    def get_state(self) -> dict[str, Any]:
+        return {}
+
+    def save(self, checkpoint_path: str) -> None:
+        """The history is the state."""
+        Path(checkpoint_path).touch()
+
+
+def _distribution(values: list[Any] | Range) -> optuna.distributions.BaseDistribution:
+    if isinstance(values, list):
+        return optuna.distributions.CategoricalDistribution(values)
+    kind = (
+        optuna.distributions.IntDistribution if isinstance(values.low, int) else optuna.distributions.FloatDistribution
+    )
+    return kind(*dataclasses.astuple(values))
+
+
+class _Relay(tune.Callback):
+    def __init__(self, history: TrialHistory, listener: Listener) -> None:
+        self.history, self.listener = history, listener
+
+    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self.listener(self.history.trials[trial.config["number"]])
+
+    def on_trial_result(self, iteration: int, trials: list[Trial], trial: Trial, result: dict, **info: Any) -> None:
+        record = self.history.trials[trial.config["number"]]
+        if "failure" in result:
+            record.tags["error"] = result["failure"]
+        elif result["curve"]["epoch"] > len(record.curves):  # a resumed trial repeats its earlier epochs
+            record.curves.append(result["curve"])
+            record.results["seconds_training"] = result["seconds"]
+            self.listener(record)
+
+    def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self.listener(self.history.close(trial.config["number"]))
+
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self.history.trials[trial.config["number"]].tags["error"] = "its process died repeatedly, perhaps out of memory"
+        self.on_trial_complete(iteration, trials, trial)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its run config for a restore that is never used, and a store's client does not pickle."""
+        return {}

@@ -1,1 +1,0 @@
-"""One thin function per stage or command: the only place that wires things together."""

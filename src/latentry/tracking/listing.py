@@ -1,0 +1,46 @@
+"""Runs from the store, as plain rows."""
+
+from typing import Any
+
+from latentry.tracking import mlflow_environment  # noqa: F401
+
+# isort: split
+from mlflow import MlflowClient
+
+from latentry.errors import UserError
+from latentry.tracking.store import every
+
+
+def list_runs(client: MlflowClient, experiment: str, trials: bool) -> list[dict[str, Any]]:
+    """The newest first: trainings of the main model, and with `trials` those of searches."""
+    found = client.get_experiment_by_name(experiment)
+    if found is None or found.lifecycle_stage == "deleted":
+        known = ", ".join(e.name for e in every(client.search_experiments) if e.name != "Default")
+        raise UserError(f"There are no runs in {experiment}. The store has: {known or 'none yet'}.")
+    labels: dict[str, list[str]] = {}
+    aliases = {model.name: model.aliases for model in every(client.search_registered_models)}
+    for version in every(client.search_model_versions):
+        held = aliases.get(version.name, {}).items()
+        own = [f"@{alias}" for alias, number in held if str(number) == str(version.version)]
+        labels.setdefault(str(version.run_id), []).append(" ".join([f"v{version.version}", *own]))
+    return [
+        {
+            "name": run.info.run_name,
+            "status": run.info.status,
+            "data": run.data.tags.get("data_fingerprint", ""),
+            "measure": _measure(run.data.params),
+            "version": ", ".join(labels.get(run.info.run_id, [])),
+            **{
+                key.removeprefix("validation_"): v
+                for key, v in run.data.metrics.items()
+                if key.startswith("validation_")
+            },
+        }
+        for stage in ("train", "trial")[: 1 + trials]
+        for run in every(client.search_runs, [found.experiment_id], f"tags.stage = '{stage}'")
+    ]
+
+
+def _measure(params: dict[str, str]) -> str:
+    """Release 0.2.0 did not log it, and had one density."""
+    return params.get("likelihood.measure") or ("density" if params.get("model.likelihood") == "gaussian" else "mass")

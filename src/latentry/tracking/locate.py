@@ -1,0 +1,36 @@
+"""Find a model from what a user typed: a folder, or a name in the registry."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from latentry.errors import UserError
+
+
+@contextmanager
+def model_folder(name: str) -> Iterator[Path]:
+    """A saved model's folder. One from the registry lasts for the block alone."""
+    with resolved(name) as (folder, _):
+        yield folder
+
+
+@contextmanager
+def resolved(name: str) -> Iterator[tuple[Path, dict[str, str | int]]]:
+    """The folder, and for a registered model its name and version."""
+    path = Path(name).expanduser()
+    if path.exists():
+        yield path, {}
+        return
+    head, slash, tail = name.rpartition("/")
+    if slash and not name.startswith("models:/") and ("/" in head or not head or not tail.isdigit()):
+        raise UserError(f"There is no folder {name}. Give a saved model's folder, or a name such as NAME@champion.")
+
+    from latentry.tracking import store
+    from latentry.tracking.registry import Registry, parse_name
+
+    model, which = parse_name(name)
+    with store.connect() as client:
+        registry = Registry(client, model)
+        version = registry.resolve(which)
+        with registry.fetched(version) as folder:
+            yield folder, {"name": model, "version": int(version.version)}

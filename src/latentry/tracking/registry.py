@@ -1,0 +1,187 @@
+"""The model registry: versions known by their weights' hash, their scores under each protocol, and aliases."""
+
+import difflib
+import json
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from latentry.tracking import mlflow_environment  # noqa: F401
+
+# isort: split
+import mlflow.artifacts
+import numpy as np
+from mlflow import MlflowClient
+from mlflow.entities import LoggedModelOutput
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+from mlflow.models import Model
+
+from latentry import fileio
+from latentry.errors import UserError
+from latentry.models.folder import CONFIG, WEIGHTS, read_config
+from latentry.tracking.packaging import DATA, packaged
+from latentry.tracking.store import every
+
+CHAMPION, WEIGHTS_TAG, BUDGETS_TAG = "champion", "weights_sha256", "kl_budgets"
+TRAINED_ON = "trained_on.npy"
+Scores = dict[str, float]
+
+
+def parse_name(text: str) -> tuple[str, str]:
+    """`NAME@ALIAS`, `NAME/VERSION` or `NAME`, with or without `models:/`, as the name and the alias or version."""
+    if not (match := re.fullmatch(r"(?:models:/)?(\w[\w.-]*)(?:[@/]([\w-]+))?", text)):
+        raise UserError(f"{text!r} is neither a model's folder nor a registry name such as NAME@champion or NAME/3.")
+    return match[1], match[2] or CHAMPION
+
+
+def protocol_key(protocol: dict[str, Any]) -> str:
+    """Validation scores compare when this is equal."""
+    return fileio.digest({key: value for key, value in protocol.items() if key != "test_images"})
+
+
+def protocols(version: ModelVersion) -> list[str]:
+    """The keys under which it has scores."""
+    return [tag.removeprefix("scores.") for tag in version.tags if tag.startswith("scores.")]
+
+
+def is_collapsed(version: ModelVersion) -> bool:
+    return version.tags.get("verdict") == "collapsed"
+
+
+def is_registered(client: MlflowClient, name: str) -> bool:
+    return bool(every(client.search_registered_models, f"name = '{name}'"))
+
+
+class Registry:
+    """One registered model."""
+
+    def __init__(self, client: MlflowClient, name: str) -> None:
+        self.client, self.name = client, name
+        if not is_registered(client, name):
+            names = [model.name for model in every(client.search_registered_models)]
+            known = ", ".join(difflib.get_close_matches(name, names, 20, 0)) + ", ..." * (len(names) > 20)
+            raise UserError(f"No model is registered as {name}. The registry has: {known or 'nothing yet'}.")
+
+    @classmethod
+    def create(cls, client: MlflowClient, name: str, notes: dict[str, Any]) -> "Registry":
+        """Make it with these notes, unless it exists."""
+        if not is_registered(client, name):
+            try:
+                client.create_registered_model(name, {f"latentry.{key}": json.dumps(v) for key, v in notes.items()})
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another machine got there first
+                    raise
+        return cls(client, name)
+
+    def resolve(self, which: str) -> ModelVersion:
+        """By alias or by number."""
+        found = self.holder(which) or next((v for v in self.versions() if str(v.version) == which), None)
+        if found is None:
+            aliases = self.client.get_registered_model(self.name).aliases
+            known = [*(f"@{alias}" for alias in aliases), *(f"/{v.version}" for v in self.versions()[:10])]
+            raise UserError(f"{self.name} has no alias or version {which}. It has: {', '.join(known) or 'none'}.")
+        return found
+
+    def holder(self, alias: str) -> ModelVersion | None:
+        number = self.client.get_registered_model(self.name).aliases.get(alias)
+        return self.client.get_model_version(self.name, str(number)) if number else None
+
+    def versions(self, condition: str = "") -> list[ModelVersion]:
+        """The newest first."""
+        query = f"name = '{self.name}'{condition}"
+        return every(self.client.search_model_versions, query, order_by=["version_number DESC"])
+
+    def add(self, folder: Path, run_id: str, trained_on: np.ndarray, tags: dict[str, str]) -> tuple[ModelVersion, bool]:
+        """The version that has the folder's weights, and whether it had to be made."""
+        config = read_config(folder)
+        same = self.versions(f" AND tags.{WEIGHTS_TAG} = '{config[WEIGHTS_TAG]}'")
+        if whole := [version for version in same if self.has_files(version)]:
+            for key, value in tags.items():
+                self._tag(whole[0], key, value)
+            return whole[0], False
+        experiment = self.client.get_run(run_id).info.experiment_id
+        logged = self.client.create_logged_model(experiment, config["kind"], run_id)
+        with packaged(folder, config, trained_on, Model(run_id=run_id, model_id=logged.model_id)) as files:
+            self.client.log_model_artifacts(logged.model_id, str(files))
+        self.client.finalize_logged_model(logged.model_id, "READY")
+        self.client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, 0)])
+        tags = tags | {WEIGHTS_TAG: config[WEIGHTS_TAG], BUDGETS_TAG: "[]"}
+        source = logged.artifact_location  # MLflow would look a models:/ source up in the working directory's store
+        return self.client.create_model_version(self.name, source, run_id, tags, model_id=logged.model_id), True
+
+    def has_files(self, version: ModelVersion) -> bool:
+        return {WEIGHTS, CONFIG} <= self._listed(version, DATA)
+
+    @contextmanager
+    def fetched(self, version: ModelVersion) -> Iterator[Path]:
+        """A temporary copy of the saved folder, checked against the registry's hash. None of its code is run."""
+        with self._download(version, DATA) as folder:
+            if read_config(folder)[WEIGHTS_TAG] != version.tags.get(WEIGHTS_TAG):
+                raise UserError(f"The files of {self.name} version {version.version} are not those it was given.")
+            yield folder
+
+    def trained_on(self, version: ModelVersion) -> np.ndarray:
+        with self._download(version, TRAINED_ON) as path:
+            return np.load(path)
+
+    def scores(self, version: ModelVersion, protocol: str) -> Scores | None:
+        text = version.tags.get(f"scores.{protocol}")
+        return json.loads(text) if text else None
+
+    def set_scores(self, version: ModelVersion, protocol: str, scores: Scores) -> None:
+        self._tag(version, f"scores.{protocol}", json.dumps(scores))
+
+    def budgets(self, version: ModelVersion) -> list[float | None]:
+        """The selection rules that have chosen these weights, each as its KL budget, the latest last."""
+        text = version.tags.get(BUDGETS_TAG)
+        return json.loads(text) if text else [self.note("kl_budget")]  # release 0.2.0 kept one for all versions
+
+    def add_budget(self, version: ModelVersion, budget: float | None) -> None:
+        self._tag(version, BUDGETS_TAG, json.dumps([*(b for b in self.budgets(version) if b != budget), budget][-100:]))
+
+    def note(self, key: str, default: Any = None) -> Any:
+        """A value kept on the registered model."""
+        text = self.client.get_registered_model(self.name).tags.get(f"latentry.{key}")
+        return json.loads(text) if text else default
+
+    def set_note(self, key: str, value: Any) -> None:
+        if self.note(key) != value:
+            self.client.set_registered_model_tag(self.name, f"latentry.{key}", json.dumps(value))
+
+    def move(self, alias: str, version: ModelVersion, remember: bool = True) -> None:
+        """With `remember`, a rollback can return to the version that had the alias."""
+        before = self.holder(alias)
+        self.client.set_registered_model_alias(self.name, alias, version.version)
+        if remember and before and str(before.version) != str(version.version):
+            self.set_note(f"before.{alias}", [*self.note(f"before.{alias}", []), int(before.version)][-100:])
+
+    def _tag(self, version: ModelVersion, key: str, value: str) -> None:
+        if version.tags.get(key) != value:
+            version.tags[key] = value
+            self.client.set_model_version_tag(self.name, version.version, key, value)
+
+    def _listed(self, version: ModelVersion, folder: str) -> set[str]:
+        uri = self._uri(version, folder).rstrip("/")
+        entries = mlflow.artifacts.list_artifacts(uri, tracking_uri=self.client.tracking_uri)
+        return {entry.path.rpartition("/")[2] for entry in entries}
+
+    def _uri(self, version: ModelVersion, path: str) -> str:
+        return f"{self.client.get_model_version_download_uri(self.name, version.version)}/{path}"
+
+    @contextmanager
+    def _download(self, version: ModelVersion, path: str) -> Iterator[Path]:
+        uri = self._uri(version, path)
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                local = mlflow.artifacts.download_artifacts(
+                    uri, dst_path=scratch, tracking_uri=self.client.tracking_uri
+                )
+            except (MlflowException, FileNotFoundError):
+                if self.has_files(version) if path == DATA else path in self._listed(version, ""):
+                    raise
+                raise UserError(f"The store has lost the files of {self.name} version {version.version}.") from None
+            yield Path(local)

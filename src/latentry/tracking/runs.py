@@ -1,0 +1,165 @@
+"""Bring MLflow's runs into line with records. Doing so twice changes nothing, so any gap can be filled later."""
+
+import dataclasses
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from latentry.tracking import mlflow_environment  # noqa: F401
+
+# isort: split
+import psutil
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run, RunTag
+
+from latentry import fileio
+from latentry.console import say
+from latentry.record import Record
+from latentry.tracking import store
+
+KEY, RECORDED, EVALUATED, PROCESS = (f"latentry.{name}" for name in ("key", "recorded", "evaluated", "process"))
+NOT_CURVES = ("epoch", "progress", "settled", "score")
+SECONDS_BETWEEN_SYNCS = 3.0
+EPOCHS_PER_BATCH = 50
+
+
+class Tracker:
+    def __init__(self, client: MlflowClient, experiment: str) -> None:
+        self.client, self.experiment = client, store.experiment_id(client, experiment)
+        self.host = fileio.digest(socket.gethostname())
+        self.lost = False
+        self._open: dict[str, tuple[str, int]] = {}  # by key: the run's id, and the epochs that it has
+        self._next_sync: dict[str, float] = {}
+
+    def sync(self, record: Record, parent: Record | None = None) -> str:
+        """Make or complete the record's run, and give its id."""
+        state = fileio.digest(dataclasses.asdict(record))
+        if record.key not in self._open:
+            run = self.find(record.key)
+            if run and run.data.tags.get(RECORDED) == state and run.info.status == record.status:
+                return str(run.info.run_id)
+            self._open[record.key] = self._reopen(run) if run else (self._create(record, parent), 0)
+            params = [Param(name, str(value)) for name, value in record.params.items()]
+            known = run.data.params if run else {}
+            self.client.log_batch(self._open[record.key][0], params=[p for p in params if p.key not in known])
+        run_id, logged = self._open[record.key]
+        for start in range(logged, len(record.curves), EPOCHS_PER_BATCH):
+            epochs = record.curves[start : start + EPOCHS_PER_BATCH]
+            self.client.log_batch(run_id, [metric for epoch in epochs for metric in _curve_metrics(epoch)])
+            self._open[record.key] = (run_id, start + len(epochs))
+        if record.status != "RUNNING":
+            self.client.set_terminated(run_id, record.status)
+            self.client.log_batch(run_id, _metrics(record.results), tags=_tags(record.tags | {RECORDED: state}))
+        return run_id
+
+    def sync_all(self, parent: Record, *children: Record) -> None:
+        """`sync` for a search and its trials, in one search if nothing is missing."""
+        query = f"tags.`mlflow.parentRunId` = '{self.sync(parent)}' AND attributes.status != 'RUNNING'"
+        done = {run.data.tags.get(RECORDED) for run in store.every(self.client.search_runs, [self.experiment], query)}
+        for child in children:
+            if fileio.digest(dataclasses.asdict(child)) not in done:
+                self.sync(child, parent)
+
+    def is_open(self, record: Record) -> bool:
+        return record.key in self._open
+
+    def follow(self, record: Record, parent: Record | None = None) -> None:
+        """`sync` for use during training: rare enough to cost nothing, and a store that fails does not stop it."""
+        if self.lost or (record.status == "RUNNING" and time.monotonic() < self._next_sync.get(record.key, 0)):
+            return
+        try:
+            self.sync(record, parent)
+        except store.FAULTS as error:
+            self.lost = True
+            say(f"{store.store_fault(error)}\nTraining goes on. The register stage completes the record.")
+        self._next_sync[record.key] = time.monotonic() + SECONDS_BETWEEN_SYNCS
+
+    @contextmanager
+    def running(self, record: Record) -> Iterator[None]:
+        """The run is open within the block, and ends with the status that the block earns."""
+        self.follow(record)
+        try:
+            yield
+            record.status = "FINISHED"
+        except Exception as error:
+            record.status, record.tags["error"] = "FAILED", store.scrub(str(error))[:1000]
+            raise
+        finally:
+            record.status = "KILLED" if record.status == "RUNNING" else record.status
+            self.follow(record)
+
+    def attach(
+        self, run_id: str, metrics: dict[str, float], files: dict[Path, str], tags: dict[str, str] | None = None
+    ) -> None:
+        """Log an evaluation's metrics, and files under the folders given, unless the run has just these."""
+        state = fileio.digest([metrics, {path.name: fileio.file_digest(path) for path in files}])
+        wanted = {f"{folder}/{path.name}".lstrip("/") for path, folder in files.items()}
+        if self.client.get_run(run_id).data.tags.get(EVALUATED) == state:
+            folders = (self.client.list_artifacts(run_id, folder or None) for folder in set(files.values()))
+            if wanted <= {entry.path for folder in folders for entry in folder}:
+                return
+        for path, folder in files.items():
+            self.client.log_artifact(run_id, str(path), folder or None)
+        self.client.log_batch(run_id, _metrics(metrics), tags=_tags({EVALUATED: state, **(tags or {})}))
+
+    def close_abandoned(self) -> None:
+        """Mark as killed the runs whose process, on this machine, died without closing them."""
+        query = f"attributes.status = 'RUNNING' AND tags.`{PROCESS}` LIKE '{self.host}:%'"
+        everywhere = [experiment.experiment_id for experiment in store.every(self.client.search_experiments)]
+        for run in store.every(self.client.search_runs, everywhere, query):
+            _, pid, born = run.data.tags[PROCESS].split(":")
+            if _birth(int(pid)) != born:
+                self.client.set_terminated(run.info.run_id, "KILLED")
+
+    def find(self, key: str) -> Run | None:
+        return next(iter(self.client.search_runs([self.experiment], f"tags.`{KEY}` = '{key}'", max_results=1)), None)
+
+    def _create(self, record: Record, parent: Record | None) -> str:
+        tags = record.tags | {KEY: record.key, PROCESS: self._process()}
+        if parent:
+            tags["mlflow.parentRunId"] = self._open[parent.key][0] if parent.key in self._open else self.sync(parent)
+        return str(self.client.create_run(self.experiment, tags=tags, run_name=record.name).info.run_id)
+
+    def _reopen(self, run: Run) -> tuple[str, int]:
+        run_id = run.info.run_id
+        self.client.set_tag(run_id, PROCESS, self._process())
+        self.client.update_run(run_id, "RUNNING")
+        history = self.client.get_metric_history(run_id, "epoch/learning_rate")
+        return run_id, max((metric.step for metric in history), default=0)
+
+    def _process(self) -> str:
+        return f"{self.host}:{os.getpid()}:{_birth(os.getpid())}"
+
+
+@contextmanager
+def tracker(experiment: str) -> Iterator[Tracker]:
+    """A store that cannot be reached is reported here, before any training."""
+    with store.connect(create=True) as client:
+        opened = Tracker(client, experiment)
+        opened.close_abandoned()
+        yield opened
+
+
+def _birth(pid: int) -> str:
+    """With the process id, this tells a process from a later one that got the same id."""
+    try:
+        process = psutil.Process(pid)
+        return "" if process.status() == psutil.STATUS_ZOMBIE else f"{process.create_time() - psutil.boot_time():.0f}"
+    except psutil.Error:
+        return ""
+
+
+def _curve_metrics(epoch: dict[str, Any]) -> list[Metric]:
+    return _metrics({f"epoch/{name}": v for name, v in epoch.items() if name not in NOT_CURVES}, epoch["epoch"])
+
+
+def _metrics(values: dict[str, float], step: int = 0) -> list[Metric]:
+    return [Metric(name, float(value), int(time.time() * 1000), step) for name, value in values.items()]
+
+
+def _tags(values: dict[str, str]) -> list[RunTag]:
+    return [RunTag(name, value) for name, value in values.items()]

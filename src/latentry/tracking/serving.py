@@ -1,0 +1,49 @@
+"""What `mlflow.pyfunc.load_model` and `mlflow models serve` run. Inputs and outputs have four axes.
+
+reconstruct: images to reconstructions. encode: images to centres, then deviations, joined on axis 1. decode: latents to
+images. sample: seeds (N, 1, 1, 1) to an image each. Latents are padded with axes of 1, as (N, D, 1, 1).
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mlflow.exceptions import MlflowException
+
+from latentry.diffusion.denoiser import Pipeline, load_any
+from latentry.models.vae import VAE
+
+
+class Served:
+    def __init__(self, model: VAE | Pipeline) -> None:
+        self.model = model
+
+    @torch.no_grad()
+    def predict(self, inputs: np.ndarray, params: dict[str, Any] | None = None) -> np.ndarray:
+        try:
+            return self._run((params or {}).get("operation", "reconstruct"), torch.tensor(inputs)).numpy()
+        except ValueError as error:
+            raise MlflowException.invalid_parameter_value(str(error)) from None
+
+    def _run(self, operation: str, given: torch.Tensor) -> torch.Tensor:
+        model = self.model
+        if operation == "sample":
+            if given.shape[1:] != (1, 1, 1):
+                raise ValueError(f"sample takes a seed for each image, as (N, 1, 1, 1), not {tuple(given.shape)}.")
+            return torch.cat([model.sample(1, int(seed)) for seed in given.flatten()])
+        if not isinstance(model, VAE):
+            raise ValueError("A denoiser only answers the operation `sample`. Its autoencoder answers the others.")
+        if operation == "reconstruct":
+            return model.reconstruct(given)
+        if operation == "encode":
+            q = model.encode(given)
+            both = torch.cat([q.centre, q.stddev], 1)
+            return both.view(*both.shape, *[1] * (4 - both.dim()))
+        if operation == "decode":
+            return model.decode_mean(given.squeeze(tuple(range(1 + len(model.latent_shape), 4))))
+        raise ValueError(f"The operation must be reconstruct, encode, decode or sample, not {operation!r}.")
+
+
+def _load_pyfunc(path: str) -> Served:
+    return Served(load_any(Path(path), trust=True))  # MLflow has run the code that came with it already

@@ -1,0 +1,175 @@
+"""Open the MLflow store, search it, and say what to do when it fails."""
+
+import os
+import re
+import sqlite3
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, TypeVar
+
+from latentry.tracking import mlflow_environment
+
+# isort: split
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+from mlflow.store.entities import PagedList
+from requests import RequestException
+from sqlalchemy.exc import SQLAlchemyError
+
+from latentry import fileio
+from latentry.environment import variables
+from latentry.errors import UserError
+from latentry.project import paths
+from latentry.tracking.store_address import DATABASE, VARIABLE, Address, address, sqlite_uri
+
+ARTIFACTS = "mlartifacts"
+FAULTS = (MlflowException, RequestException, SQLAlchemyError, sqlite3.Error)
+PATH_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "storage_location"),
+    ("model_versions", "source"),
+)
+# By the words of SQLite and the system. MLflow keeps nothing else of an error, and a server sends nothing else.
+ADVICE = {
+    "disk is full|No space left|quota exceeded": "The disk is full. Free some space, and run again.",
+    "disk I/O error": "The disk is full or failing. Free some space or check the disk, and run again.",
+    "is locked": "Another program is writing to it. Let that finish or close it, and run again.",
+    "readonly database|Read-only file|Permission denied|unable to open database": (
+        "Give your user the right to read and write the store and its folder, and run again."
+    ),
+    "out-of-date database schema": (
+        "Another release of MLflow made it. Install that release, or copy the file and run `mlflow db upgrade` on it."
+    ),
+    "not a database|image is malformed": (
+        "It is damaged: restore it from a backup. If there is none, move it away and keep it. "
+        "`dvc repro` then starts a new store, without the earlier runs and versions."
+    ),
+}
+
+T = TypeVar("T")
+
+
+def every(search: Callable[..., PagedList[T]], *arguments: Any, **options: Any) -> list[T]:
+    """All the results of one of the client's searches, which gives a page at a time."""
+    found = list(page := search(*arguments, **options))
+    while page.token:
+        found += (page := search(*arguments, **options, page_token=page.token))
+    return found
+
+
+def scrub(text: str) -> str:
+    """`text` without the credentials or the query of any URI in it."""
+    return re.sub(r"(://[^\s?]*)\?\S*", r"\1", re.sub(r"://\S*@", "://", text))
+
+
+def store_fault(error: Exception) -> UserError:
+    place, text = address(), scrub(str(error))
+    cause = text.partition("\n")[0][:300]
+    advice = next((advice for words, advice in ADVICE.items() if re.search(words, text)), "")
+    if place.database:
+        return UserError(f"The MLflow store {place.database} failed: {cause}\n{advice or 'Fix that, and run again.'}")
+    if not advice and re.search("Connection|timed out|timeout", text):
+        cause, advice = "it does not answer", f"Start it, or fix or unset {VARIABLE}, then run again."
+    advice = advice or f"Check the server, and the address and credentials in {VARIABLE}, then run again."
+    return UserError(f"Cannot use the MLflow server at {place.uri}: {cause}. {advice}")
+
+
+def lock() -> AbstractContextManager[object]:
+    """Held while the store is made or the registry is changed. Experiments' temporary copies share it."""
+    if database := address().database:
+        return FileLock(f"{database}.lock", is_singleton=True)
+    if paths.find_above(".dvc"):
+        return FileLock(paths.root() / f"{DATABASE}.lock", is_singleton=True)
+    return nullcontext()
+
+
+@contextmanager
+def connect(create: bool = False) -> Iterator[MlflowClient]:
+    """A client. Within the block, MLflow has latentry's settings, and a fault of the store becomes a short message."""
+    place = address()
+    server = {} if place.database else {VARIABLE: place.uri, **place.login}
+    with mlflow_environment.applied(), variables(server):
+        try:
+            if place.database:
+                _prepare(place, place.database, create)
+            yield MlflowClient(place.uri, place.uri)
+        except FAULTS as error:
+            raise store_fault(error) from None
+
+
+def experiment_id(client: MlflowClient, name: str) -> str:
+    with lock():
+        found = client.get_experiment_by_name(name)
+        if found is None:
+            database = address().database
+            place = f"{_artifacts_uri(database)}/{fileio.digest(name)}" if database else None
+            # The tag makes the UI open on runs and models, not on its pages for language models.
+            return client.create_experiment(name, place, {"mlflow.experimentKind": "custom_model_development"})
+        if found.lifecycle_stage == "deleted":  # it would block its name for ever
+            client.restore_experiment(found.experiment_id)
+        return str(found.experiment_id)
+
+
+def serve_ui(database: Path, port: int) -> None:
+    """Run MLflow's UI on loopback until it is stopped."""
+    options = ["--host", "127.0.0.1", "--port", str(port)]
+    options += ["--workers", "1", "--no-serve-artifacts", "--default-artifact-root", _artifacts_uri(database)]
+    options += ["--uvicorn-opts", "--log-level warning"]
+    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    environment["MLFLOW_BACKEND_STORE_URI"] = sqlite_uri(database)
+    command, log = [sys.executable, "-m", "mlflow", "server", *options], Path(f"{database}.log")
+    with log.open("w") as file, subprocess.Popen(command, env=environment, stdout=file, stderr=file) as server:
+        try:
+            if server.wait():
+                raise UserError(f"The MLflow UI stopped. {log} says why.")
+        finally:
+            server.terminate()
+
+
+def _artifacts_uri(database: Path) -> str:
+    return database.with_name(ARTIFACTS).as_uri()
+
+
+def _prepare(place: Address, database: Path, create: bool) -> None:
+    """A store that is whole and in its place is only read, so a read-only one opens."""
+    if not database.exists():
+        if not create:
+            raise UserError(f"There is no MLflow store in {database.parent} yet. `dvc repro` makes it.")
+        with lock():
+            if not database.exists():
+                _create(database)
+    # MLflow would retry a file that it cannot open for minutes.
+    with closing(sqlite3.connect(database, timeout=20)) as connection, connection:
+        has_tables = connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'experiments'").fetchone()
+        if has_tables and place.is_own:
+            _follow_move(connection, f"{_artifacts_uri(database)}/")
+
+
+def _create(database: Path) -> None:
+    """Under another name first: a store whose making was cut short cannot be opened."""
+    draft = database.with_name(f"{database.name}.{os.getpid()}.new")
+    for path in database.parent.iterdir():
+        if re.fullmatch(rf"{re.escape(database.name)}\.\d+\.new(-journal)?", path.name):
+            path.unlink()
+    draft.touch()
+    MlflowClient(sqlite_uri(draft), sqlite_uri(draft)).search_registered_models()
+    draft.replace(database)
+
+
+def _follow_move(connection: sqlite3.Connection, here: str) -> None:
+    """The store keeps absolute paths. If the project was moved or copied, point them at where it is now."""
+    places = [row[0] or "" for row in connection.execute("SELECT artifact_location FROM experiments")]
+    olds = {match[1] for place in places if (match := re.fullmatch(rf"(file://.*/{ARTIFACTS}/)\w+", place))}
+    for old in olds - {here}:
+        for table, column in PATH_COLUMNS:
+            connection.execute(
+                f"UPDATE {table} SET {column} = :here || substr({column}, length(:old) + 1) "
+                f"WHERE substr({column}, 1, length(:old)) = :old",
+                {"here": here, "old": old},
+            )

@@ -1,0 +1,52 @@
+"""Track a stage's training in MLflow, as one run however often it is interrupted."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from latentry import fileio
+from latentry.data.prepared import Prepared
+from latentry.project.resumable import provenance, resumable_run
+from latentry.record import Record
+from latentry.reporting.terminal import show_training
+from latentry.tracking.runs import Tracker, tracker
+from latentry.training.loop import Epoch
+from latentry.training.run import TrainingRun
+
+
+@dataclasses.dataclass(frozen=True)
+class TrackedTraining:
+    record: Record
+    checkpoint: Path
+    runs: Tracker
+
+    def log(self, epoch: Epoch) -> None:
+        if epoch["epoch"] > len(self.record.curves):
+            self.record.curves.append(epoch)
+            self.runs.follow(self.record)
+
+    def train(self, run: TrainingRun) -> None:
+        show_training(run, self.log)
+        self.record.results["seconds_training"] = run.seconds
+        if run.best:
+            self.record.results["best_epoch"] = run.best["epoch"]
+
+
+@contextmanager
+def tracked_training(
+    stage: str,
+    name: str,
+    values: dict[str, Any],
+    experiment: str,
+    data: Prepared,
+    record_path: Path,
+    storage: Path | None = None,
+) -> Iterator[TrackedTraining]:
+    """`values` are the run's params. Its record is written to `record_path` once the block has succeeded."""
+    with resumable_run(stage, [values, data.fingerprint], storage) as current:
+        record = Record(current.key, name, values, provenance(stage, data.fingerprint))
+        with tracker(experiment) as runs, runs.running(record):
+            yield TrackedTraining(record, current.folder / "state.safetensors", runs)
+            fileio.write_json(record_path, dataclasses.asdict(record) | {"status": "FINISHED"})

@@ -1,0 +1,43 @@
+"""The optimiser of a set of weights: Muon for hidden layers if params say so, and AdamW for the rest."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from latentry.config.schema import Train
+from latentry.training.adam import Adam
+from latentry.training.muon import Muon, suits
+from latentry.training.process_group import ProcessGroup
+
+
+class Optimiser:
+    def __init__(self, weights: Iterable[Tensor], train: Train, learning_rate: Tensor, half: bool) -> None:
+        """`learning_rate` is a tensor, which the plan fills before each step."""
+        self.weights = [weight for weight in weights if weight.requires_grad]
+        self.clip_norm, self.group = train.clip_norm, ProcessGroup()
+        hidden = [weight for weight in self.weights if train.optimiser == "muon" and suits(weight)]
+        self.rules: list[Adam | Muon] = [Muon(hidden, learning_rate, train.weight_decay, half)] if hidden else []
+        by_decay: dict[float, list[Tensor]] = {}
+        for weight in self.weights:
+            if not (hidden and suits(weight)):
+                by_decay.setdefault(train.weight_decay * (weight.dim() > 1), []).append(weight)
+        self.rules += [Adam(some, learning_rate, decay, train.adam_beta2) for decay, some in by_decay.items()]
+
+    @property
+    def state(self) -> list[Tensor]:
+        return [tensor for rule in self.rules for tensor in rule.state]
+
+    def zero_grad(self) -> None:
+        for weight in self.weights:
+            weight.grad = None
+
+    def step(self) -> None:
+        for weight in self.weights:
+            if weight.grad is None:  # the loss does not use it, or the last batch had no image for this rank
+                weight.grad = torch.zeros_like(weight)
+        self.group.sum_gradients(self.weights)
+        if self.clip_norm:
+            torch.nn.utils.clip_grad_norm_(self.weights, self.clip_norm, foreach=not self.weights[0].is_mps)
+        for rule in self.rules:
+            rule.step()

@@ -1,0 +1,60 @@
+"""A whole training run: the loop once for each of its phases, seen as one series of epochs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from latentry.training.loop import Epoch, Loop
+from latentry.training.plan import TrainingPlan
+
+SEEDS = 2**31  # a later phase gets a seed that no run has, so that it sees fresh noise
+
+
+class TrainingRun:
+    """Each phase trains weights of its own, with those of the phases before it held still."""
+
+    def __init__(
+        self, phases: Sequence[TrainingPlan], seed: int, share: float = 1, checkpoint: Path | None = None
+    ) -> None:
+        self.loops: list[Loop] = []
+        for plan in phases:
+            self.loops.append(Loop(plan, seed, share, checkpoint))
+            seed, checkpoint = seed + SEEDS, checkpoint and checkpoint.with_stem(f"{checkpoint.stem}-next")
+        self.steps = sum(loop.steps for loop in self.loops)
+
+    @property
+    def done(self) -> int:
+        return sum(loop.state.steps for loop in self.loops)
+
+    @property
+    def seconds(self) -> float:
+        return sum(loop.state.seconds for loop in self.loops)
+
+    @property
+    def best(self) -> Epoch | None:
+        """The epoch whose weights are kept."""
+        best = self.loops[-1].state.best
+        return best and self._within_run(best, len(self.loops) - 1)
+
+    @property
+    def cut_short(self) -> str:
+        """A line for the user if `train.max_steps` ends the run before its epochs."""
+        loop, train = self.loops[0], self.loops[0].plan.train
+        if not loop.plan.counts_epochs or not train.max_steps or train.max_steps >= train.epochs * loop.per_epoch:
+            return ""
+        done = train.max_steps / loop.per_epoch
+        return f"train.max_steps ({train.max_steps:,}) ends the run after {done:.3g} of its {train.epochs:,} epochs."
+
+    def epochs(self, advance: Callable[[int], object] = int) -> Iterator[Epoch]:
+        for number, loop in enumerate(self.loops):
+            if number:
+                self.loops[number - 1].plan.model.requires_grad_(False)
+            for epoch in loop.epochs(lambda _: advance(self.done)):
+                yield self._within_run(epoch, number)
+
+    def _within_run(self, epoch: Epoch, number: int) -> Epoch:
+        """Only the last phase gives a whole model, so no earlier epoch is judged."""
+        return epoch | {
+            "epoch": epoch["epoch"] + sum(len(loop.state.history) for loop in self.loops[:number]),
+            "progress": (number + epoch["progress"]) / len(self.loops),
+            "settled": epoch["settled"] and number == len(self.loops) - 1,
+        }

@@ -1,0 +1,58 @@
+"""The plan that trains a VAE on its objective."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from latentry.config.components import losses
+from latentry.config.schema import Params
+from latentry.data.batches import Batch, ImageBatches
+from latentry.evaluation.selection import Rule
+from latentry.metrics.elbo import elbo
+from latentry.models import schedules
+from latentry.models.objective import TrainingLoss
+from latentry.models.vae import VAE
+from latentry.training.divergence import advice
+from latentry.training.plan import TrainingPlan, length
+
+
+class VaePlan(TrainingPlan):
+    def __init__(self, params: Params, vae: VAE, data: Batch, validation: np.ndarray, trained: nn.Module) -> None:
+        """`trained` is the VAE, or the component that this phase trains."""
+        super().__init__(params.train)
+        self.params, self.vae, self.data, self.validation, self.model = params, vae, data, validation, trained
+        self.rule = Rule.of(params.selection, vae.shape)
+        self.auxiliary = self.objective = TrainingLoss(params.objective, vae, losses(params), length(data))
+        self.batches = ImageBatches(params.train, vae.shape, vae.pixels, vae.network.spatial)
+        self.batch_size, self.visits, self.metric_names = (
+            self.batches.size,
+            self.batches.visits,
+            self.objective.metric_names,
+        )
+        self.noise_shape = (params.objective.samples, *vae.latent_shape_for(self.batches.shape))
+        self.example_values = max(math.prod(vae.shape), params.objective.samples * math.prod(vae.latent_shape))
+
+    def batch(self, examples: Batch, generator: torch.Generator) -> Batch:
+        levels = self.batches.augment(examples["images"], generator)
+        noise = torch.randn(len(levels), *self.noise_shape, generator=generator, device=levels.device)
+        return examples | {"images": self.batches.preprocess(levels, generator), "noise": noise}
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        pathwise = self.params.objective.estimator == "pathwise"
+        outputs = self.vae.outputs(batch["images"], batch["noise"].transpose(0, 1), batch["labels"], pathwise)
+        return self.objective(outputs, self.scheduled["kl_weight"])
+
+    def validate(self) -> tuple[float, dict[str, float]]:
+        bound = elbo(self.vae, self.validation)
+        return self.rule.score(bound.terms()), bound.terms() | {"active_units": bound.active_units}
+
+    def schedule(self, progress: float) -> dict[str, float]:
+        return {"kl_weight": schedules.kl_weight(self.params.objective, progress)}
+
+    def warmed_up(self, progress: float) -> bool:
+        return progress > schedules.warmup_end(self.params.objective)
+
+    def divergence_advice(self) -> str:
+        return advice(self.params)

@@ -1,0 +1,86 @@
+"""Train a VAE from params and images. `latentry.fit`, a trial and the train stage all come through here."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentry.components.distributions import seeded
+from latentry.components.priors.standard import Standard
+from latentry.config.combinations import check_components
+from latentry.config.schema import Params
+from latentry.data.prepared import Prepared
+from latentry.evaluation.protocol import make_protocol
+from latentry.metrics.elbo import elbo, latent_statistics
+from latentry.metrics.sampling import evenly_spaced
+from latentry.models.build import initial_vae
+from latentry.models.vae import VAE
+from latentry.training.run import TrainingRun
+from latentry.training.vae_plan import VaePlan
+
+VALUES_FOR_MEAN, VALUES_FOR_STATISTICS = 2_000_000, 4_000_000
+# The prior's phase minimises the plain KL, and nothing else has a gradient then.
+PRIOR_PHASE = {"objective.beta": 1, "objective.schedule": "constant", "objective.free_bits": 0}
+
+
+class VaeRun(TrainingRun):
+    """Once `epochs()` has ended, `vae` is the trained model."""
+
+    def __init__(
+        self,
+        params: Params,
+        train: np.ndarray,
+        validation: np.ndarray,
+        labels: np.ndarray | None = None,
+        share: float = 1,
+        checkpoint: Path | None = None,
+    ) -> None:
+        check_components(params)
+        self.vae = vae = initial_vae(params.model, train.shape[1:], params.pixels, params.seed)
+        _start(vae, params, torch.from_numpy(evenly_spaced(train, max(8, VALUES_FOR_MEAN // train[0].size))) / 255)
+        classes = torch.full((len(train),), -1) if labels is None else torch.tensor(labels, dtype=torch.long)
+        data = {"images": torch.from_numpy(train), "labels": classes}
+        with seeded(params.seed + 1):  # a loss term may have weights of its own
+            if vae.prior_module.second_phase:
+                prior = Standard(vae.latent_shape)
+                rest = VAE(vae.network, vae.posterior_module, prior, vae.likelihood, vae.shape, vae.pixels)
+                plain = params.replace(PRIOR_PHASE | {"objective.perceptual": 0, "objective.losses": {}})
+                phases = [
+                    VaePlan(params, rest, data, validation, rest),
+                    VaePlan(plain, vae, data, validation, vae.prior_module),
+                ]
+            else:
+                phases = [VaePlan(params, vae, data, validation, vae)]
+        super().__init__(phases, params.seed, share, checkpoint)
+
+    @classmethod
+    def on(cls, params: Params, data: Prepared, checkpoint: Path | None = None) -> "VaeRun":
+        return cls(params, data.images("train"), data.images("validation"), data.labels("train"), checkpoint=checkpoint)
+
+    def finished_model(self, data: Prepared) -> VAE:
+        """With what it must say of itself when it is saved."""
+        vae = self.vae
+        some = evenly_spaced(data.images("train"), max(64, VALUES_FOR_STATISTICS // math.prod(vae.shape)))
+        vae.trained_on = np.unique(data.digests("train"))
+        vae.about |= {
+            "bit_depth": data.bit_depth,
+            "preprocessing": "resize to cover the shape (bicubic), centre-crop, divide by 255, apply `pixels`",
+            "protocol": make_protocol(vae.pixels, str(vae.likelihood.measure), vae.shape, data.fingerprints),
+            "latents": latent_statistics(elbo(vae, some, samples=0)),
+        }
+        return vae.requires_grad_(True) if len(self.loops) > 1 else vae
+
+
+def _start(vae: VAE, params: Params, x: Tensor) -> None:
+    """Fit the untrained model to the training images `x`, where its components can."""
+    if (output := vae.likelihood.output_for(x.mean(0))) is not None:
+        vae.network.start_from(output)
+    vae.prior_module.start_from(x.mean(0))
+    if params.model.pretrained:
+        if params.train.freeze_encoder:
+            vae.network.freeze_encoder()
+        vae.about["encoder_unchanged"] = params.train.freeze_encoder or not params.train.epochs
+        some = x[:: math.ceil(len(x) / 8)]
+        vae.likelihood.start_at(float((vae.reconstruct(some) - some).square().mean().sqrt()))
