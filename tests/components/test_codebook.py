@@ -73,7 +73,7 @@ def test_dead_codes_are_revived(revive, monkeypatch):
     for _ in range(300):
         q = book(torch.randn(8, 4, 7, 7) + torch.tensor([6.0, 0, 0, 0]).view(4, 1, 1))
         optimiser.zero_grad()
-        q.sample_with(torch.zeros(1, 8, 4, 7, 7), prior).named["codebook"].mean().backward()
+        q.sample_with(torch.zeros(1, 8, 4, 7, 7), prior).extra_losses["codebook"].mean().backward()
         optimiser.step()
     assert len(q.codes.unique()) >= 30 if revive else len(q.codes.unique()) == 1
 

@@ -1,6 +1,7 @@
 import contextlib
 import re
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -112,7 +113,7 @@ def test_the_three_distributions_give_the_elbo_that_is_reported(case, patches):
 def test_no_components_step_reads_a_value_or_leaves_a_weight_without_a_gradient(case, patches):
     """make_fx raises where a step would wait for a GPU."""
     for plan in (loop.plan for loop in VaeRun(params_of(case), *patches).loops):
-        make_fx(lambda batch, plan=plan: plan.loss(batch))(batch := first_batch(plan, 4))
+        make_fx(partial(plan.loss))(batch := first_batch(plan, 4))
         plan.loss(batch)[0].backward()
         assert all(weight.grad is not None for weight in plan.optimisers[0].weights)
 

@@ -84,7 +84,7 @@ def test_a_section_of_the_users_own_is_accepted(tmp_path):
 BOMBS = {
     "aliases": "mine:\n  a0: &a0 [x]\n" + "".join(f"  a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(30)),
     "merges": "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(60)),
-    "epochs": "train: {epochs: 1e30}",
+    "epochs": "train: {epochs: 1e12}",
 }
 
 

@@ -106,7 +106,7 @@ def test_the_budget_rule_ranks_by_distortion_then_by_excess():
     assert sorted(range(4), key=lambda n: Rule(10).score(models[n])) == [1, 0, 3, 2]
     assert sorted(range(4), key=lambda n: Rule().score(models[n])) == [3, 1, 2, 0]
     assert Rule(1).score(result(70)["validation"]) < Rule(1).score(result(71)["validation"])  # as with a frozen encoder
-    assert Rule.of(Selection("distortion", 2, "pixel"), (3, 4, 5)) == Rule(40)
+    assert Rule.of(Selection(rule="distortion", kl_budget=2, budget_per="pixel"), (3, 4, 5)) == Rule(40)
 
 
 def test_the_frozen_record_matches_a_separate_implementation(digits):
@@ -150,8 +150,8 @@ def measure(params, train, held_out):
     bound = elbo(vae, held_out, 2)
     return result() | {
         "model": {"latent_units": params.model.latent_size},
-        "train": bound_metrics(elbo(vae, train[:500], 2), PROTOCOL),
-        "validation": bound_metrics(bound, PROTOCOL) | latent_metrics(vae, held_out, bound),
+        "train": bound_metrics(vae, elbo(vae, train[:500], 2)),
+        "validation": bound_metrics(vae, bound) | latent_metrics(vae, held_out, bound),
     }
 
 

@@ -15,7 +15,7 @@ STAGES = ("fetch", "tune", "train", "train_2d", "evaluate", "report")
         ("components/likelihoods/bernoulli.py", {*TRAINING, "evaluate", "report"}),
         ("components/priors/flow.py", set()),
         ("components/priors/vamp.py", {"tune", "train", "evaluate", "report"}),  # the search may choose it
-        ("training/muon.py", TRAINING),
+        ("training/vae_plan.py", TRAINING),
         ("search/candidates.py", {"tune"}),
         ("reporting/assets/style.css", {"report"}),
         ("evaluation/verdict.py", {"evaluate"}),

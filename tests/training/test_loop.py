@@ -103,7 +103,7 @@ def test_a_run_that_max_steps_ends_says_so(data):
     [
         ({"train__learning_rate": 1e4}, r"Lower train\.learning_rate"),
         ({"train__weight_decay": 1e6}, r"Lower train\.weight_decay"),
-        ({"objective__beta": 1e38}, r"Lower objective\.beta"),
+        ({"objective__beta": 3e38, "train__learning_rate": 0.05}, r"Lower objective\.beta"),
         ({"model__posterior": "categorical", "objective__temperature": 1e-40}, r"Raise objective\.temperature"),
     ],
 )

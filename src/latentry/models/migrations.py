@@ -20,6 +20,6 @@ def current_config(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def current_names(weights: Mapping[str, T]) -> dict[str, T]:
-    renamed = {"posterior_module": "posterior_module", "prior_module": "prior_module"}
+    renamed = {"posterior_part": "posterior_module", "prior_part": "prior_module"}
     names = (name.partition(".") for name in weights)
     return {renamed.get(head, head) + dot + rest: weights[head + dot + rest] for head, dot, rest in names}
