@@ -1,6 +1,8 @@
 """Fixtures for every test. Nothing heavy is imported here, so that tests/gpu runs on a bare machine."""
 
+import contextlib
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -29,3 +31,24 @@ def here(tmp_path, monkeypatch):
     """An empty working directory."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory, digits, digit_labels):
+    """A project that has been through every stage. Tests that change it take `project`, a copy."""
+    from projects import make_project, stages
+
+    folder = make_project(tmp_path_factory.mktemp("finished"), digits[:600], labels=digit_labels[:600])
+    with contextlib.chdir(folder):
+        stages()
+    return folder
+
+
+@pytest.fixture
+def project(finished, tmp_path, monkeypatch):
+    from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
+
+    _artifact_repos_cache.clear()  # MLflow remembers where a run's files are for as long as the process lives
+    folder = shutil.copytree(finished, tmp_path / "mon projet é")
+    monkeypatch.chdir(folder)
+    return folder

@@ -1,4 +1,4 @@
-"""Unlike models through every stage and command. tests/training/test_parts.py takes each part alone."""
+"""Unlike models through every stage and command. tests/components/test_every_component.py takes each component alone."""
 
 import numpy as np
 import pytest
@@ -19,7 +19,7 @@ MODELS = {
     "pixelcnn over a hierarchy": (
         ("model.hierarchy=3", "model.pixelcnn=1", "model.pixelcnn_width=4", "data.pixels=levels"),
         ("KL by level",),
-        ("level 1, the top", "level 3", "each picture here is one draw"),
+        ("level 1, the top", "level 3", "each image here is one sample"),
     ),
     "categorical": (("model.posterior=categorical",), (), ("through its classes",)),
     "flows": (("model.posterior=iaf", "model.prior=flow"), (), ("posterior=iaf prior=flow",)),
@@ -40,9 +40,9 @@ def test_it_is_reported_registered_and_served(name, digits, here):
 
     latentry("interpolate", "digits/1", "--out", "path.png")
     latentry("encode", "digits/1", "digits.npz", "latents")
-    latentry("decode", "digits/1", "latents", "pictures")
+    latentry("decode", "digits/1", "latents", "images")
     vae, centres = load("models:/digits/1"), torch.from_numpy(np.load("latents/latents.npy")[:, 0])
-    assert np.asarray(Image.open("pictures/000000.png")) == pytest.approx(
+    assert np.asarray(Image.open("images/000000.png")) == pytest.approx(
         255 * vae.decode_mean(centres)[0, 0].numpy(), abs=1
     )
 

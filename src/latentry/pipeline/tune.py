@@ -14,7 +14,9 @@ def run() -> None:
     shutil.rmtree(paths.SEARCH, ignore_errors=True)
     if params.tune.trials and searched(params):
         from latentry.search.tracked import run_search
+        from latentry.tracking.ownership import check_name
 
+        check_name(params.model_name)
         history = run_search(params, data)
         winner = history.winner()
         keep_models(params, history)

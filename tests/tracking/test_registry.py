@@ -195,7 +195,7 @@ def test_a_moved_project_opens_whole_and_leaves_the_old_place_alone(project, mon
 
 
 def test_a_pipeline_in_a_subfolder_uses_the_projects_store(project, monkeypatch):
-    shutil.copytree(project, project / "inner", ignore=shutil.ignore_patterns(".*", "ml*", "inner"))
+    shutil.copytree(project, project / "inner", ignore=shutil.ignore_patterns(".git", ".dvc", "ml*", "inner"))
     monkeypatch.chdir(project / "inner")
     assert "version 2" in retrain(project / "inner", seed=1)
     assert not list(project.glob("inner/ml*"))

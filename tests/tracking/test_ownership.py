@@ -41,9 +41,9 @@ def as_released(*folders):
 
 
 def clone(folder, monkeypatch, *options):
-    """With what `dvc pull` would bring."""
+    """With what `dvc pull` would bring, and the record that latentry wrote it."""
     shell(folder.parent, "git", "clone", *options, folder.as_uri(), "clone")
-    for name in ("data", "models", "reports"):
+    for name in ("data", "models", "reports", ".checkpoints"):
         shutil.copytree(folder / name, folder.parent / "clone" / name, dirs_exist_ok=True)
     monkeypatch.chdir(folder.parent / "clone")
 
