@@ -8,7 +8,7 @@ SHELL := /bin/bash
 PIPELINE ?= .
 BASELINE ?= baseline.json
 
-.PHONY: run test test-slow lint install gate gpu bench seeds growth soak parts gradients recipes
+.PHONY: run test test-slow lint install gate gpu bench seeds growth soak components parts gradients recipes reference
 
 # A kill can leave DVC's lock file empty, and DVC then refuses to run.
 run: install .git
@@ -53,9 +53,16 @@ bench: install
 	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	python benchmarks/speed.py
 
-seeds growth soak parts gradients: install
+seeds growth soak components gradients: install
 	python benchmarks/$@.py
+
+# The name that release 0.2.0's manual gives.
+parts: components
 
 # After a change to src/latentry/project/templates.
 recipes: install
 	python scripts/refresh_recipes.py
+
+# After a change to a param, a built-in component or a command.
+reference: install
+	python scripts/refresh_reference.py

@@ -100,7 +100,9 @@ class TrainingPlan:
     def state(self) -> dict[str, Tensor]:
         """Its own tensors, besides the model's: copy into them to restore. Frozen weights need no saving."""
         frozen = {name for name, weight in self.auxiliary.named_parameters() if not weight.requires_grad}
-        own = {f"auxiliary.{name}": tensor for name, tensor in self.auxiliary.state_dict().items() if name not in frozen}
+        own = {
+            f"auxiliary.{name}": tensor for name, tensor in self.auxiliary.state_dict().items() if name not in frozen
+        }
         return own | {str(n): tensor for n, tensor in enumerate(t for one in self.optimisers for t in one.state)}
 
 

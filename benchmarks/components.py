@@ -1,4 +1,4 @@
-"""`make parts`: every component on MNIST at one small budget. Name rows on the command line to run only those."""
+"""`make components`: every component on MNIST at one small budget. Name rows as arguments to run only those."""
 
 import sys
 import time
