@@ -1,6 +1,6 @@
 """What a training run leaves beside its weights. MLflow's record of the run can be rebuilt from this alone."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,6 +41,15 @@ def run_name(values: dict[str, Any], also: Iterable[str] = ()) -> str:
     also = dict.fromkeys([*(name for name in UNUSUAL if values[name] != plain[name]), *also])
     more = "".join(f" {name.split('.')[-1]}={show(values[name])}" for name in also if name not in NAMING)
     return f"{network} z={size} beta={beta:g} {schedule}{more} seed={values['seed']}"
+
+
+def describe(values: Mapping[str, Any]) -> str:
+    """As in `learning_rate=0.00213 latent_size=16`. Names that end alike keep their sections."""
+    ends = [name.rpartition(".")[2] for name in values]
+    return " ".join(
+        f"{end if ends.count(end) == 1 else name}={format(value, '.3g') if isinstance(value, float) else show(value)}"
+        for end, (name, value) in zip(ends, values.items(), strict=True)
+    )
 
 
 def show(value: Any) -> str:
