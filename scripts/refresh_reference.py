@@ -42,7 +42,7 @@ MEANINGS = {
     "train.learning_rate": "at the peak of its schedule",
     "train.weight_decay": "of every parameter that has two or more axes",
     "train.adam_beta2": "the decay of Adam's second moment",
-    "selection.kl_budget": "the most KL that the distortion rule allows, in nats",
+    "selection.kl_budget": "the most KL that the rule allows, in nats",
     "selection.budget_per": "what selection.kl_budget is for",
     "tune.trials": "0 skips the search; the untuned params are always the first trial",
     "tune.space": "the choices or range of each [searched param](../search.md)",

@@ -72,9 +72,10 @@ train_2d:
   steps: 300                 # of the small model behind the report's 2-D plots
 
 selection:
-  rule: distortion           # least negative ELBO, or `distortion`: least reconstruction within kl_budget
+  rule: distortion           # nll, distortion (least reconstruction within kl_budget), or a metric such as ssim
   kl_budget: 2.0             # nats
   budget_per: pixel          # or pixel
+  nll_samples: 16            # K, where the rule is nll
 
 tune:
   trials: 0                  # 0 skips the search; the params above are always the first trial

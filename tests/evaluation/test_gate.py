@@ -9,7 +9,6 @@ from small import fit, small
 
 from latentry.components.likelihoods.bernoulli import Bernoulli
 from latentry.components.posteriors.gaussian import DiagonalGaussian
-from latentry.config.schema import Selection
 from latentry.evaluation.selection import Rule
 from latentry.evaluation.selfcheck import FROZEN, IMAGES
 from latentry.evaluation.splits import bound_metrics, latent_metrics
@@ -106,7 +105,9 @@ def test_the_budget_rule_ranks_by_distortion_then_by_excess():
     assert sorted(range(4), key=lambda n: Rule(10).score(models[n])) == [1, 0, 3, 2]
     assert sorted(range(4), key=lambda n: Rule().score(models[n])) == [3, 1, 2, 0]
     assert Rule(1).score(result(70)["validation"]) < Rule(1).score(result(71)["validation"])  # as with a frozen encoder
-    assert Rule.of(Selection(rule="distortion", kl_budget=2, budget_per="pixel"), (3, 4, 5)) == Rule(40)
+    assert Rule.of(
+        small(selection__rule="distortion", selection__kl_budget=2, selection__budget_per="pixel"), (3, 4, 5)
+    ) == Rule(40)
 
 
 def test_the_frozen_record_matches_a_separate_implementation(digits):

@@ -97,11 +97,11 @@ class Inputs:
         self.sent = [ray.put(np.asarray(array)) for array in self._arrays()] if address() else None
 
     def arrays(self) -> list[np.ndarray]:
-        """The training images, the validation images, and the training labels."""
+        """The training images, the validation images, and the labels of each."""
         return ray.get(self.sent) if self.sent else self._arrays()
 
     def _arrays(self) -> list[np.ndarray]:
-        return [self.data.images("train"), self.data.images("validation"), self.data.labels("train")]
+        return [read(split) for read in (self.data.images, self.data.labels) for split in ("train", "validation")]
 
 
 def shared_storage(storage: str | None) -> Path | None:

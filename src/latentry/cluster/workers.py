@@ -73,8 +73,8 @@ def _worker(job: dict[str, Any]) -> None:
     try:
         with importable(inputs.code):
             params = inputs.params.replace({"train.device": job["device"]})
-            train, validation, labels = inputs.arrays()
-            for epoch in VaeRun(params, train, validation, labels, checkpoint=job["checkpoint"]).epochs():
+            train, validation, labels, validation_labels = inputs.arrays()
+            for epoch in VaeRun(params, train, validation, labels, 1, job["checkpoint"], validation_labels).epochs():
                 if ProcessGroup().rank == 0:
                     job["messages"].put(epoch)
     except UserError as error:  # trying again would not help

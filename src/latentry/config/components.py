@@ -15,6 +15,7 @@ from latentry.config.validation import convert, flatten
 from latentry.errors import UserError
 
 REQUIRED = inspect.Parameter.empty
+RULES = ("elbo", "distortion", "nll")  # any other selection.rule names a metric
 
 
 class Kind(NamedTuple):
@@ -105,7 +106,19 @@ def losses(params: Params) -> list[Chosen]:
 
 
 def metrics(params: Params) -> list[Chosen]:
-    return [Chosen.of("metric", name, params.evaluate.model_dump()) for name in params.evaluate.metrics]
+    """Those of `evaluate.metrics`, and that of `selection.rule`."""
+    listed = [Chosen.of("metric", name, params.evaluate.model_dump()) for name in params.evaluate.metrics]
+    rule = rule_metric(params)
+    return [*listed, rule] if rule and rule.name not in params.evaluate.metrics else listed
+
+
+def rule_metric(params: Params) -> Chosen | None:
+    if (name := params.selection.rule) in RULES:
+        return None
+    if ":" not in name and name not in built_ins("metric"):
+        known = ", ".join([*RULES, *built_ins("metric")])
+        raise UserError(f"selection.rule must be one of {known}, or module:Class, not {name!r}.")
+    return Chosen("metric", name, find("metric", name), params.evaluate.model_dump(), f"selection.rule {name}")
 
 
 def components(params: Params) -> list[Chosen]:
@@ -121,6 +134,7 @@ def option_values(chosen: list[Chosen]) -> dict[str, Any]:
 def named(params: Params) -> Iterator[tuple[str, str]]:
     """The kind and name of every `module:Class` in params, the search space included. Nothing is imported."""
     values = [*params.flat("model", "objective", "evaluate").items(), *flatten(params.tune.space)]
+    values.append((KINDS["metric"].param, params.selection.rule))
     for kind, (_, _, param) in KINDS.items():
         for key, value in values:
             names = [key.removeprefix(f"{param}.")] if key.startswith(f"{param}.") else []

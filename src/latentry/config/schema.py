@@ -116,9 +116,10 @@ class Train2d(Section):
 
 
 class Selection(Section):
-    rule: Literal["elbo", "distortion"] = "elbo"
+    rule: Name = "elbo"
     kl_budget: Positive | None = None
     budget_per: Literal["image", "pixel"] = "image"
+    nll_samples: int = Field(default=16, ge=1, le=1_000_000)
 
 
 class Tune(Section):
@@ -213,8 +214,8 @@ class Params(Section):
             "selection.rule `distortion` needs a budget: set selection.kl_budget, in nats.": (
                 selection.rule == "distortion" and selection.kl_budget is None
             ),
-            "selection.kl_budget needs selection.rule `distortion`. Set that, or the budget to null.": (
-                selection.rule != "distortion" and selection.kl_budget is not None
+            "selection.kl_budget needs selection.rule `distortion`, or a metric. Set that, or the budget to null.": (
+                selection.rule == "elbo" and selection.kl_budget is not None
             ),
             "tune.seeds and tune.show_betas need each trial run to its end: set tune.search to random.": (
                 tune.search == "asha" and (tune.seeds > 1 or tune.show_betas)

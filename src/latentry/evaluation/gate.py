@@ -9,7 +9,7 @@ from typing import Any
 from latentry import fileio
 from latentry.errors import UserError
 from latentry.evaluation.protocol import magnitude, mismatch
-from latentry.evaluation.selection import Rule
+from latentry.evaluation.selection import IN_NATS, Rule
 from latentry.evaluation.verdict import is_collapsed
 
 # Shares of the baseline's metric, from the variation over seeds that `make seeds` measures (docs/gate.md).
@@ -26,10 +26,10 @@ class Judgement:
 def read_metrics(path: Path) -> dict[str, Any]:
     metrics = fileio.read_json(path)
     try:
-        values = [metrics["validation"][key] for key in ROWS]
+        rule = Rule(**metrics.setdefault("selection", {}))
+        values = [metrics["validation"][key] for key in (*ROWS, rule.metric)]
         usable = all(type(value) in (int, float) for value in values) and "pixels" in metrics["protocol"].keys()  # noqa: SIM118
-        budget = metrics.setdefault("selection", {}).setdefault("kl_budget", None)
-        usable = usable and (budget is None or budget > 0) and magnitude(1, metrics["protocol"]) > 0
+        usable = usable and (rule.kl_budget is None or rule.kl_budget > 0) and magnitude(1, metrics["protocol"]) > 0
     except (KeyError, TypeError, AttributeError):
         usable = False
     if not usable:
@@ -52,34 +52,42 @@ def flaws(result: dict[str, Any], tolerance: float | None = None) -> list[str]:
 
 def _slack(result: dict[str, Any], key: str, tolerance: float | None) -> float:
     value = result["validation"][key]
-    size = value if key == "kl" else magnitude(value, result["protocol"])
-    return TOLERANCES[key] * size if tolerance is None else tolerance
+    size = magnitude(value, result["protocol"]) if key in IN_NATS else abs(value)
+    return TOLERANCES.get(key, TOLERANCES["neg_elbo"]) * size if tolerance is None else tolerance
+
+
+def _style(key: str) -> str:
+    return ".0f" if key == "active_units" else ".2f" if key in (*IN_NATS, "kl") else ".4g"
 
 
 def judge(baseline: dict[str, Any], candidate: dict[str, Any], tolerance: float | None = None) -> Judgement:
-    """By the baseline's rule, so that a candidate cannot choose its own. `tolerance` is in nats."""
+    """By the baseline's rule, so that a candidate cannot choose its own. `tolerance` is in its metric's units."""
     if differences := mismatch(baseline["protocol"], candidate["protocol"]):
         raise UserError(
             f"The baseline and the candidate follow different protocols ({differences}), so they are not "
             "comparable. If the change is meant, run `latentry gate --accept`."
         )
-    old, new, rule = baseline["validation"], candidate["validation"], Rule(baseline["selection"]["kl_budget"])
-    if (changed := Rule(candidate["selection"]["kl_budget"])) != rule:
+    old, new, rule = baseline["validation"], candidate["validation"], Rule(**baseline["selection"])
+    if (changed := Rule(**candidate["selection"])) != rule:
         raise UserError(
             f"The baseline was selected by the {rule} and the candidate by the {changed}, so they are not "
             "comparable. If the change is meant, run `latentry gate --accept`."
         )
-    if not all(math.isfinite(old[key]) for key in ROWS):
+    rows = ROWS if rule.metric in ROWS else {rule.metric: rule.label} | ROWS
+    if not all(math.isfinite(old[key]) for key in rows):
         raise UserError("The baseline holds a metric that is not finite. Replace it: `latentry gate --accept`.")
     faults, limits, slack = flaws(candidate, tolerance), {}, partial(_slack, baseline, tolerance=tolerance)
     if rule.allows(old):
         judged = [rule.metric]
     else:  # over its budget, the baseline is beaten by less KL, whatever that costs
-        judged = [] if rule.allows(new) or new["kl"] < old["kl"] - slack("kl") else ["reconstruction", "kl"]
+        judged = [] if rule.allows(new) or new["kl"] < old["kl"] - slack("kl") else [rule.metric, "kl"]
     for key in judged:
-        limits[key] = old[key] + slack(key)
-        if new[key] > limits[key]:
-            faults.append(f"{ROWS[key]} rose by {new[key] - old[key]:.2f} nats, where {slack(key):.2f} is allowed")
+        sign = rule.sign if key == rule.metric else 1
+        limits[key] = old[key] + sign * slack(key)
+        if (worse := sign * (new[key] - old[key])) > slack(key):
+            by = f"{worse:{_style(key)}}" + (" nats" if key in (*IN_NATS, "kl") else "")
+            moved = "rose" if sign > 0 else "fell"
+            faults.append(f"{rows[key]} {moved} by {by}, where {slack(key):{_style(key)}} is allowed")
     if rule.kl_budget is not None and rule.allows(old):
         limits["kl"] = rule.kl_budget
         if not rule.allows(new):
@@ -87,12 +95,12 @@ def judge(baseline: dict[str, Any], candidate: dict[str, Any], tolerance: float 
     lines = [
         f"### latentry gate: {'regressed' if faults else 'holds'}",
         "",
-        "| Validation, nats per image | Baseline | Candidate | Change | Limit |",
+        f"| Validation, {'nats ' * (rule.metric in IN_NATS)}per image | Baseline | Candidate | Change | Limit |",
         "|---|--:|--:|--:|--:|",
     ]
-    for key, label in ROWS.items():
-        style = ".0f" if key == "active_units" else ".2f"
-        limit = f"{limits[key]:.2f}" if key in limits else ""
+    for key, label in rows.items():
+        style = _style(key)
+        limit = f"{limits[key]:{style}}" if key in limits else ""
         lines.append(
             f"| {label} | {old[key]:{style}} | {new[key]:{style}} | {new[key] - old[key]:+{style}} | {limit} |"
         )

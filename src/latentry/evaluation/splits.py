@@ -51,7 +51,11 @@ def image_metrics(vae: VAE, images: np.ndarray, labels: np.ndarray, params: Para
     """The mean and standard error of those in `evaluate.metrics`, and of FOR_LEVELS where they apply."""
     usual = FOR_LEVELS if vae.pixels == "levels" and not vae.likelihood.sequential else ()
     chosen = [
-        *(Chosen.of("metric", name, {}) for name in usual if name not in params.evaluate.metrics),
+        *(
+            Chosen.of("metric", name, {})
+            for name in usual
+            if name not in (*params.evaluate.metrics, params.selection.rule)
+        ),
         *metrics(params),
     ]
     found: dict[str, Any] = {}
@@ -96,8 +100,8 @@ class HeldOut:
         seen = None if vae.trained_on is None else int(np.isin(self.digests, vae.trained_on).sum())
         return found | image_metrics(vae, self.images, self.labels, self.params) | {"seen_in_training": seen}
 
-    def nll_metrics(self) -> dict[str, Any]:
-        samples = self.params.evaluate.nll_samples
+    def nll_metrics(self, samples: int = 0) -> dict[str, Any]:
+        samples = samples or self.params.evaluate.nll_samples
         with progress(f"NLL, K = {samples}", total=len(self.images), unit=" images") as bar:
             return nll_metrics(self.vae, self.images, self.bound, samples, bar.update)
 

@@ -1,6 +1,7 @@
 """evaluate: score the model on each split, and give a verdict."""
 
 import math
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ def run() -> None:
         raise UserError(f"{paths.MODEL} was trained on other images or pixels. Run `dvc repro`.")
     metrics: dict[str, Any] = {
         "protocol": protocol,
-        "selection": {"kl_budget": Rule.of(params.selection, vae.shape).kl_budget},
+        "selection": asdict(Rule.of(params, vae.shape)),
         "model": {"weights_sha256": vae.about["weights_sha256"], "latent_units": vae.units},
     }
     if extra := components.metrics(params):
@@ -48,6 +49,8 @@ def run() -> None:
     with memory_advice():
         metrics["train"] = bound_metrics(vae, elbo(vae, seen, params.evaluate.elbo_samples))
         metrics |= {"validation": validation.metrics(), "test": test.metrics() | test.nll_metrics()}
+        if params.selection.rule == "nll":
+            metrics["validation"] |= validation.nll_metrics(params.selection.nll_samples)
     values = [item for split in ("train", "validation", "test") for item in metrics[split].items()]
     if broken := [name for name, value in values if not math.isfinite(value or 0)]:
         fix = "Fix that metric" if ":" in broken[0] else "Lower train.learning_rate, and train again"

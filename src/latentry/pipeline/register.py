@@ -42,9 +42,11 @@ def run() -> None:
             registry = own_registry(runs.client, name)
             tags = {"pixels": protocol["pixels"], "verdict": metrics["verdict"]["state"]}
             version, new = registry.add(paths.MODEL, run_id, data.digests("train"), tags)
-            registry.set_scores(version, protocol_key(protocol), {term: metrics["validation"][term] for term in TERMS})
+            rule = Rule(**metrics["selection"])
+            scores = {term: metrics["validation"][term] for term in (*TERMS, rule.metric)}
+            registry.set_scores(version, protocol_key(protocol), scores)
             rescore = partial(_rescore, registry, params, data, protocol)
-            outcome = update_champion(registry, version, protocol_key(protocol), Rule(**metrics["selection"]), rescore)
+            outcome = update_champion(registry, version, protocol_key(protocol), rule, rescore)
     chosen: dict[str, Any] = {"name": name, "version": int(version.version)}
     for role, holder in {"champion": outcome.champion, "best": outcome.best}.items():
         chosen[role] = int(holder.version) if holder else None
@@ -83,6 +85,7 @@ def _complete_runs(runs: Tracker, metrics: dict[str, Any]) -> str:
 def _rescore(
     registry: Registry, params: Params, data: Prepared, protocol: dict[str, Any], champion: Any
 ) -> tuple[Scores, Scores | None]:
+    from latentry.evaluation.rule_metric import rule_means
     from latentry.metrics.elbo import elbo
     from latentry.models.saved import load_vae
     from latentry.training.devices import pick_device
@@ -93,9 +96,13 @@ def _rescore(
     if differences := mismatch(vae.about["protocol"], protocol, ignore=("validation_images", "test_images")):
         raise UserError(f"its protocol differs ({differences})")
     images, seen = data.images("validation"), np.isin(data.digests("validation"), registry.trained_on(champion))
+    rest, labels = images[~seen], data.labels("validation")[~seen]
+
+    def scores(model: Any) -> Scores:
+        return elbo(model, rest, samples).terms() | rule_means(model, params, rest, labels)
+
     if not seen.any():
-        return elbo(vae, images, samples).terms(), None
-    if len(rest := images[~seen]) < FEWEST_IMAGES:
+        return scores(vae), None
+    if len(rest) < FEWEST_IMAGES:
         raise UserError(f"it was trained on {seen.sum():,} of the {len(images):,} validation images")
-    theirs, ours = (elbo(model, rest, samples).terms() for model in (vae, load_vae(paths.MODEL).to(device)))
-    return theirs | {"images": len(rest)}, ours
+    return scores(vae) | {"images": len(rest)}, scores(load_vae(paths.MODEL).to(device))

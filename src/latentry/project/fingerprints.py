@@ -7,7 +7,7 @@ from pathlib import Path
 
 from latentry import fileio
 from latentry.config.check import DECIDING
-from latentry.config.components import components, find, named
+from latentry.config.components import components, find, named, rule_metric
 from latentry.config.file import read_params
 from latentry.config.imports import code_of, imported_files
 from latentry.config.schema import Params
@@ -34,6 +34,7 @@ STAGES: dict[str, tuple[str, tuple[str, ...]]] = {
 # A change to these changes no result. Nor does one to `reporting`, except in the stages that write a page.
 BESIDE_RESULTS = ("cli", "cluster", "console", "errors", "project", "record", "tracking", "config.check")
 SMALL_MODELS = {"data.pixels": "auto", "tune.trials": 1, "tune.space.model.network": ["conv", "residual-mlp"]}
+SELECTING = ("tune", "train")  # these run the metric that selection.rule names
 WRITE_PAGES = ("report", "generate")
 ASSETS = {"reporting/page.py": "reporting/assets", "data/named.py": "data/sample"}
 
@@ -68,6 +69,8 @@ def code_files(stage: str, params: Params) -> list[str]:
     if stage == "train_2d":  # its components are its own, whatever params name
         params, kinds = Params().replace(SMALL_MODELS), MODEL
     modules = [f"latentry.pipeline.{module}", *_built_in_modules(params, kinds)]
+    if stage in SELECTING and (rule := rule_metric(params)) and ":" not in rule.name:
+        modules.append(rule.cls.__module__)
     without = (*BESIDE_RESULTS, *(() if stage in WRITE_PAGES else ("reporting",)))
     files = imported_files(modules, paths.PACKAGE.parent, tuple(f"latentry.{name}" for name in without))
     names = {file.relative_to(paths.PACKAGE).as_posix() for file in files if file.is_relative_to(paths.PACKAGE)}
@@ -79,12 +82,15 @@ def users_fingerprint(stage: str, params: Params) -> str:
     """Of the user's own components that the stage runs, and of a pretrained model's files."""
     kinds = STAGES[stage][1]
     own = [(kind, name) for kind, name in named(params) if kind in kinds]
+    rule = rule_metric(params) if stage in SELECTING else None
+    own += [(rule.kind, rule.name)] if rule and ":" in rule.name else []
     installed = {Path(sys.modules[find(kind, name).__module__].__file__ or "") for kind, name in own}
     folder = location.find(params.model.pretrained) if params.model.pretrained and "loss" in kinds else None
     pretrained = [*sorted(folder.glob("*.safetensors")), *folder.glob("config.json")] if folder else []
+    options = [rule.values] if rule else []  # they are in the evaluate section, which these stages do not list
     code = code_of(name for _, name in own)
     texts = sorted(file.read_text(encoding="utf-8") for file in installed if file.suffix == ".py")
-    return fileio.digest([*map(fileio.file_digest, pretrained), *([code, texts] if own else [])])
+    return fileio.digest([*map(fileio.file_digest, pretrained), *([code, texts] if own else []), *options])
 
 
 def _built_in_modules(params: Params, kinds: tuple[str, ...]) -> set[str]:

@@ -63,7 +63,7 @@ class TrialHistory:
             record.status = "FAILED"
         else:
             best = min((epoch for epoch in record.curves[::-1] if epoch["settled"]), key=lambda epoch: epoch["score"])
-            record.results |= {key: best[key] for key in ("score", *(f"validation_{name}" for name in METRICS))}
+            record.results |= {key: value for key, value in best.items() if key.startswith(("score", "validation_"))}
             record.status = "FINISHED"
             record.tags["stopped_early"] = str(record.curves[-1]["progress"] < 1).lower()
         self._save(number)

@@ -21,10 +21,9 @@ def run_trial(config: dict[str, Any], inputs: Inputs, folder: Path) -> None:
     torch.set_num_threads(inputs.params.cluster.cpus_per_trial)
     try:
         with importable(inputs.code):
-            params, (train, validation, labels) = inputs.params.replace(config["changes"]), inputs.arrays()
-            run = VaeRun(
-                params, train, validation, labels, params.tune.share, folder / f"{config['number']}.safetensors"
-            )
+            params, checkpoint = inputs.params.replace(config["changes"]), folder / f"{config['number']}.safetensors"
+            train, validation, labels, validation_labels = inputs.arrays()
+            run = VaeRun(params, train, validation, labels, params.tune.share, checkpoint, validation_labels)
             for epoch in run.epochs():
                 judged = epoch["settled"] and epoch["progress"] < 1
                 report = {"percent": 100 * epoch["progress"], "judged": judged, "score": (run.best or epoch)["score"]}

@@ -29,7 +29,7 @@ class Outcome:
 def update_champion(registry: Registry, version: ModelVersion, protocol: str, rule: Rule, rescore: Rescore) -> Outcome:
     """Make `version` the champion if it has not collapsed and is known to be better."""
     registry.set_note("protocol", protocol)
-    registry.add_budget(version, rule.kl_budget)
+    registry.add_rule(version, rule.tag)
     champion, lost = registry.holder(CHAMPION), ""
     if champion and not registry.has_files(champion):
         lost = f"The store has lost the files of version {champion.version}, which was the champion"
@@ -55,9 +55,9 @@ def update_champion(registry: Registry, version: ModelVersion, protocol: str, ru
         return outcome("It is the champion.", champion)
     stays = f"The champion stays version {champion.version}"
     try:
-        if rule.kl_budget not in registry.budgets(champion):
+        if rule.tag not in registry.rules(champion):
             raise UserError(f"it was selected by the {_rule(registry, champion)}, and this one by the {rule}")
-        ours, theirs, where = _paired_scores(registry, version, champion, protocol, rescore)
+        ours, theirs, where = _paired_scores(registry, version, champion, protocol, rule, rescore)
     except UserError as reason:
         text = f"{stays}, which cannot be compared with it: {str(reason).removesuffix('.')}."
         return outcome(f"{collapsed + '. ' if is_collapsed(version) else ''}{text}\n{force}", champion, fits=False)
@@ -77,18 +77,25 @@ def update_champion(registry: Registry, version: ModelVersion, protocol: str, ru
 
 
 def _paired_scores(
-    registry: Registry, version: ModelVersion, champion: ModelVersion, protocol: str, rescore: Rescore
+    registry: Registry, version: ModelVersion, champion: ModelVersion, protocol: str, rule: Rule, rescore: Rescore
 ) -> tuple[Scores, Scores, str]:
     """The scores of both on the same images, and words for those images if they are not the champion's own."""
+
+    def kept(of: ModelVersion, key: str) -> Scores | None:
+        """A user's own metric is measured afresh, since its code may have changed."""
+        scores = registry.scores(of, key)
+        return scores if scores and rule.metric in scores and ":" not in rule.metric else None
+
     ours, unseen = registry.scores(version, protocol) or {}, f"{protocol}.unseen-by-{champion.version}"
-    if theirs := registry.scores(champion, protocol):
+    if theirs := kept(champion, protocol):
         return ours, theirs, ""
-    theirs, on_the_rest = registry.scores(champion, unseen), registry.scores(version, unseen)
+    same_images = registry.scores(champion, protocol) is not None
+    theirs, on_the_rest = kept(champion, unseen), kept(version, unseen)
     if not (theirs and on_the_rest):
         theirs, on_the_rest = rescore(champion)
     if on_the_rest is None:
         registry.set_scores(champion, protocol, theirs)
-        return ours, theirs, ", scored again on the new validation images"
+        return ours, theirs, "" if same_images else ", scored again on the new validation images"
     registry.set_scores(champion, unseen, theirs)
     registry.set_scores(version, unseen, on_the_rest)
     return on_the_rest, theirs, f", on the {theirs['images']:,} validation images that it was not trained on"
@@ -99,7 +106,8 @@ def _best(registry: Registry, protocol: str, rule: Rule, since: int = 0) -> Mode
     scored = [
         (rule.score(scores), int(version.version), version)
         for version in registry.versions()
-        if int(version.version) > since and not is_collapsed(version) and (scores := registry.scores(version, protocol))
+        if int(version.version) > since and not is_collapsed(version)
+        if rule.metric in (scores := registry.scores(version, protocol) or {})
     ]
     return next((version for *_, version in sorted(scored) if registry.has_files(version)), None)
 
@@ -119,7 +127,7 @@ def _move_to_best(registry: Registry, version: ModelVersion, protocol: str, rule
     A server has no lock, so this move may have undone that of another machine, whose scores were there before it.
     """
     registry.move(CHAMPION, version)
-    while (other := _best(registry, protocol, rule, since)) and rule.kl_budget in registry.budgets(other):
+    while (other := _best(registry, protocol, rule, since)) and rule.tag in registry.rules(other):
         if rule.score(registry.scores(other, protocol) or {}) >= rule.score(registry.scores(version, protocol) or {}):
             break
         registry.move(CHAMPION, version := other, remember=False)
@@ -160,14 +168,14 @@ def _objection(registry: Registry, version: ModelVersion, holder: ModelVersion |
     if holder is None or not registry.has_files(holder):
         return ""
     incomparable = f"cannot be compared with version {holder.version}"
-    shared = [budget for budget in registry.budgets(holder) if budget in registry.budgets(version)]
+    shared = [rule for rule in registry.rules(holder) if rule in registry.rules(version)]
     if not shared:
         return f"{incomparable}: they were selected by different rules"
     latest = registry.note("protocol", "")
     for protocol in sorted(protocols(holder), key=lambda key: (not key.startswith(latest), len(key))):
         ours, theirs = registry.scores(version, protocol), registry.scores(holder, protocol)
-        if ours and theirs:
-            rule = LossRule() if "loss" in ours else Rule(shared[-1])
+        rule = LossRule() if ours and "loss" in ours else Rule.from_tag(shared[-1])
+        if ours and theirs and rule.metric in ours.keys() & theirs.keys():
             worse = rule.score(ours) > rule.score(theirs) and not is_collapsed(holder)
             return f"is worse than version {holder.version}: {rule.show(ours)} against {rule.show(theirs)}" * worse
     return f"{incomparable}: they were scored under different protocols"
@@ -182,7 +190,7 @@ def _rule(registry: Registry, version: ModelVersion) -> Rule:
     """The rule by which `version` was last selected."""
     if any("loss" in (registry.scores(version, protocol) or {}) for protocol in protocols(version)):
         return LossRule()
-    return Rule([None, *registry.budgets(version)][-1])
+    return Rule.from_tag([None, *registry.rules(version)][-1])
 
 
 def _same(one: ModelVersion, other: ModelVersion) -> bool:

@@ -133,15 +133,15 @@ class Registry:
         return json.loads(text) if text else None
 
     def set_scores(self, version: ModelVersion, protocol: str, scores: Scores) -> None:
-        self._tag(version, f"scores.{protocol}", json.dumps(scores))
+        self._tag(version, f"scores.{protocol}", json.dumps((self.scores(version, protocol) or {}) | scores))
 
-    def budgets(self, version: ModelVersion) -> list[float | None]:
-        """The selection rules that have chosen these weights, each as its KL budget, the latest last."""
+    def rules(self, version: ModelVersion) -> list[Any]:
+        """The selection rules that have chosen these weights, each as its `tag`, the latest last."""
         text = version.tags.get(BUDGETS_TAG)
         return json.loads(text) if text else [self.note("kl_budget")]  # release 0.2.0 kept one for all versions
 
-    def add_budget(self, version: ModelVersion, budget: float | None) -> None:
-        self._tag(version, BUDGETS_TAG, json.dumps([*(b for b in self.budgets(version) if b != budget), budget][-100:]))
+    def add_rule(self, version: ModelVersion, rule: Any) -> None:
+        self._tag(version, BUDGETS_TAG, json.dumps([*(r for r in self.rules(version) if r != rule), rule][-100:]))
 
     def note(self, key: str, default: Any = None) -> Any:
         """A value kept on the registered model."""

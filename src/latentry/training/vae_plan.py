@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from latentry.config.components import losses
 from latentry.config.schema import Params
 from latentry.data.batches import Batch, ImageBatches
+from latentry.evaluation.rule_metric import rule_means
 from latentry.evaluation.selection import Rule
 from latentry.metrics.elbo import elbo
 from latentry.models import schedules
@@ -19,11 +20,13 @@ from latentry.training.plan import TrainingPlan, length
 
 
 class VaePlan(TrainingPlan):
-    def __init__(self, params: Params, vae: VAE, data: Batch, validation: np.ndarray, trained: nn.Module) -> None:
-        """`trained` is the VAE, or the component that this phase trains."""
+    def __init__(
+        self, params: Params, vae: VAE, data: Batch, validation: tuple[np.ndarray, np.ndarray], trained: nn.Module
+    ) -> None:
+        """`validation` is images and labels. `trained` is the VAE, or the component that this phase trains."""
         super().__init__(params.train)
         self.params, self.vae, self.data, self.validation, self.model = params, vae, data, validation, trained
-        self.rule = Rule.of(params.selection, vae.shape)
+        self.rule = Rule.of(params, vae.shape)
         self.auxiliary = self.objective = TrainingLoss(params.objective, vae, losses(params), length(data))
         self.batches = ImageBatches(params.train, vae.shape, vae.pixels, vae.network.spatial)
         self.batch_size, self.visits, self.metric_names = (
@@ -45,8 +48,11 @@ class VaePlan(TrainingPlan):
         return self.objective(outputs, self.scheduled["kl_weight"])
 
     def validate(self) -> tuple[float, dict[str, float]]:
-        bound = elbo(self.vae, self.validation)
-        return self.rule.score(bound.terms()), bound.terms() | {"active_units": bound.active_units}
+        bound = elbo(self.vae, self.validation[0])
+        metrics = bound.terms()
+        if math.isfinite(metrics["neg_elbo"]):  # or the rule's metric would get the blame for a run that diverged
+            metrics |= rule_means(self.vae, self.params, *self.validation)
+        return self.rule.score(metrics), metrics | {"active_units": bound.active_units}
 
     def schedule(self, progress: float) -> dict[str, float]:
         return {"kl_weight": schedules.kl_weight(self.params.objective, progress)}

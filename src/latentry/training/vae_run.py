@@ -36,28 +36,31 @@ class VaeRun(TrainingRun):
         labels: np.ndarray | None = None,
         share: float = 1,
         checkpoint: Path | None = None,
+        validation_labels: np.ndarray | None = None,
     ) -> None:
         check_components(params)
         self.vae = vae = initial_vae(params.model, train.shape[1:], params.pixels, params.seed)
         _start(vae, params, torch.from_numpy(evenly_spaced(train, max(8, VALUES_FOR_MEAN // train[0].size))) / 255)
         classes = torch.full((len(train),), -1) if labels is None else torch.tensor(labels, dtype=torch.long)
         data = {"images": torch.from_numpy(train), "labels": classes}
+        held_out = (validation, np.full(len(validation), -1) if validation_labels is None else validation_labels)
         with seeded(params.seed + 1):  # a loss term may have weights of its own
             if vae.prior_module.second_phase:
                 prior = Standard(vae.latent_shape)
                 rest = VAE(vae.network, vae.posterior_module, prior, vae.likelihood, vae.shape, vae.pixels)
                 plain = params.replace(PRIOR_PHASE | {"objective.perceptual": 0, "objective.losses": {}})
                 phases = [
-                    VaePlan(params, rest, data, validation, rest),
-                    VaePlan(plain, vae, data, validation, vae.prior_module),
+                    VaePlan(params, rest, data, held_out, rest),
+                    VaePlan(plain, vae, data, held_out, vae.prior_module),
                 ]
             else:
-                phases = [VaePlan(params, vae, data, validation, vae)]
+                phases = [VaePlan(params, vae, data, held_out, vae)]
         super().__init__(phases, params.seed, share, checkpoint)
 
     @classmethod
     def on(cls, params: Params, data: Prepared, checkpoint: Path | None = None) -> "VaeRun":
-        return cls(params, data.images("train"), data.images("validation"), data.labels("train"), checkpoint=checkpoint)
+        train, validation = data.images("train"), data.images("validation")
+        return cls(params, train, validation, data.labels("train"), 1, checkpoint, data.labels("validation"))
 
     def finished_model(self, data: Prepared) -> VAE:
         """With what it must say of itself when it is saved."""
