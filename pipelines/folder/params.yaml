@@ -16,12 +16,13 @@ checks:
 
 # A network, posterior, prior or likelihood of your own is module:Class, and its options go here too.
 model:
-  network: conv              # conv, residual-mlp or mlp; with spatial latents, conv-grid or autoencoder-kl (diffusers)
-  latent_size: 32            # channels, for spatial latents
+  network: ladder            # conv, residual-mlp, mlp; ladder (a spatial hierarchy); conv-grid, autoencoder-kl (a map)
+  latent_size: 16            # channels, for a map of latents; those of the top level, for the ladder
   width: 32
-  blocks: 2                  # residual blocks at each stage; mlp has none
-  likelihood: auto           # bernoulli for binary pixels; logistic, logistic-mixture, categorical or gaussian for levels
+  blocks: 1                  # residual blocks at each stage; mlp has none
+  likelihood: auto           # bernoulli for binary pixels; for levels, logistic, coupled-logistic, logistic-mixture, categorical or gaussian
   pixel_scale: null          # the gaussian's standard deviation, for pixels in [0, 1]; null learns it
+  pixel_modes: null          # logistics in the mixture of coupled-logistic; null is 3 for grey and 1 for colour
   downsample: 4              # spatial latents: 4 or 8
   pretrained: null           # autoencoder-kl: a folder or hub name to start from
   posterior: gaussian        # gaussian, iaf, uniform, exponential, categorical, or codebook (a VQ-VAE)
@@ -38,7 +39,7 @@ model:
 objective:
   beta: 1.0                  # the weight on the KL term; metrics are always at weight 1
   schedule: linear           # how the weight rises from 0: constant, linear, sigmoid or cyclical
-  warmup: 0.05               # the rise's share of the run, or of each cycle
+  warmup: 0.1                # the rise's share of the run, or of each cycle
   cycles: 4
   free_bits: 0.0             # nats per latent unit that cost nothing
   perceptual: 0.0            # the weight, per pixel value, of a loss on pretrained features
@@ -50,17 +51,19 @@ objective:
   commitment: 0.25           # the weight that holds the encoder to its codebook
 
 train:
-  epochs: 200
-  max_steps: 2000            # ends the run sooner than its epochs would
-  batch_size: 32             # null takes about 16,000 pixels, so that a step costs the same at any size
+  epochs: 40
+  max_steps: null            # ends the run sooner than its epochs would
+  budget: 100                # so does this: the millions of pixels to train on, which its time follows
+  batch_size: null           # null takes about 16,000 pixels, so that a step costs the same at any size
   accumulate: 1              # micro-batches that a batch is passed in, to save memory
   optimiser: muon            # muon (for hidden layers, with Adam for the rest) or adam
-  learning_rate: 2e-3
+  learning_rate: 8e-3
   rate_schedule: linear      # linear (a brief rise, then down to 0) or constant
-  weight_decay: 0.15
+  weight_decay: 0.05
   adam_beta2: 0.99
-  clip_norm: 100             # null for no clipping
-  crop: null                 # the side of random training crops; with spatial latents, an epoch covers each image
+  clip_norm: 100             # null for no clipping. With it, a step whose gradient is not finite is skipped
+  ema: 0.99                  # the decay of an average of the weights, which is kept if it validates better
+  crop: auto                 # the side of random training crops, or auto, which crops large images where it can
   flip: false                # random left-right flips
   freeze_encoder: false      # with model.pretrained: diffusion models made for it keep working
   device: auto               # auto, cpu, cuda or mps
@@ -78,7 +81,7 @@ selection:
   nll_samples: 16            # K, where the rule is nll
 
 tune:
-  trials: 4                  # 0 skips the search; the params above are always the first trial
+  trials: 0                  # 0 skips the search; the params above are always the first trial
   search: random             # random (repeatable), or asha (with Optuna, for large budgets)
   share: 0.15                # a trial's length, as a share of the final run
   seeds: 1                   # runs of each trial; their mean is ranked
@@ -91,11 +94,11 @@ tune:
       schedule: [constant, linear, sigmoid, cyclical]
       warmup: [0.05, 0.3]
     model:
-      latent_size: [16, 32, 64]
+      latent_size: [8, 16, 32]
 
 evaluate:
-  elbo_samples: 4            # latents per image in the reconstruction term
-  nll_samples: 50            # K
+  elbo_samples: 1            # latents per image in the reconstruction term
+  nll_samples: 10            # K
   metrics: []                # further metrics, such as [psnr, my_metrics:Sharpness]
 
 registry:

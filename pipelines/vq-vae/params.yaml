@@ -16,12 +16,13 @@ checks:
 
 # A network, posterior, prior or likelihood of your own is module:Class, and its options go here too.
 model:
-  network: conv-grid         # conv, residual-mlp or mlp; with spatial latents, conv-grid or autoencoder-kl (diffusers)
-  latent_size: 8             # channels, for spatial latents
+  network: conv-grid         # conv, residual-mlp, mlp; ladder (a spatial hierarchy); conv-grid, autoencoder-kl (a map)
+  latent_size: 8             # channels, for a map of latents; those of the top level, for the ladder
   width: 32
   blocks: 1                  # residual blocks at each stage; mlp has none
-  likelihood: auto           # bernoulli for binary pixels; logistic, logistic-mixture, categorical or gaussian for levels
+  likelihood: auto           # bernoulli for binary pixels; for levels, logistic, coupled-logistic, logistic-mixture, categorical or gaussian
   pixel_scale: null          # the gaussian's standard deviation, for pixels in [0, 1]; null learns it
+  pixel_modes: null          # logistics in the mixture of coupled-logistic; null is 3 for grey and 1 for colour
   downsample: 8              # spatial latents: 4 or 8
   pretrained: null           # autoencoder-kl: a folder or hub name to start from
   posterior: codebook        # gaussian, iaf, uniform, exponential, categorical, or codebook (a VQ-VAE)
@@ -52,6 +53,7 @@ objective:
 train:
   epochs: 6
   max_steps: null            # ends the run sooner than its epochs would
+  budget: null               # so does this: the millions of pixels to train on, which its time follows
   batch_size: 128            # null takes about 16,000 pixels, so that a step costs the same at any size
   accumulate: 1              # micro-batches that a batch is passed in, to save memory
   optimiser: muon            # muon (for hidden layers, with Adam for the rest) or adam
@@ -59,8 +61,9 @@ train:
   rate_schedule: linear      # linear (a brief rise, then down to 0) or constant
   weight_decay: 0.15
   adam_beta2: 0.99
-  clip_norm: 100             # null for no clipping
-  crop: null                 # the side of random training crops; with spatial latents, an epoch covers each image
+  clip_norm: 100             # null for no clipping. With it, a step whose gradient is not finite is skipped
+  ema: null                  # the decay of an average of the weights, which is kept if it validates better
+  crop: null                 # the side of random training crops, or auto, which crops large images where it can
   flip: false                # random left-right flips
   freeze_encoder: false      # with model.pretrained: diffusion models made for it keep working
   device: auto               # auto, cpu, cuda or mps

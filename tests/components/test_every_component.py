@@ -31,6 +31,9 @@ CASES = {
     "conv": {"model__network": "conv", "model__width": 8},
     "conv-grid": {**GRID, "train__crop": 8},
     "autoencoder-kl": {**LEVELS, "model__network": "autoencoder-kl", "model__width": 8, "train__crop": 8},
+    "ladder": {**LEVELS, "model__network": "ladder", "model__width": 8, "train__crop": 8, "train__ema": 0.9},
+    "binary ladder": {"model__network": "ladder", "model__width": 8},
+    "coupled-logistic": {**LEVELS, "model__likelihood": "coupled-logistic"},
     "skip": {"model__skip": True},
     "hierarchy": {"model__hierarchy": 3},
     "logistic": {**LEVELS, "model__likelihood": "logistic"},
@@ -98,7 +101,9 @@ def test_each_component_trains_resumes_saves_loads_evaluates_and_samples(case, p
     assert not torch.equal(samples, loaded.sample(3, seed=2))
 
 
-@pytest.mark.parametrize("case", ["iaf", "hierarchy", "vamp", "flow", "gumbel-softmax", "pixelcnn", "vq-vae"])
+@pytest.mark.parametrize(
+    "case", ["iaf", "binary ladder", "hierarchy", "vamp", "flow", "gumbel-softmax", "pixelcnn", "vq-vae"]
+)
 def test_the_three_distributions_give_the_elbo_that_is_reported(case, patches):
     vae, images = fit(params_of(case, data__pixels="threshold"), *patches), patches[1]
     torch.manual_seed(0)

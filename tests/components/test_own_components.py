@@ -102,6 +102,7 @@ CASES = {
     "density": {"model__likelihood": "mine:Pixels", **LEVELS},
     "spatial": {"model__network": "mine:Map", "model__posterior": "mine:Laplace", "train__crop": 8},
     "spatial prior": {"model__network": "mine:Map", **MIXTURE},
+    "prior over a ladder": {"model__network": "ladder", "model__width": 8, **MIXTURE},
     "loss": {"objective__losses": {"total_correlation:TotalCorrelation": 1}},
     "loss with weights": {"objective__losses": {"mine:Classify": 1}, "objective__kinds": 4},
 }

@@ -1,4 +1,4 @@
-"""Unlike models through every stage and command. tests/components/test_every_component.py takes each component alone."""
+"""Unlike models through every stage and command."""
 
 import numpy as np
 import pytest
@@ -20,6 +20,11 @@ MODELS = {
         ("model.hierarchy=3", "model.pixelcnn=1", "model.pixelcnn_width=4", "data.pixels=levels"),
         ("KL by level",),
         ("level 1, the top", "level 3", "each image here is one sample"),
+    ),
+    "ladder": (
+        ("model.network=ladder", "model.width=8", "data.pixels=levels"),
+        ("KL by level",),
+        ("What each level adds", "Samples by temperature", "Are samples copies?"),
     ),
     "categorical": (("model.posterior=categorical",), (), ("through its classes",)),
     "flows": (("model.posterior=iaf", "model.prior=flow"), (), ("posterior=iaf prior=flow",)),

@@ -16,6 +16,7 @@ from latentry.models.saved import weights_of
 from latentry.training import checkpoint, loop
 from latentry.training.adam import Adam
 from latentry.training.devices import memory_advice
+from latentry.training.ema import Average
 from latentry.training.muon import Muon, orthogonalise
 from latentry.training.plan import TrainingPlan, split
 from latentry.training.vae_run import VaeRun
@@ -103,13 +104,56 @@ def test_a_run_that_max_steps_ends_says_so(data):
     [
         ({"train__learning_rate": 1e4}, r"Lower train\.learning_rate"),
         ({"train__weight_decay": 1e6}, r"Lower train\.weight_decay"),
-        ({"objective__beta": 3e38, "train__learning_rate": 0.05}, r"Lower objective\.beta"),
+        ({"objective__beta": 1e38}, r"Lower objective\.beta"),
         ({"model__posterior": "categorical", "objective__temperature": 1e-40}, r"Raise objective\.temperature"),
     ],
 )
 def test_a_loss_that_turns_non_finite_stops_and_names_its_cause(changes, advice, data):
     with pytest.raises(UserError, match=advice):
         fit(small(**changes), *data)
+
+
+def test_a_rare_bad_step_is_skipped_and_counted(data):
+    run, calls = loop_for(small(), *data), []
+    loss = run.plan.loss
+
+    def spoilt(batch):
+        calls.append(weights_of(run.plan.model))
+        return tuple(value * (torch.nan if len(calls) == 7 else 1) for value in loss(batch))
+
+    run.plan.loss = spoilt
+    epochs, clean = list(run.epochs()), list(loop_for(small(), *data).epochs())
+    assert calls[5] != calls[6] == calls[7] != calls[8]
+    assert [epoch["skipped_steps"] for epoch in epochs] == [0, 1, 1]
+    assert epochs[1]["train_neg_elbo"] == pytest.approx(clean[1]["train_neg_elbo"], rel=0.05)
+
+
+def test_averaged_weights_known_answer():
+    average = Average(layer := torch.nn.Linear(1, 1, bias=False), 0.5)
+    average.state["weight"].zero_()
+    layer.weight.data.fill_(8)
+    for step in (100, 101):
+        average.update(step)
+    with average.applied():
+        assert layer.weight.item() == 6
+    assert layer.weight.item() == 8
+
+
+def test_averaged_weights_are_kept_where_they_help(data):
+    noisy = {
+        "train__rate_schedule": "constant",
+        "train__learning_rate": 0.05,
+        "train__batch_size": 4,
+        "train__epochs": 2,
+    }
+    plain, averaged = (loop_for(small(**noisy, train__ema=decay), *data) for decay in (None, 0.99))
+    curves = [[epoch["train_neg_elbo"] for epoch in run.epochs()] for run in (plain, averaged)]
+    assert curves[0] == curves[1]
+    assert averaged.state.best["averaged"]
+    assert elbo(averaged.plan.vae, data[1]).neg_elbo.mean() == pytest.approx(averaged.state.best["score"])
+    assert averaged.state.best["score"] < plain.state.best["score"] - 1
+    brief = loop_for(small(train__ema=0.99, train__rate_schedule="constant"), *data)  # it is still improving fast
+    assert not list(brief.epochs())[-1]["averaged"]
 
 
 def test_accumulation_gives_the_same_gradient(data):

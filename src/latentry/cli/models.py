@@ -69,12 +69,13 @@ def sample(
     out: Grid = Path("samples.png"),
     count: Count = 64,
     seed: Seed = 0,
+    temperature: Annotated[float, typer.Option(min=0, max=10, help="Below 1, samples are tamer.")] = 1.0,
     trust: Trust = False,
 ) -> None:
     """Sample images from a VAE's prior, or from a denoiser."""
     from latentry.cli.commands.images import sample
 
-    sample(model, out, count, seed, trust)
+    sample(model, out, count, seed, temperature, trust)
 
 
 @app.command()

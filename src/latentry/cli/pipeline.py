@@ -30,7 +30,9 @@ DIFFUSION_STAGES = {
 }
 
 app = typer.Typer()
-RECIPES = "quickstart, reference, mnist, rate-distortion, folder, latent-diffusion, mnist-best, collapse or vq-vae."
+RECIPES = (
+    "quickstart, reference, mnist, rate-distortion, folder, cifar10, latent-diffusion, mnist-best, collapse or vq-vae."
+)
 diffusion = typer.Typer(help="The further stages of the latent-diffusion recipe.", no_args_is_help=True)
 app.add_typer(diffusion, name="diffusion")
 

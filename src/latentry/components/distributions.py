@@ -92,6 +92,8 @@ class PosteriorSample:
     def __init__(self, q: Posterior, prior: Distribution, z: Tensor) -> None:
         self.q, self.prior, self.z = q, prior, z
         self.extra_losses: dict[str, Tensor] = {}  # each (batch,). They are not nats
+        self.decoded: Tensor | None = None  # the decoder's output, if sampling gave that too
+        self.conditionals: tuple[Tensor, Tensor] | None = None  # each unit's mean and scale, given the levels above
 
     @cached_property
     def log_q(self) -> Tensor:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from latentry.config.components import KINDS, Chosen, built_ins, known_options, losses, metrics, model_components
-from latentry.config.schema import Params
+from latentry.config.schema import Model, Params
 from latentry.config.validation import convert, hints, unknown
 from latentry.errors import UserError
 
@@ -22,6 +22,7 @@ PROPERTIES = {
     "prior.closed_form_kl": "a KL in closed form",
     "prior.any_size": "a prior that takes a map of any size",
     "likelihood.mass": "a probability for each level",
+    "likelihood.independent_channels": "a distribution for each pixel value alone",
     "likelihood.density": "a density, whose mean is the decoder's output",
 }
 
@@ -38,6 +39,14 @@ def check_combination(params: Params) -> list[Chosen]:
     """With `data.pixels: auto` unsettled, what depends on the pixels is left for later."""
     pixels = params.data.pixels
     found = model_components(params.model, pixels not in ("levels", "auto"))
+    if found["network"].cls.own_posterior and (params.model.posterior, params.model.hierarchy) != (
+        Model().posterior,
+        1,
+    ):
+        raise UserError(
+            f"{found['network'].label} is a hierarchy with a posterior of its own. "
+            "Set model.network to conv, or model.posterior to gaussian and model.hierarchy to 1."
+        )
     every = [*found.values(), *losses(params), *metrics(params)]
     for chosen in every:
         if pixels != "auto" and chosen.cls.binary_pixels is (pixels == "levels"):
@@ -72,7 +81,7 @@ def _needs_of_params(params: Params, network: Chosen) -> Iterator[tuple[str, str
             objective.estimator == "score",
             ["posterior.takes_score_function", "prior.closed_form_kl"],
         ),
-        ("train.crop", params.train.crop and network.cls.spatial, ["prior.any_size"]),
+        ("train.crop", params.train.crop_side and network.cls.has("takes_crops"), ["prior.any_size"]),
     ]
     return ((label, need) for label, on, needs in settings if on for need in needs)
 

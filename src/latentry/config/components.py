@@ -90,7 +90,9 @@ def model_components(model: Model, binary: bool) -> dict[str, Chosen]:
     found = {kind: Chosen.of(kind, name, section) for kind, name in names.items()}
     default = "bernoulli" if binary else found["network"].cls.default_likelihood
     found["likelihood"] = Chosen.of("likelihood", default if model.likelihood == "auto" else model.likelihood, section)
-    if model.hierarchy > 1:
+    if own := found["network"].cls.own_posterior:
+        found["posterior"] = Chosen("posterior", "top-down", own, section, found["network"].label)
+    elif model.hierarchy > 1:
         found["posterior"] = _by_own_param("posterior", "hierarchy", section)
     if model.pixelcnn:
         found["pixelcnn"] = _by_own_param("likelihood", "pixelcnn", section)

@@ -94,6 +94,7 @@ class Objective(OpenSection):
 class Train(Section):
     epochs: int = Field(default=15, ge=0)
     max_steps: Count | None = None
+    budget: Annotated[float, Field(gt=0, le=1e9)] | None = None
     batch_size: Count | None = 256
     accumulate: Count = 1
     optimiser: Literal["adam", "muon"] = "muon"
@@ -102,13 +103,19 @@ class Train(Section):
     weight_decay: NonNegative = 0.15
     adam_beta2: float = Field(default=0.99, ge=0.5, le=0.9999)
     clip_norm: Positive | None = 100.0
-    crop: Side | None = None
+    ema: Annotated[float, Field(gt=0, lt=1)] | None = None
+    crop: Side | Literal["auto"] | None = None
     flip: bool = False
     freeze_encoder: bool = False
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     cuda_graph: bool = False
     workers: int = Field(default=1, ge=1, le=1024)
+
+    @property
+    def crop_side(self) -> int | None:
+        """None also for `auto`, until the images settle it."""
+        return None if self.crop == "auto" else self.crop
 
 
 class Train2d(Section):
@@ -193,8 +200,8 @@ class Params(Section):
         model, train, selection, tune = self.model, self.train, self.selection, self.tune
         faults = {
             "train.epochs must be at least 1, unless model.pretrained is set.": not (train.epochs or model.pretrained),
-            f"train.epochs must be at most {MAX_EPOCHS:,}, unless train.max_steps ends the run.": (
-                train.epochs > MAX_EPOCHS and not train.max_steps
+            f"train.epochs must be at most {MAX_EPOCHS:,}, unless train.max_steps or train.budget ends the run.": (
+                train.epochs > MAX_EPOCHS and not (train.max_steps or train.budget)
             ),
             "train.epochs is 0, so there is nothing to search: set tune.trials to 0.": tune.trials and not train.epochs,
             "train.freeze_encoder needs model.pretrained.": train.freeze_encoder and not model.pretrained,

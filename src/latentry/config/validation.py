@@ -27,6 +27,7 @@ EXPECTED = {
     "greater_than_equal": "at least {ge:,g}",
     "greater_than": "above {gt:,g}",
     "less_than_equal": "at most {le:,.9g}",
+    "less_than": "below {lt:,g}",
     "literal_": "one of {expected}",
 }
 

@@ -10,6 +10,7 @@ from latentry.config.schema import Pixels, Shape, Train
 from latentry.data.pixels import preprocess
 
 PIXELS_PER_MICRO_BATCH = 128 * 128  # of a batch whose size is not given
+SMALL_CROP, LARGE_CROP, FEW_IMAGES = 48, 64, 2000
 
 Batch = dict[str, Tensor]  # such as `images` and `labels`, each with a row for every example
 
@@ -25,7 +26,7 @@ class ImageBatches:
     def shape(self) -> Shape:
         """Of one image in a batch."""
         channels, height, width = self.image_shape
-        side = self.train.crop if self.train.crop and self.any_size else max(height, width)
+        side = self.train.crop_side if self.train.crop_side and self.any_size else max(height, width)
         return channels, min(side, height), min(side, width)
 
     @property
@@ -41,13 +42,20 @@ class ImageBatches:
     def augment(self, levels: Tensor, generator: torch.Generator) -> Tensor:
         if self.train.flip:
             levels = random_flips(levels, generator)
-        if self.train.crop:
-            levels = random_crops(levels, self.train.crop, generator)
+        if self.train.crop_side:
+            levels = random_crops(levels, self.train.crop_side, generator)
             levels = levels if self.any_size else enlarge(levels, self.shape[1:])
         return levels
 
     def preprocess(self, levels: Tensor, generator: torch.Generator) -> Tensor:
         return preprocess(levels, self.pixels, generator)
+
+
+def automatic_crop(count: int, shape: Shape) -> int | None:
+    """Crops add variety to a few images, and keep several in a batch when they are large."""
+    if (side := max(shape[1:])) > LARGE_CROP * 3 // 2:
+        return LARGE_CROP
+    return SMALL_CROP if side > LARGE_CROP or (side > SMALL_CROP and count < FEW_IMAGES) else None
 
 
 def random_crops(levels: Tensor, side: int, generator: torch.Generator) -> Tensor:

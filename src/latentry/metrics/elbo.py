@@ -45,6 +45,7 @@ def elbo(vae: VAE, images: np.ndarray, samples: int = 1, batch_size: int = 0, ad
     reconstruction, kl, unit_kl = np.zeros(len(images)), np.zeros(len(images)), None
     sums = np.zeros((3, *vae.latent_shape))
     for start, x, encoded in encoded_batches(vae, images, batch_size):
+        measured = False
         for rows, log_likelihood, sample in scored_samples(vae, prior, x, encoded, samples, batch_size, rng):
             share = len(log_likelihood) / samples
             reconstruction[start:][rows] -= in_float64(log_likelihood).sum(0) / samples
@@ -54,9 +55,14 @@ def elbo(vae: VAE, images: np.ndarray, samples: int = 1, batch_size: int = 0, ad
                 each = share * in_float64(sample.unit_kl)
                 kl[start:][rows] += each.sum(1)
                 unit_kl = each.sum(0) / len(images) + (0 if unit_kl is None else unit_kl)
-        q = vae.posterior_module.distribution(encoded)
-        means = in_float64(q.mean)
-        sums += [values.sum(0) for values in (means, means**2, in_float64(q.variance))]
+            if sample.conditionals is not None:  # which spares a hierarchy another walk
+                measured = True
+                means, scales = (in_float64(values).reshape(-1, *vae.latent_shape) for values in sample.conditionals)
+                sums += [values.sum(0) / samples for values in (means, means**2, scales**2)]
+        if not measured:
+            q = vae.posterior_module.distribution(encoded)
+            means = in_float64(q.mean)
+            sums += [values.sum(0) for values in (means, means**2, in_float64(q.variance))]
         advance(len(x))
     mean, square, noise = sums / len(images)
     signal, axis = square - mean**2, vae.posterior_module.unit_axis

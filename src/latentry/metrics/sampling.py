@@ -47,7 +47,7 @@ def scored_samples(
             sample = q.sample_with(
                 torch.from_numpy(rng.standard_normal(shape, np.float32)).to(x.device).transpose(0, 1), prior
             )
-            yield rows, vae.likelihood.log_prob(vae.output(sample.z), x[rows]), sample
+            yield rows, vae.likelihood.log_prob(vae.decoded(sample), x[rows]), sample
 
 
 def in_float64(values: Tensor) -> np.ndarray:

@@ -7,7 +7,9 @@ from typing import Any
 import torch
 
 from latentry.components.distributions import seeded
-from latentry.config.components import model_components, option_values
+from latentry.components.networks.base import Network
+from latentry.components.posteriors.base import PosteriorModule
+from latentry.config.components import Chosen, model_components, option_values
 from latentry.config.imports import code_of, reported, requirements_of
 from latentry.config.schema import Model, Pixels, Shape
 from latentry.errors import UserError
@@ -18,34 +20,35 @@ MAX_PARAMETERS = 1_000_000_000
 SMALL_WIDTH = 256  # no built-in network up to this wide is near that limit, and counting costs a second
 
 
-def build_vae(model: Model, shape: Shape, pixels: Pixels, settings: dict[str, Any] | None = None) -> VAE:
-    """With untrained weights. `settings` are the network's, where they don't follow from `model`."""
+def build_vae(
+    model: Model,
+    shape: Shape,
+    pixels: Pixels,
+    settings: dict[str, Any] | None = None,
+    training_shape: Shape | None = None,
+) -> VAE:
+    """With untrained weights. `settings` are the network's, where they don't follow from `model` and the shapes."""
     chosen = model_components(model, pixels != "levels")
     own = [one.name for one in chosen.values() if ":" in one.name]
     likelihood = chosen["likelihood"].build(image_shape=shape)
     if "pixelcnn" in chosen:
         likelihood = chosen["pixelcnn"].build(image_shape=shape, within=likelihood)
-    posterior = chosen["posterior"].build()
-    posterior.latent_size = model.latent_size
-    latents, values = math.prod(posterior.position_shape), likelihood.parameters_per_value
-    sizes = {
+    context = {
         "image_shape": shape,
-        "encoder_outputs": posterior.encoder_outputs,
-        "decoder_inputs": latents,
-        "output_shape": (shape[0] * values, *shape[1:]),
+        "output_shape": (shape[0] * likelihood.parameters_per_value, *shape[1:]),
+        "training_shape": training_shape or shape,
+        "likelihood": likelihood,
         "settings": settings,
     }
-    wide = max(chosen["network"].values.get("model.width", 0), latents) > SMALL_WIDTH or values > 2
-    if wide and model.network not in own:  # the user's own might not run on the meta device
-        with torch.device("meta"):
-            count = sum(weight.numel() for weight in chosen["network"].build(**sizes).parameters())
-        if count > MAX_PARAMETERS:
-            raise UserError(f"This model has {count:,} parameters, over {MAX_PARAMETERS:,}. Lower model.width.")
-    network = chosen["network"].build(**sizes)
-    if slices := [slice(None)] if model.skip else posterior.skip_slices():
-        network.add_skips(latents, slices)
+    if chosen["network"].cls.own_posterior:
+        network = chosen["network"].build(**context)
+        posterior = chosen["posterior"].build(network=network, image_shape=shape)
+    else:
+        posterior = chosen["posterior"].build()
+        posterior.latent_size = model.latent_size
+        network = _network_for(posterior, chosen["network"], model.skip, context)
     with reported(chosen["network"].label):
-        latent_shape = posterior.position_shape + network.positions_for(shape)
+        latent_shape = posterior.latent_shape(network.positions_for(shape))
     prior = chosen["prior"].build(latent_shape=latent_shape, image_shape=shape)
     vae = VAE(network, posterior, prior, likelihood, shape, pixels).to(memory_format=torch.channels_last)
     if own:
@@ -62,11 +65,27 @@ def build_vae(model: Model, shape: Shape, pixels: Pixels, settings: dict[str, An
     return vae
 
 
-def initial_vae(model: Model, shape: Shape, pixels: Pixels, seed: int) -> VAE:
+def _network_for(posterior: PosteriorModule, chosen: Chosen, skip: bool, context: dict[str, Any]) -> Network:
+    latents = math.prod(posterior.position_shape)
+    context = context | {"encoder_outputs": posterior.encoder_outputs, "decoder_inputs": latents}
+    wide = max(chosen.values.get("model.width", 0), latents) > SMALL_WIDTH
+    # The user's own might not run on the meta device.
+    if (wide or context["likelihood"].parameters_per_value > 2) and ":" not in chosen.name:
+        with torch.device("meta"):
+            count = sum(weight.numel() for weight in chosen.build(**context).parameters())
+        if count > MAX_PARAMETERS:
+            raise UserError(f"This model has {count:,} parameters, over {MAX_PARAMETERS:,}. Lower model.width.")
+    network = chosen.build(**context)
+    if slices := [slice(None)] if skip else posterior.skip_slices():
+        network.add_skips(latents, slices)
+    return network
+
+
+def initial_vae(model: Model, shape: Shape, pixels: Pixels, seed: int, training_shape: Shape | None = None) -> VAE:
     """The model that training starts from: seeded weights, or those of `model.pretrained`."""
     with seeded(seed):
         if not model.pretrained:
-            return build_vae(model, shape, pixels)
+            return build_vae(model, shape, pixels, None, training_shape)
         found = model_components(model, pixels != "levels")["network"].cls.read_pretrained(model.pretrained)
         folder = Path(model.pretrained).expanduser()
         name = folder.resolve().name if folder.exists() else model.pretrained  # a saved model holds no path

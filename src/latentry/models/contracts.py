@@ -26,8 +26,11 @@ def check_contracts(vae: VAE, chosen: Mapping[str, Chosen]) -> None:
     with seeded(0), unvalidated():
         with reported(network):
             encoded = vae.encoded(x)
-        hint = " For latents on a map, declare `spatial = True`." * (encoded.dim() == 4 and not positions)
-        _require_shape(f"The encoder of {network}", encoded.shape, (len(x), module.encoder_outputs, *positions), hint)
+        if not vae.network.own_posterior:
+            hint = " For latents on a map, declare `spatial = True`." * (encoded.dim() == 4 and not positions)
+            _require_shape(
+                f"The encoder of {network}", encoded.shape, (len(x), module.encoder_outputs, *positions), hint
+            )
         with reported(posterior):
             q = module.distribution(encoded)
             hint = " Declare `parameters_per_latent` if it is not 2."

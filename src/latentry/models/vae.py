@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from latentry.components.distributions import Posterior, Prior, seeded, with_event_dims
+from latentry.components.distributions import Posterior, PosteriorSample, Prior, StandardNormal, seeded, with_event_dims
 from latentry.components.likelihoods.base import Likelihood
 from latentry.components.networks.base import Network
 from latentry.components.posteriors.base import PosteriorModule
@@ -59,7 +59,7 @@ class VAE(nn.Module):
 
     def latent_shape_for(self, shape: Shape) -> tuple[int, ...]:
         """For an image or a crop of this shape."""
-        return self.posterior_module.position_shape + self.network.positions_for(shape)
+        return self.posterior_module.latent_shape(self.network.positions_for(shape))
 
     def forward(self, x: Tensor | np.ndarray) -> Tensor:
         """The reconstructions of the posteriors' centres, as `reconstruct` gives them, but with gradients."""
@@ -85,10 +85,12 @@ class VAE(nn.Module):
         return with_event_dims(prior, len(self.latent_shape))
 
     @torch.no_grad()
-    def sample(self, count: int, seed: int | None = None) -> Tensor:
-        """The images of `count` samples from the prior."""
+    def sample(self, count: int, seed: int | None = None, temperature: float = 1.0) -> Tensor:
+        """The images of `count` samples from the prior. A `temperature` below 1 scales its standard deviations."""
+        if temperature != 1 and not isinstance(self.prior(), StandardNormal):
+            raise ValueError("A temperature scales a standard normal prior, and this model has another. Leave it at 1.")
         generator = torch.default_generator if seed is None else torch.Generator().manual_seed(seed)
-        return self.decode_mean(self.sample_latents(count, generator), generator)
+        return self.decode_mean(temperature * self.sample_latents(count, generator), generator)
 
     @torch.no_grad()
     def sample_latents(self, count: int, generator: torch.Generator) -> Tensor:
@@ -116,9 +118,10 @@ class VAE(nn.Module):
 
         save_vae(self, Path(folder).expanduser())
 
-    def encoded(self, x: Tensor) -> Tensor:
+    def encoded(self, x: Tensor) -> Any:
         """What the posterior is made from, without the checks of `encode`, which wait for the device."""
-        return self.network.encode(x).float()
+        encoded = self.network.encode(x)
+        return encoded.float() if isinstance(encoded, Tensor) else encoded
 
     def output(self, z: Tensor) -> Tensor:
         """The likelihood's parameters for latents (..., *latent_shape)."""
@@ -126,12 +129,15 @@ class VAE(nn.Module):
         embedded = self.posterior_module.embed(z.flatten(0, len(leading) - 1))
         return self.network.decode(embedded).float().unflatten(0, leading)
 
+    def decoded(self, sample: PosteriorSample) -> Tensor:
+        return self.output(sample.z) if sample.decoded is None else sample.decoded
+
     def outputs(self, x: Tensor, noise: Tensor, labels: Tensor | None = None, pathwise: bool = True) -> Outputs:
         """Each image's terms at the latents that `noise` (samples, batch, *event) picks."""
         sample = self.posterior_module.distribution(self.encoded(x)).sample_with(noise, self.prior())
         if not pathwise:
             sample.z = sample.z.detach()
-        return Outputs(x, labels, sample, self.output(sample.z), self.likelihood)
+        return Outputs(x, labels, sample, self.decoded(sample), self.likelihood)
 
 
 def _as_batch(name: str, given: Tensor | np.ndarray, shape: tuple[int, ...]) -> Tensor:

@@ -25,6 +25,7 @@ def run() -> None:
         vae_2d=load_vae(paths.need(paths.MODEL_2D, "train-2d")),
         by_beta={beta: load_vae(by_beta[beta]) for beta in sorted(by_beta)},
         images=data.images("validation"),
+        training_images=data.images("train"),
         labels=data.labels("validation"),
         classes=data.classes,
         scores=scores,

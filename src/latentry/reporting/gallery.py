@@ -1,6 +1,7 @@
 """The images that show what a model has learned."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -13,12 +14,25 @@ from latentry.models import interpolation
 from latentry.models.vae import VAE
 
 PAIRS, UNITS, PRIOR_SAMPLES = 3, 6, 2000
+TOP_UNITS, TEMPERATURES = 512, (1.0, 0.85, 0.7, 0.5)
 LARGE = 3 * 64 * 64  # above this many values, a grid gets fewer images
 
 
 @torch.no_grad()
 def centres(vae: VAE, images: np.ndarray) -> Tensor:
     return torch.cat([q.centre.cpu() for _, q in posteriors(vae, images)])
+
+
+def nearest_rows(images: Tensor, among: np.ndarray) -> list[int]:
+    """For each of `images`, in [0, 1], the row of the uint8 `among` that has the least squared error."""
+    step = max(1, (1 << 23) // among[0].size)
+    chunks = (torch.from_numpy(among[start : start + step]).flatten(1) / 255 for start in range(0, len(among), step))
+    return torch.cat([torch.cdist(images.flatten(1), chunk) for chunk in chunks], 1).argmin(1).tolist()
+
+
+def _only(z: Tensor, units: int) -> Tensor:
+    """With the units after these at 0, which in a hierarchy is their prior's mean given the levels above."""
+    return torch.cat([z[:, :units], torch.zeros_like(z[:, units:])], 1)
 
 
 @dataclass(frozen=True)
@@ -41,6 +55,35 @@ class Gallery:
     def by_quantile(self) -> bool:
         return len(self.vae.latent_shape) == 1 and not isinstance(self.vae.prior(), StandardNormal)
 
+    @property
+    def top(self) -> int:
+        """The units of a hierarchy's top levels, where the meaning is. Of any other model, all."""
+        ends = list(accumulate(self.vae.posterior_module.level_sizes)) or [self.vae.latent_shape[0]]
+        return max(end for end in ends if end <= max(TOP_UNITS, ends[0]))
+
+    @property
+    def top_levels(self) -> int:
+        """0 unless some levels are left out."""
+        ends = list(accumulate(self.vae.posterior_module.level_sizes))
+        return ends.index(self.top) + 1 if self.top in ends[:-1] else 0
+
+    def levels(self) -> Tensor:
+        """A row from a hierarchy's top level alone, then from each more, and last the images themselves."""
+        shown = evenly_spaced(self.images, self.columns)
+        z, ends = centres(self.vae, shown), accumulate(self.vae.posterior_module.level_sizes)
+        rows = self.vae.decode_mean(torch.cat([_only(z, end) for end in ends])).cpu()
+        return torch.cat([rows, FixedPixels(self.vae.pixels)(shown)])
+
+    def temperatures(self) -> Tensor:
+        """A row for each of TEMPERATURES, from the same noise."""
+        return torch.cat([self.vae.sample(self.columns, 0, temperature) for temperature in TEMPERATURES])
+
+    def nearest(self, training: np.ndarray) -> Tensor:
+        """Rows of samples, each above the row of the training images that are nearest to them."""
+        samples = self.samples(3).cpu()
+        found = torch.from_numpy(training[nearest_rows(samples, training)]) / 255
+        return torch.stack([samples.unflatten(0, (3, -1)), found.unflatten(0, (3, -1))], 1).flatten(0, 2)
+
     def reconstructions(self) -> Tensor:
         """Rows of images, each above the row of their reconstructions."""
         shown = evenly_spaced(self.images, self.columns * 3)
@@ -55,7 +98,7 @@ class Gallery:
 
     def interpolations(self, steps: int, pairs: int = PAIRS) -> Tensor:
         """For each pair of images, a linear row and then a spherical row."""
-        ends = centres(self.vae, evenly_spaced(self.images, 2 * pairs))
+        ends = _only(centres(self.vae, evenly_spaced(self.images, 2 * pairs)), self.top)
         ways = [
             way(ends[pair % len(ends)], ends[(pair + pairs) % len(ends)], steps)
             for pair in range(pairs)
@@ -65,7 +108,7 @@ class Gallery:
 
     def units(self) -> list[int]:
         """The latent units, or channels, whose centres vary most."""
-        z = centres(self.vae, evenly_spaced(self.images, 8 if self.images[0].size > LARGE else 500))
+        z = centres(self.vae, evenly_spaced(self.images, 8 if self.images[0].size > LARGE else 500))[:, : self.top]
         variance = z.var(0, correction=0).sum(1) if self.by_class else z.transpose(0, 1).flatten(1).var(1, correction=0)
         return variance.argsort(descending=True, stable=True)[:UNITS].tolist()
 

@@ -1,4 +1,4 @@
-"""Draw every figure of a VAE's report, and put them on one page."""
+"""Make every figure of a VAE's report, and put them on one page."""
 
 import shutil
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from latentry.models.schedules import kl_weight
 from latentry.models.vae import VAE
 from latentry.record import Record, show
 from latentry.reporting import charts, explorer, search_plots
-from latentry.reporting.gallery import Gallery, centres
+from latentry.reporting.gallery import TEMPERATURES, Gallery, centres
 from latentry.reporting.grids import image_grid
 from latentry.reporting.page import write_page
 
@@ -30,7 +30,7 @@ TRIAL_ROWS = 200
 
 @dataclass(frozen=True)
 class Findings:
-    """All that a report shows. Its images are the validation split's."""
+    """All that a report shows. `images` are the validation split's."""
 
     title: str
     metrics: dict[str, Any]
@@ -38,6 +38,7 @@ class Findings:
     vae_2d: VAE
     by_beta: dict[float, VAE]
     images: np.ndarray
+    training_images: np.ndarray
     labels: np.ndarray
     classes: list[str]
     scores: dict[str, np.ndarray]
@@ -66,15 +67,20 @@ def _images(found: Findings, figures: Path) -> dict[str, Any]:
     image_grid(gallery.samples(), columns).save(figures / "samples.png")
     image_grid(gallery.interpolations(columns), columns).save(figures / "interpolations.png")
     image_grid(gallery.traversals(units, columns), columns).save(figures / "traversals.png")
+    image_grid(gallery.nearest(found.training_images), columns).save(figures / "nearest.png")
+    if found.vae.posterior_module.level_sizes:
+        image_grid(gallery.levels(), min(columns, len(found.images))).save(figures / "levels.png")
+        if not gallery.by_quantile:
+            image_grid(gallery.temperatures(), columns).save(figures / "temperatures.png")
     worst = torch.from_numpy(found.images[found.scores["worst"]]) / 255
     image_grid(worst, 6).save(figures / "worst-explained.png")
-    return {"units": units, "gallery": gallery, "strips": explorer.strips(gallery, units)}
+    return {"units": units, "temperatures": TEMPERATURES, "gallery": gallery, "strips": explorer.strips(gallery, units)}
 
 
 def _latents(found: Findings, figures: Path) -> dict[str, Any]:
     count = max(20, min(SCATTER_POINTS, SCATTER_VALUES // found.images[0].size))
     images, labels = evenly_spaced(found.images, count), evenly_spaced(found.labels, count)
-    means = centres(found.vae, images).flatten(1).numpy()
+    means = centres(found.vae, images)[:, : Gallery(found.vae, images).top].flatten(1).numpy()
     if means.shape[1] == 2:
         charts.scatter(figures / "means.png", means, labels, found.classes, "latent")
     elif means.shape[1] > 2 and len(means) >= 5 and means.std(0).max() > 0:

@@ -24,8 +24,11 @@ def show_training(
         for epoch in run.epochs(lambda done: bar.update(done - bar.n)):
             bar.set_postfix_str(f"epoch {epoch['epoch']}, validation {_headline(epoch)}", refresh=False)
             listener(epoch)
+    if run.skipped:
+        say(f"Skipped {run.skipped:,} of {run.steps:,} steps, whose gradients were not finite.")
     if run.best:
-        say(f"Kept epoch {run.best['epoch']} of {epoch['epoch']}: validation {_headline(run.best)}.")
+        averaged = ", averaged" if run.best.get("averaged") else ""
+        say(f"Kept epoch {run.best['epoch']} of {epoch['epoch']}{averaged}: validation {_headline(run.best)}.")
 
 
 def _headline(epoch: dict[str, Any]) -> str:

@@ -28,6 +28,7 @@ class TrackedTraining:
             self.runs.follow(self.record)
 
     def train(self, run: TrainingRun) -> None:
+        self.record.tags["length_param"] = run.length_param
         show_training(run, self.log)
         self.record.results["seconds_training"] = run.seconds
         if run.best:

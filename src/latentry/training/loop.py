@@ -7,6 +7,7 @@ the seed, the epoch and the block alone, so a run that resumes after any block e
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,10 +23,12 @@ from latentry.models.schedules import learning_rate
 from latentry.training.checkpoint import Checkpoint
 from latentry.training.cuda_graph import GraphedStep
 from latentry.training.devices import memory_advice, resident
+from latentry.training.ema import Average
 from latentry.training.plan import TrainingPlan, length, split
 
 BLOCK_VALUES = {"cpu": 1 << 20, "cuda": 1 << 26, "mps": 1 << 24}
 BLOCK_STEPS = 256
+FEW_SKIPPED, MOST_SKIPPED_SHARE = 3, 0.02  # past both, the run has diverged
 
 # `epoch`, `progress`, `settled` (the warm-up is over) and `score`; train_* and validation_* metrics; the schedules.
 Epoch = dict[str, Any]
@@ -36,6 +39,8 @@ class TrainingState:
     steps: int = 0
     sums: list[float] = field(default_factory=list)  # of the plan's metrics, over this epoch so far
     seen: int = 0
+    left_out: int = 0  # of those examples, in skipped steps
+    skipped: int = 0  # steps, in the whole run
     history: list[Epoch] = field(default_factory=list)
     best: Epoch | None = None
     seconds: float = 0.0  # spent on updates: validation and waiting do not count
@@ -47,9 +52,16 @@ class Loop:
     def __init__(self, plan: TrainingPlan, seed: int, share: float = 1, checkpoint: Path | None = None) -> None:
         self.plan, self.seed, self.device, train = plan, seed, plan.device, plan.train
         self.per_epoch = math.ceil(length(plan.data) * plan.visits / plan.batch_size)
-        self.steps = math.ceil(share * min(train.epochs * self.per_epoch, train.max_steps or math.inf))
+        limits = {
+            "train.epochs": train.epochs * self.per_epoch,
+            "train.max_steps": train.max_steps or math.inf,
+            "train.budget": (train.budget or math.inf) * 1e6 / (plan.batch_size * plan.example_pixels),
+        }
+        self.length_param = min(limits, key=limits.__getitem__)
+        self.steps = math.ceil(share * limits[self.length_param])
         plan.start()
         self.step = GraphedStep(plan) if train.cuda_graph and self.device.type == "cuda" else plan.step
+        self.average = Average(plan.model, train.ema) if train.ema else None
         self.checkpoint = Checkpoint(checkpoint) if checkpoint else None
         self.state = TrainingState()
         self.kept: dict[str, Tensor] = {}
@@ -59,6 +71,8 @@ class Loop:
             own = plan.state()
             for name, tensor in groups["optimisers"].items():
                 own[name].copy_(tensor)
+            for name, tensor in self.average.state.items() if self.average else ():
+                tensor.copy_(groups["average"][name])
             self.state, self.kept = TrainingState(**facts), groups.get("kept", {})
 
     def epochs(self, advance: Callable[[int], object] = int) -> Iterator[Epoch]:
@@ -96,10 +110,18 @@ class Loop:
                     state.steps += 1
                     plan.set_scheduled(self._schedules())
                     self.step(batch)
+                    if self.average:
+                        self.average.update(state.steps)
             state.sums = np.add(state.sums or 0, plan.take_sums()).tolist()
-            state.seen += len(chosen)
+            skipped, left_out = plan.take_skipped()
+            state.seen, state.skipped, state.left_out = (
+                state.seen + len(chosen),
+                state.skipped + skipped,
+                state.left_out + left_out,
+            )
             state.seconds += time.perf_counter() - start
-            self._require_finite(sum(state.sums))
+            diverged = state.skipped > max(FEW_SKIPPED, MOST_SKIPPED_SHARE * state.steps) or state.skipped == self.steps
+            self._require_finite(math.nan if diverged else sum(state.sums))
             self._save()
             advance(state.steps)
             start = time.perf_counter()
@@ -107,20 +129,31 @@ class Loop:
     def _close_epoch(self) -> Epoch:
         state, plan, progress = self.state, self.plan, self.state.steps / self.steps
         plan.model.eval()
-        with plan.autocast:
-            score, held_out = plan.group.once(plan.validate)
-        self._require_finite(sum(held_out.values()))
+        candidates = [self._validate(self.average)] if self.average else []
+        if not self.average or state.steps == self.steps:  # by then the learning rate may have done the same work
+            candidates.append(self._validate(None))
+        score, held_out, weights, averaged = min(candidates, key=lambda candidate: candidate[0])
         number, settled = len(state.history) + 1, plan.warmed_up(progress)
         epoch = {"epoch": number, "progress": progress, "settled": settled, "score": score}
         epoch |= {
-            f"train_{name}": total / state.seen for name, total in zip(plan.metric_names, state.sums, strict=True)
+            f"train_{name}": total / max(state.seen - state.left_out, 1)
+            for name, total in zip(plan.metric_names, state.sums, strict=True)
         }
         epoch |= {f"validation_{name}": value for name, value in held_out.items()} | self._schedules()
+        epoch |= {"skipped_steps": state.skipped} | ({"averaged": averaged} if self.average else {})
         if settled and (state.best is None or score <= state.best["score"]):  # a tie goes to the later
-            state.best, self.kept = epoch, {name: value.clone() for name, value in plan.model.state_dict().items()}
+            state.best, self.kept = epoch, weights
         state.history.append(epoch)
-        state.sums, state.seen = [], 0
+        state.sums, state.seen, state.left_out = [], 0, 0
         return epoch
+
+    def _validate(self, average: Average | None) -> tuple[float, dict[str, float], dict[str, Tensor], bool]:
+        """The score, its metrics, the weights that they are of, and whether those are the averaged ones."""
+        with average.applied() if average else nullcontext(), self.plan.autocast:
+            score, held_out = self.plan.group.once(self.plan.validate)
+            self._require_finite(sum(held_out.values()))
+            weights = {name: value.clone() for name, value in self.plan.model.state_dict().items()}
+        return score, held_out, weights, bool(average)
 
     def _schedules(self) -> dict[str, float]:
         step, plan = self.state.steps, self.plan
@@ -129,7 +162,7 @@ class Loop:
     def _save(self, force: bool = False) -> None:
         if self.checkpoint and self.plan.group.rank == 0 and (force or self.checkpoint.due):
             groups = {"model": self.plan.model.state_dict(), "optimisers": self.plan.state(), "kept": self.kept}
-            self.checkpoint.save(groups, asdict(self.state))
+            self.checkpoint.save(groups | {"average": self.average.state if self.average else {}}, asdict(self.state))
 
     def _generator(self, epoch: int, block: int) -> torch.Generator:
         seed = np.random.SeedSequence([self.seed, epoch, block]).generate_state(1)[0]

@@ -15,7 +15,7 @@ class Optimiser:
     def __init__(self, weights: Iterable[Tensor], train: Train, learning_rate: Tensor, half: bool) -> None:
         """`learning_rate` is a tensor, which the plan fills before each step."""
         self.weights = [weight for weight in weights if weight.requires_grad]
-        self.clip_norm, self.group = train.clip_norm, ProcessGroup()
+        self.clip_norm, self.learning_rate, self.group = train.clip_norm, learning_rate, ProcessGroup()
         hidden = [weight for weight in self.weights if train.optimiser == "muon" and suits(weight)]
         self.rules: list[Adam | Muon] = [Muon(hidden, learning_rate, train.weight_decay, half)] if hidden else []
         by_decay: dict[float, list[Tensor]] = {}
@@ -32,12 +32,21 @@ class Optimiser:
         for weight in self.weights:
             weight.grad = None
 
-    def step(self) -> None:
+    def step(self) -> Tensor | None:
+        """With clipping, a step whose gradient is not finite is skipped. It gives whether the step was taken."""
         for weight in self.weights:
             if weight.grad is None:  # the loss does not use it, or the last batch had no image for this rank
                 weight.grad = torch.zeros_like(weight)
         self.group.sum_gradients(self.weights)
-        if self.clip_norm:
-            torch.nn.utils.clip_grad_norm_(self.weights, self.clip_norm, foreach=not self.weights[0].is_mps)
+        taken = self._clip(self.clip_norm) if self.clip_norm else None
         for rule in self.rules:
             rule.step()
+        return taken
+
+    def _clip(self, limit: float) -> Tensor:
+        """A skipped step has no gradient and a learning rate of 0, since a GPU cannot branch without waiting."""
+        taken = torch.nn.utils.clip_grad_norm_(self.weights, limit, foreach=not self.weights[0].is_mps).isfinite()
+        for weight in self.weights:
+            weight.grad.nan_to_num_(0, 0, 0)  # type: ignore[union-attr]
+        self.learning_rate.mul_(taken)
+        return taken

@@ -23,6 +23,7 @@ class TrainingPlan:
     batch_size: int
     visits: int  # to each example in an epoch
     example_values: int  # in the largest of one example's tensors in a batch
+    example_pixels = 1  # which `train.budget` counts
     metric_names: tuple[str, ...]  # of the metrics that `loss` gives
     counts_epochs = True  # False if the user sets its length in steps alone
 
@@ -40,6 +41,7 @@ class TrainingPlan:
             self.auxiliary.to(self.device)
         self.scheduled = {name: torch.zeros((), device=self.device) for name in (*self.schedule(1), "learning_rate")}
         self.sums = torch.zeros(len(self.metric_names), device=self.device)
+        self.skipped = torch.zeros(2, device=self.device)  # steps, and their examples
         learning_rate = self.scheduled["learning_rate"]
         self.optimisers = [Optimiser(some, self.train, learning_rate, self.half) for some in self.parameter_groups()]
 
@@ -83,19 +85,30 @@ class TrainingPlan:
         optimiser.zero_grad()
         count = self.train.accumulate * self.group.size
         micro_batches = [batch] if count == 1 else split(batch, -(-length(batch) // count))
+        sums = torch.zeros_like(self.sums)
         for micro_batch in micro_batches[self.group.rank :: self.group.size]:
             with self.autocast:
                 value, metrics = loss(micro_batch)
             (value if count == 1 else value * (length(micro_batch) / length(batch))).backward()
-            self.sums += metrics
+            sums += metrics
         self.group.share_statistics(self.model)
-        optimiser.step()
+        if (taken := optimiser.step()) is not None:
+            sums = sums.where(taken, 0)
+            self.skipped[0] += ~taken
+            self.skipped[1] += ~taken * length(batch)
+        self.sums += sums
 
     def take_sums(self) -> list[float]:
         """The metrics summed since the last call. This waits for the device."""
         sums = self.group.sum(self.sums).tolist()
         self.sums.zero_()
         return sums
+
+    def take_skipped(self) -> list[int]:
+        """The steps skipped since the last call, and their examples. This waits for the device."""
+        skipped = self.skipped.long().tolist()
+        self.skipped.zero_()
+        return skipped
 
     def state(self) -> dict[str, Tensor]:
         """Its own tensors, besides the model's: copy into them to restore. Frozen weights need no saving."""

@@ -36,13 +36,23 @@ class TrainingRun:
         return best and self._within_run(best, len(self.loops) - 1)
 
     @property
+    def length_param(self) -> str:
+        """The param that ends the run."""
+        return self.loops[0].length_param
+
+    @property
+    def skipped(self) -> int:
+        return sum(loop.state.skipped for loop in self.loops)
+
+    @property
     def cut_short(self) -> str:
-        """A line for the user if `train.max_steps` ends the run before its epochs."""
+        """A line for the user if another param ends the run before its epochs."""
         loop, train = self.loops[0], self.loops[0].plan.train
-        if not loop.plan.counts_epochs or not train.max_steps or train.max_steps >= train.epochs * loop.per_epoch:
+        if not loop.plan.counts_epochs or self.length_param == "train.epochs":
             return ""
-        done = train.max_steps / loop.per_epoch
-        return f"train.max_steps ({train.max_steps:,}) ends the run after {done:.3g} of its {train.epochs:,} epochs."
+        limit = f"{train.budget:g} million pixels" if self.length_param == "train.budget" else f"{train.max_steps:,}"
+        done = loop.steps / loop.per_epoch
+        return f"{self.length_param} ({limit}) ends the run after {done:.3g} of its {train.epochs:,} epochs."
 
     def epochs(self, advance: Callable[[int], object] = int) -> Iterator[Epoch]:
         for number, loop in enumerate(self.loops):

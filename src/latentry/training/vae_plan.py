@@ -28,12 +28,13 @@ class VaePlan(TrainingPlan):
         self.params, self.vae, self.data, self.validation, self.model = params, vae, data, validation, trained
         self.rule = Rule.of(params, vae.shape)
         self.auxiliary = self.objective = TrainingLoss(params.objective, vae, losses(params), length(data))
-        self.batches = ImageBatches(params.train, vae.shape, vae.pixels, vae.network.spatial)
+        self.batches = ImageBatches(params.train, vae.shape, vae.pixels, vae.network.has("takes_crops"))
         self.batch_size, self.visits, self.metric_names = (
             self.batches.size,
             self.batches.visits,
             self.objective.metric_names,
         )
+        self.example_pixels = math.prod(self.batches.shape[1:])
         self.noise_shape = (params.objective.samples, *vae.latent_shape_for(self.batches.shape))
         self.example_values = max(math.prod(vae.shape), params.objective.samples * math.prod(vae.latent_shape))
 

@@ -10,7 +10,9 @@ from torch import Tensor
 from latentry.components.distributions import seeded
 from latentry.components.priors.standard import Standard
 from latentry.config.combinations import check_components
+from latentry.config.components import model_components
 from latentry.config.schema import Params
+from latentry.data.batches import ImageBatches, automatic_crop
 from latentry.data.prepared import Prepared
 from latentry.evaluation.protocol import make_protocol
 from latentry.metrics.elbo import elbo, latent_statistics
@@ -39,7 +41,9 @@ class VaeRun(TrainingRun):
         validation_labels: np.ndarray | None = None,
     ) -> None:
         check_components(params)
-        self.vae = vae = initial_vae(params.model, train.shape[1:], params.pixels, params.seed)
+        params = _with_crop(params, train)
+        seen = ImageBatches(params.train, train.shape[1:], params.pixels, any_size=True).shape
+        self.vae = vae = initial_vae(params.model, train.shape[1:], params.pixels, params.seed, seen)
         _start(vae, params, torch.from_numpy(evenly_spaced(train, max(8, VALUES_FOR_MEAN // train[0].size))) / 255)
         classes = torch.full((len(train),), -1) if labels is None else torch.tensor(labels, dtype=torch.long)
         data = {"images": torch.from_numpy(train), "labels": classes}
@@ -74,6 +78,15 @@ class VaeRun(TrainingRun):
             "latents": latent_statistics(elbo(vae, some, samples=0)),
         }
         return vae.requires_grad_(True) if len(self.loops) > 1 else vae
+
+
+def _with_crop(params: Params, images: np.ndarray) -> Params:
+    """With `train.crop: auto` settled. It crops only for a model that takes a crop as it is."""
+    if params.train.crop != "auto":
+        return params
+    chosen = model_components(params.model, params.pixels != "levels")
+    able = chosen["network"].cls.has("takes_crops") and chosen["prior"].cls.any_size
+    return params.replace({"train.crop": automatic_crop(len(images), images.shape[1:]) if able else None})
 
 
 def _start(vae: VAE, params: Params, x: Tensor) -> None:

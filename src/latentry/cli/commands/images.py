@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
+from latentry.components.distributions import StandardNormal
 from latentry.console import progress, say
 from latentry.data.depth import Peak
 from latentry.data.fetched import printable, read_items
@@ -31,15 +32,17 @@ from latentry.training.devices import pick_device
 ARRAYS_AND_ARCHIVES = (".npy", ".npz", ".zip")
 
 
-def sample(model: str, out: Path, count: int, seed: int, trust: bool) -> None:
+def sample(model: str, out: Path, count: int, seed: int, temperature: float, trust: bool) -> None:
     _require_png(out)
     with model_folder(model) as folder:
         loaded = load_any(folder, trust).to(pick_device())
+    if temperature != 1 and (isinstance(loaded, Pipeline) or not isinstance(loaded.prior(), StandardNormal)):
+        raise UserError("--temperature scales a standard normal prior, and this model has another. Leave it out.")
     with progress("Sampling", total=count, unit=" images") as bar:
         samples = (
             loaded.sample(count, seed, advance=bar.update)
             if isinstance(loaded, Pipeline)
-            else loaded.sample(count, seed)
+            else loaded.sample(count, seed, temperature)
         )
     _save(image_grid(samples, int(np.ceil(count**0.5))), out)
 

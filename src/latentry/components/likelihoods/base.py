@@ -19,6 +19,7 @@ class Likelihood(Component):
     parameters_per_value = 1
     widest = 1  # the most numbers that it holds for a pixel value, which sets how many images fit in a batch
     measure: Literal["mass", "density"] | None = None  # None is settled by summing over the levels, once it is built
+    independent_channels = True
     sequential = False  # whether an image is sampled one pixel at a time
 
     @classmethod
@@ -43,4 +44,4 @@ class Likelihood(Component):
         return None
 
     def start_at(self, error: float) -> None:
-        """Suit a pretrained decoder whose root mean squared error is `error`."""
+        """Suit a decoder that is already good: one whose root mean squared error is `error`."""

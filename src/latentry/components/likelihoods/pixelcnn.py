@@ -22,7 +22,7 @@ HINTS = 3  # decoder outputs per pixel value, besides those of the likelihood wi
 
 class PixelCNN(Likelihood):
     context = ("image_shape", "within")
-    needs = ("likelihood.mass",)
+    needs = ("likelihood.mass", "likelihood.independent_channels")
     measure, sequential, selectable = "mass", True, False
 
     def __init__(
@@ -58,6 +58,9 @@ class PixelCNN(Likelihood):
     def output_for(self, mean_image: Tensor) -> Tensor | None:
         own = self.within.output_for(mean_image)
         return None if own is None else torch.cat([own, torch.zeros_like(mean_image).repeat(HINTS, 1, 1)])
+
+    def start_at(self, error: float) -> None:
+        self.within.start_at(error)
 
     def mean_image(self, output: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """Each value's mean given the sampled ones before it. Without a generator, all share one fixed noise."""

@@ -54,7 +54,7 @@ class Autoencoder(Network):
             return
         if options["width"] < 4:
             raise UserError("autoencoder-kl needs a model.width of at least 4.")
-        for name, sides in (("data.size", params.data.sides or ()), ("train.crop", [params.train.crop or 0])):
+        for name, sides in (("data.size", params.data.sides or ()), ("train.crop", [params.train.crop_side or 0])):
             if any(side % options["downsample"] for side in sides):
                 raise UserError(f"{name} must be a multiple of model.downsample ({options['downsample']}).")
 

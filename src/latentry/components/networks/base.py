@@ -26,7 +26,15 @@ class Pretrained(NamedTuple):
 
 
 class Network(Component):
-    context = ("image_shape", "encoder_outputs", "decoder_inputs", "output_shape", "settings")
+    context = (
+        "image_shape",
+        "encoder_outputs",
+        "decoder_inputs",
+        "output_shape",
+        "training_shape",
+        "likelihood",
+        "settings",
+    )
 
     encode: Callable[[Tensor], Tensor]
     decode: Callable[[Tensor], Tensor]
@@ -34,17 +42,19 @@ class Network(Component):
     spatial = False
     takes_skips = False
     takes_pretrained = False
+    own_posterior: type[Component] | None = None  # for a network that is its own posterior's top-down path
     default_likelihood = "logistic"  # what `model.likelihood: auto` means for 256 levels
     settings: dict[str, Any] | None = None  # what a saved model needs to build it, where its options don't say
 
     @classmethod
     def has(cls, fact: str) -> bool:
-        return not cls.spatial if fact == "vector" else super().has(fact)
+        on_a_map = cls.spatial or cls.own_posterior is not None
+        return {"vector": not on_a_map, "takes_crops": on_a_map}.get(fact, super().has(fact))
 
     def positions_for(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """The rows and columns of the latent of an image or a crop of this shape."""
         if not self.spatial:
-            return ()
+            return tuple(shape[1:]) if self.own_posterior else ()
         training, weight = self.training, next(self.parameters())
         positions = self.eval().encode(weight.new_zeros(1, *shape)).shape[2:]
         self.train(training)

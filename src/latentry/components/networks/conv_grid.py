@@ -37,7 +37,7 @@ class ConvGrid(Network):
 
     @classmethod
     def check_params(cls, params: Params, options: Mapping[str, Any]) -> None:
-        crop, factor = params.train.crop, options["downsample"]
+        crop, factor = params.train.crop_side, options["downsample"]
         if crop and (crop % factor or crop < 2 * factor):
             raise UserError(f"train.crop must be a multiple of model.downsample ({factor}), and at least twice that.")
 

@@ -4,9 +4,10 @@
 """
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,6 +32,7 @@ class PosteriorModule(Component):
     unit_axis: int | None = None  # the axis of a latent along which values make up one unit
     bounded_support: bool | None = None  # if q misses part of the prior, the NLL stays a bound. None asks q's `support`
     objective_params: tuple[str, ...] = ()  # that shape its gradients. Training sets them as attributes
+    level_sizes: Sequence[int] = ()  # of a hierarchy: the units of each level, which lie in a latent top first
 
     real = True
     stochastic = True
@@ -48,7 +50,10 @@ class PosteriorModule(Component):
     def encoder_outputs(self) -> int:
         return self.parameters_per_latent * self.latent_size
 
-    def distribution(self, encoded: Tensor) -> Posterior:
+    def latent_shape(self, positions: tuple[int, ...]) -> tuple[int, ...]:
+        return self.position_shape + positions
+
+    def distribution(self, encoded: Any) -> Posterior:
         q = self(encoded)
         return q if isinstance(q, Posterior) else GeneralPosterior(q, self, encoded)
 
@@ -69,7 +74,13 @@ class PosteriorModule(Component):
 
     def diagnostics(self, posteriors: Iterable[Posterior], unit_kl: np.ndarray | None) -> dict[str, float]:
         """Metrics of its own, from the posteriors of a split's batches and the mean KL of each unit."""
-        return {}
+        return kl_by("level", self.level_sizes, unit_kl)
+
+
+def kl_by(name: str, sizes: Sequence[int], unit_kl: np.ndarray | None) -> dict[str, float]:
+    """The KL of consecutive runs of units, numbered from 1."""
+    runs = np.split(unit_kl, np.cumsum(sizes)[:-1]) if sizes and unit_kl is not None else []
+    return {f"kl_{name}_{number}": float(units.sum()) for number, units in enumerate(runs, 1)}
 
 
 @cache

@@ -6,11 +6,10 @@ that only follows the levels above does not count as active. The decoder is give
 levels enter it again, each nearer to the pixels than the one above.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
@@ -51,9 +50,9 @@ class Hierarchy(PosteriorModule):
 
     def __init__(self, latent_size: int, hierarchy: int, latent_width: LatentWidth = 128) -> None:
         super().__init__()
-        self.sizes = [(latent_size + level) // hierarchy for level in range(hierarchy)]
+        self.level_sizes = [(latent_size + level) // hierarchy for level in range(hierarchy)]
         self.encoder_outputs, self.width = 2 * latent_size + latent_width, latent_width
-        self.lower = nn.ModuleList(_Level(above, own, latent_width) for above, own in pairwise(self.sizes))
+        self.lower = nn.ModuleList(_Level(above, own, latent_width) for above, own in pairwise(self.level_sizes))
 
     @classmethod
     def check_params(cls, params: Params, options: Mapping[str, Any]) -> None:
@@ -76,20 +75,16 @@ class Hierarchy(PosteriorModule):
         return self.descend(z).z
 
     def skip_slices(self) -> list[slice]:
-        return [slice(*pair) for pair in pairwise(accumulate(self.sizes))]
-
-    def diagnostics(self, posteriors: Iterable[Posterior], unit_kl: np.ndarray | None) -> dict[str, float]:
-        levels = np.split(np.asarray(unit_kl), np.cumsum(self.sizes)[:-1])
-        return {f"kl_level_{number}": float(units.sum()) for number, units in enumerate(levels, 1)}
+        return [slice(*pair) for pair in pairwise(accumulate(self.level_sizes))]
 
     def descend(self, given: Tensor, encoded: Tensor | None = None, is_noise: bool = False) -> Descent:
         """`given` is u, or the noise that gives it. Without `encoded` the posterior is left out."""
         steps: list[Descent] = []
         state = given.new_zeros(())
         if encoded is not None:
-            widths = [*(2 * size for size in self.sizes), self.width]
+            widths = [*(2 * size for size in self.level_sizes), self.width]
             *guesses, features = encoded.expand(*given.shape[:-1], -1).split(widths, -1)
-        for number, (level, own) in enumerate(zip([None, *self.lower], given.split(self.sizes, -1), strict=True)):
+        for number, (level, own) in enumerate(zip([None, *self.lower], given.split(self.level_sizes, -1), strict=True)):
             shift = log_scale = mean = log_variance = torch.zeros_like(own)
             if isinstance(level, _Level):
                 state = level.block(state + level.lift(steps[-1].z))

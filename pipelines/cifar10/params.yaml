@@ -1,0 +1,109 @@
+# Change a value and run `dvc repro`: only the stages that it affects run again.
+seed: 0                      # of training and search, never of the splits or the evaluation
+
+data:
+  source: cifar10            # mnist, fashion-mnist, kmnist, cifar10, or a path: folder, zip, .npy, .npz
+  pixels: levels             # dynamic or threshold (both binary), levels (all 256), or auto, which follows the images
+  size: null                 # a side, or [height, width]; null keeps a common size up to 128, else takes 64
+  channels: null             # 1 or 3; null follows the images
+  bit_depth: null            # the bits that 16-bit images fill, such as 12; null takes it from the brightest value
+
+checks:
+  min_images: 20
+  max_blank_share: 0.01
+  max_unreadable_share: 0.05
+  max_class_ratio: 20        # largest class over smallest; null for any
+
+# A network, posterior, prior or likelihood of your own is module:Class, and its options go here too.
+model:
+  network: ladder            # conv, residual-mlp, mlp; ladder (a spatial hierarchy); conv-grid, autoencoder-kl (a map)
+  latent_size: 32            # channels, for a map of latents; those of the top level, for the ladder
+  width: 192
+  blocks: 4                  # residual blocks at each stage; mlp has none
+  likelihood: auto           # bernoulli for binary pixels; for levels, logistic, coupled-logistic, logistic-mixture, categorical or gaussian
+  pixel_scale: null          # the gaussian's standard deviation, for pixels in [0, 1]; null learns it
+  pixel_modes: 5             # logistics in the mixture of coupled-logistic; null is 3 for grey and 1 for colour
+  downsample: 4              # spatial latents: 4 or 8
+  pretrained: null           # autoencoder-kl: a folder or hub name to start from
+  posterior: gaussian        # gaussian, iaf, uniform, exponential, categorical, or codebook (a VQ-VAE)
+  prior: standard            # standard, full-gaussian, vamp, flow, or autoregressive (over a codebook's codes)
+  hierarchy: 1               # top-down levels, which share latent_size
+  skip: false                # let the latent into every block of the decoder
+  pixelcnn: 0                # masked layers by which a pixel sees those before it; 0 for independent pixels
+  pixelcnn_width: 32
+  classes: 16                # of a categorical latent, or codes in a codebook
+  pseudo_inputs: 100         # vamp
+  flow_steps: 2              # iaf and flow
+  latent_width: 128          # of the networks in iaf, flow, autoregressive and a hierarchy
+
+objective:
+  beta: 1.0                  # the weight on the KL term; metrics are always at weight 1
+  schedule: linear           # how the weight rises from 0: constant, linear, sigmoid or cyclical
+  warmup: 0.01               # the rise's share of the run, or of each cycle
+  cycles: 4
+  free_bits: 0.0             # nats per latent unit that cost nothing
+  perceptual: 0.0            # the weight, per pixel value, of a loss on pretrained features
+  losses: {}                 # extra loss terms and their weights, such as {my_losses:Smoothness: 0.1}
+  bound: elbo                # or iwae, the importance-weighted bound over `samples`
+  samples: 1                 # latents for each image in a training step
+  estimator: pathwise        # of the encoder's gradient: pathwise (Gumbel-softmax for categorical) or score
+  temperature: 1.0           # of the Gumbel-softmax
+  commitment: 0.25           # the weight that holds the encoder to its codebook
+
+train:
+  epochs: 300
+  max_steps: null            # ends the run sooner than its epochs would
+  budget: null               # so does this: the millions of pixels to train on, which its time follows
+  batch_size: 128            # null takes about 16,000 pixels, so that a step costs the same at any size
+  accumulate: 1              # micro-batches that a batch is passed in, to save memory
+  optimiser: muon            # muon (for hidden layers, with Adam for the rest) or adam
+  learning_rate: 2e-3
+  rate_schedule: linear      # linear (a brief rise, then down to 0) or constant
+  weight_decay: 0.05
+  adam_beta2: 0.99
+  clip_norm: 100             # null for no clipping. With it, a step whose gradient is not finite is skipped
+  ema: 0.999                 # the decay of an average of the weights, which is kept if it validates better
+  crop: null                 # the side of random training crops, or auto, which crops large images where it can
+  flip: false                # random left-right flips
+  freeze_encoder: false      # with model.pretrained: diffusion models made for it keep working
+  device: auto               # auto, cpu, cuda or mps
+  precision: auto            # float32 or bfloat16; auto is bfloat16 only on CPUs that have it in hardware
+  cuda_graph: false          # replay each step as one CUDA graph
+  workers: 1                 # above 1, Ray Train shares each batch among this many
+
+train_2d:
+  steps: 1500                # of the small model behind the report's 2-D plots
+
+selection:
+  rule: elbo                 # least negative ELBO, or `distortion`: least reconstruction within kl_budget
+  kl_budget: null            # nats
+  budget_per: image          # or pixel
+
+tune:
+  trials: 0                  # 0 skips the search; the params above are always the first trial
+  search: random             # random (repeatable), or asha (with Optuna, for large budgets)
+  share: 0.4                 # a trial's length, as a share of the final run
+  seeds: 1                   # runs of each trial; their mean is ranked
+  show_betas: []             # the report shows these trials' images side by side
+  # The winner replaces the values above. Give any model, objective or train param a list or a
+  # range such as {low: 1e-3, high: 1e-2, log: true}. Set an entry to null to pin that param.
+  space:
+    objective:
+      beta: [0.8, 1.0, 2.0]
+      schedule: [constant, linear, sigmoid, cyclical]
+      warmup: [0.05, 0.3]
+    model:
+      latent_size: [16, 32, 64]
+
+evaluate:
+  elbo_samples: 1            # latents per image in the reconstruction term
+  nll_samples: 100           # K
+  metrics: []                # further metrics, such as [psnr, my_metrics:Sharpness]
+
+registry:
+  name: null                 # null follows the data set and the pixel treatment
+
+cluster:                     # none of these makes a stage run again
+  cpus_per_trial: 1
+  gpus_per_trial: 0.25       # where there is a GPU
+  storage: null              # with RAY_ADDRESS: a folder that every node shares

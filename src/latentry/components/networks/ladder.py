@@ -1,0 +1,207 @@
+"""A spatial top-down hierarchy, as in VDVAE (Child 2021) and NVAE (Vahdat and Kautz 2020), for images of any size.
+
+Each level is a map half as large a side as the one below, and holds a few groups of latents. A group's prior is
+Gaussian given the groups above, and it has two kinds of channel:
+
+- **Band channels** have a direct linear path from and to the pixels. Each stands for one coefficient of the image's
+  Haar pyramid, in luma and chroma. Its posterior is the prior times a Gaussian about that coefficient, of a learned
+  width (the precision-weighted posterior of Sønderby et al. 2016). The inverse pyramid of these latents is the
+  decoder's first guess at the image, so no network has to learn to copy pixels.
+- **Free channels** mean whatever training makes of them, and have residual posteriors.
+
+An image's latent is one flat vector u of all groups, top first, each as (z - m) / s under its own prior. So the prior
+of u is standard normal, and a temperature is a factor on u.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from latentry.components.likelihoods.base import Likelihood
+from latentry.components.networks.base import Blocks, Network
+from latentry.components.networks.ladder_levels import (
+    Group,
+    Level,
+    Seen,
+    by_channel,
+    channels_last,
+    conv,
+    log_size,
+    residual_blocks,
+    slopes,
+)
+from latentry.components.posteriors.top_down import Descent, Features, GroupShape, TopDownPosterior
+from latentry.config.schema import Shape
+
+Sides = tuple[int, ...]
+
+LARGEST_TOP = 3  # positions along the longer side of the top map
+SPAN = 4.0  # the networks see pixels in [-2, 2]
+CENTRE_PACE = 0.1  # how far one unit of the last layer moves a pixel from the first guess
+CHROMA_PACE = 1 / 6  # and how much less far it moves the pixel's chroma, which is known to within a level
+FIRST_ERROR = 0.015  # the untrained ladder's, on pixels in [0, 1]
+
+
+def _haar(channels: int) -> Tensor:
+    """An orthonormal basis of 2 x 2 patches. Its rows are (band, colour), and its columns (channel, pixel)."""
+    bands = torch.tensor([[1.0, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 1]]) / 2
+    colours = torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]])[:channels, :channels]
+    return torch.einsum("bp,kc->bkcp", bands, F.normalize(colours, dim=1)).reshape(4 * channels, -1)
+
+
+class Ladder(Network):
+    """Encoder, hierarchy and decoder in one. It is convolutional, so one ladder takes images and crops of any sides.
+
+    `latent_size` is the number of free channels at the top. Lower groups have a half, a quarter or an eighth as many.
+    """
+
+    own_posterior = TopDownPosterior
+    default_likelihood = "coupled-logistic"
+
+    levels: Any  # a ModuleList of Level, finest first
+    haar: Tensor
+    offset: Tensor
+    slope: Tensor
+    pace: Tensor
+
+    def __init__(
+        self,
+        image_shape: Shape,
+        training_shape: Shape,
+        likelihood: Likelihood,
+        settings: dict[str, Any] | None,
+        latent_size: Annotated[int, Field(le=512)],
+        width: Annotated[int, Field(ge=2, le=512)] = 32,
+        blocks: Blocks = 2,
+    ) -> None:
+        super().__init__()
+        self.settings = settings or {"levels": max(2, math.ceil(math.log2(max(training_shape[1:]) / LARGEST_TOP)))}
+        self.channels, self.sides = image_shape[0], image_shape[1:]
+        channels, levels, free = self.channels, self.settings["levels"], max(1, latent_size // 8)
+        self.levels = nn.ModuleList(Level(n, n == levels - 1, channels, free, width, blocks) for n in range(levels))
+        self.start = nn.Parameter(torch.zeros(width))
+        # Above the pyramid: one position for the whole image, tied to its mean colour, then the top map's own means.
+        self.whole = Group(levels - 1, range(1), channels, 0, latent_size, width, 0)
+        self.means = Group(levels - 1, range(1), channels, channels, 4 * free, width, blocks)
+        self.summary = conv(width, width, 1)
+        likelihood.start_at(FIRST_ERROR)
+        black, white = (_output_for(likelihood, torch.full((channels, 1, 1), level)) for level in (0.0, 1.0))
+        self.last, self.head = residual_blocks(width, blocks), conv(width, 4 * len(black), 1, 0.0)
+        slope = white - black
+        constants = {"haar": _haar(channels), "offset": black, "slope": slope}
+        constants["pace"] = _pace(slope.view(-1, channels)[:, 0], channels)
+        for name, constant in constants.items():
+            self.register_buffer(name, constant, persistent=False)
+
+    def groups(self, sides: Sides) -> list[GroupShape]:
+        """In the order of u, in which each group lies as (channels, rows, columns)."""
+        top = len(self.levels) - 1
+        above = [GroupShape(top + 2, self.whole.channels, 1, 1)]
+        above.append(GroupShape(top + 1, self.means.channels, *_positions(sides, top)))
+        return above + [
+            GroupShape(number, group.channels, *_positions(sides, number))
+            for number, level in reversed(list(enumerate(self.levels)))
+            for group in level.groups
+        ]
+
+    def encode(self, x: Tensor) -> Features:  # type: ignore[override]
+        """`x` is (N, C, H, W), in [0, 1]."""
+        image, pyramid = (x - 0.5) * SPAN, []
+        for _ in self.levels:
+            image = F.pad(image, (0, image.shape[3] % 2, 0, image.shape[2] % 2), "replicate")
+            pyramid.append(_transform(self.haar, F.pixel_unshuffle(image, 2)))
+            image = F.avg_pool2d(image, 2)
+        finest = pyramid[0] / 2
+        # Pure black and white are far likelier than the levels beside them, and too like them for a layer to tell.
+        ends = (x >= 1).float() - (x <= 0).float()
+        ends = F.pixel_unshuffle(F.pad(ends, (0, x.shape[3] % 2, 0, x.shape[2] % 2)), 2)
+        hidden, maps = channels_last(torch.cat([finest, (finest.square() + 1e-4).log() / 4 + 1.3, ends], 1)), []
+        for level in self.levels:
+            hidden = level.encoder(level.down(hidden))
+            maps.append(hidden)
+        return Features(maps, pyramid, (x.shape[2], x.shape[3]))
+
+    def decode(self, u: Tensor) -> Tensor:
+        return self.descend(u, None).output
+
+    def descend(self, given: Tensor, features: Features | None, is_noise: bool = False) -> Descent:
+        """`given` is u, or the noise that samples it, (..., N, size). Without `features` the posterior is left out."""
+        sides = self.sides if features is None else features.sides
+        batch, count = given.shape[:-1], math.prod(given.shape[:-1])
+        shapes = self.groups(sides)
+        flat = given.reshape(count, -1).split([shape.size for shape in shapes], 1)
+        chunks = (chunk.unflatten(1, shape[1:]) for chunk, shape in zip(flat, shapes, strict=True))
+        seen: list[Seen | None] = [None] * (len(self.levels) + 1)
+        if features is not None:
+            top = features.maps[-1]
+            whole = self.summary(top.mean((2, 3), keepdim=True)), features.coefficients[-1].mean((2, 3), keepdim=True)
+            pairs = [*zip(features.maps, features.coefficients, strict=True), whole]
+            seen = [(_repeat(hidden, count), _repeat(coefficients, count)) for hidden, coefficients in pairs]
+
+        state = self.start[:, None, None].expand(count, -1, 1, 1)
+        steps = [self.whole(state, state[:, :0], next(chunks), seen[-1], is_noise)]
+        state, colour = (x.expand(-1, -1, *shapes[1][2:]) for x in steps[0][:2])
+        steps.append(self.means(channels_last(state), colour / self.whole.typical, next(chunks), seen[-2], is_noise))
+        to_means = 4 * self.haar[: self.channels, ::4]  # from a patch's mean colour to its first coefficients
+        state, image = steps[1].state, _transform(to_means.T / 4, steps[1].coefficients)
+        for number, level in reversed(list(enumerate(self.levels))):
+            rows, columns = _positions(sides, number)
+            image = image[..., :rows, :columns]
+            known = _transform(to_means, image)
+            context = slopes(known / level.typical)
+            if level.up is not None:
+                state = F.pixel_shuffle(level.up(state), 2)[..., :rows, :columns]
+            state = state + level.lift(channels_last(torch.cat([image, context, log_size(4 * context)], 1)))
+            for group in level.groups:
+                step = group(state, context, next(chunks), seen[number], is_noise)
+                state, known = step.state, torch.cat([known, step.coefficients], 1)
+                context = torch.cat([context, step.coefficients / group.typical], 1)
+                steps.append(step)
+            image = F.pixel_shuffle(_transform(self.haar.T, known), 2)
+
+        correction = F.pixel_shuffle(by_channel(self.head(self.last(state))), 2)
+        guess = (image / SPAN + 0.5).repeat(1, len(self.slope) // self.channels, 1, 1)
+        output = (self.offset + self.slope * guess + _transform(self.pace, correction))[..., : sides[0], : sides[1]]
+        _, _, *units = zip(*steps, strict=True)
+        u, mean, log_scale = (_join(maps).view(given.shape) for maps in units)
+        return Descent(u, mean, log_scale, output.reshape(*batch, *output.shape[1:]))
+
+
+def _output_for(likelihood: Likelihood, image: Tensor) -> Tensor:
+    """Where in the output the first guess goes, and what the rest starts at. By default, the image comes first."""
+    output = likelihood.output_for(image)
+    return (
+        F.pad(image, (0, 0, 0, 0, 0, len(image) * (likelihood.parameters_per_value - 1)))
+        if output is None
+        else output.detach()
+    )
+
+
+def _pace(gains: Tensor, channels: int) -> Tensor:
+    """The matrix from the last layer to the output. It slows the image's values, and their chroma most."""
+    same = torch.eye(channels)
+    slowed = CENTRE_PACE * torch.lerp(torch.full_like(same, 1 / channels), same, CHROMA_PACE)
+    return torch.block_diag(*(gain.abs() * slowed if gain else same for gain in gains))
+
+
+def _positions(sides: Sides, level: int) -> Sides:
+    return math.ceil(sides[0] / (2 << level)), math.ceil(sides[1] / (2 << level))
+
+
+def _transform(matrix: Tensor, x: Tensor) -> Tensor:
+    """`matrix` times the channels at each position. Half precision would lose a pixel's last bits."""
+    with torch.autocast(x.device.type, enabled=False):
+        return (matrix @ x.flatten(2)).unflatten(2, x.shape[2:])
+
+
+def _repeat(x: Tensor, count: int) -> Tensor:
+    return x if len(x) == count else torch.cat([x] * (count // len(x)))
+
+
+def _join(maps: Sequence[Tensor]) -> Tensor:
+    return torch.cat([x.flatten(1) for x in maps], 1)

@@ -1,0 +1,153 @@
+"""The levels of the ladder, and their groups of latents. ladder.py says how they fit together."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+Seen = tuple[Tensor, Tensor]  # an image's features and true coefficients at one level
+
+LARGEST_COEFFICIENT = 6.0  # an image's are within 4 sqrt(3), and nearly always far less
+LOG_SCALES = (-10.0, 2.0)
+
+# Before training, at the finest level: a coefficient's scale and the posterior's width, for luma and two chromas.
+SCALES, WIDTHS = (0.3, 0.05, 0.05), (0.08, 0.025, 0.025)
+BAND_SCALES = (4.0, 1.0, 1.0, 0.4)  # the mean of a 2 x 2 patch, then its differences across, down and diagonally
+
+
+def conv(inputs: int, outputs: int, kernel: int, gain: float = 1.0, stride: int = 1) -> nn.Conv2d:
+    layer = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2)
+    nn.init.normal_(layer.weight, std=gain / math.sqrt(inputs * kernel**2))
+    _bias(layer).zero_()
+    return layer
+
+
+def _bias(layer: nn.Conv2d) -> Tensor:
+    assert layer.bias is not None
+    return layer.bias.data
+
+
+def channels_last(x: Tensor) -> Tensor:
+    return x.contiguous(memory_format=torch.channels_last)
+
+
+def by_channel(x: Tensor) -> Tensor:
+    """Arithmetic on a few channels is quick only if each is contiguous, and exact enough only in float32."""
+    return x.float().contiguous()
+
+
+def _typical_scales(level: int, bands: range, colours: int) -> Tensor:
+    """(coefficients, 1, 1). Dividing by these brings luma and chroma, coarse and fine, to about one size."""
+    return 1.5**level * torch.tensor([BAND_SCALES[b] * s for b in bands for s in SCALES[:colours]])[:, None, None]
+
+
+def slopes(x: Tensor) -> Tensor:
+    """Differences across and down. Left beside the brightness, they are too small for a layer to find soon."""
+    return torch.cat([F.pad(x.diff(dim=3), (0, 1)), F.pad(x.diff(dim=2), (0, 0, 0, 1))], 1)
+
+
+def log_size(x: Tensor) -> Tensor:
+    """The log scales of finer coefficients are nearly linear in this."""
+    return (x * x + 0.02).log() / 2 + 1
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.spatial, self.mix = conv(width, width, 3, 1.4), conv(width, width, 1, 0.3)
+
+    def forward(self, state: Tensor) -> Tensor:
+        return state + self.mix(F.silu(self.spatial(state)))
+
+
+def residual_blocks(width: int, count: int) -> nn.Module:
+    return nn.Sequential(*(_Block(width) for _ in range(count)))
+
+
+class GroupOutput(NamedTuple):
+    state: Tensor
+    coefficients: Tensor
+    u: Tensor
+    mean: Tensor
+    log_scale: Tensor
+
+
+class Group(nn.Module):
+    """The coefficients of consecutive `bands` in every colour, then `free` channels."""
+
+    typical: Tensor
+
+    def __init__(
+        self, level: int, bands: range, colours: int, context: int, free: int, width: int, blocks: int
+    ) -> None:
+        super().__init__()
+        self.rows = slice(bands.start * colours, bands.stop * colours)
+        tied = len(bands) * colours
+        self.kinds, self.channels = [tied, free], tied + free
+        self.register_buffer("typical", _typical_scales(level, bands, colours), persistent=False)
+
+        self.blocks = residual_blocks(width, blocks)
+        self.prior = conv(width, 2 * self.channels, 1, 0.0)
+        self.predict = conv(context, tied, 3, 0.0) if context else None
+        self.compare, self.posterior = conv(width, width, 1), conv(width, 2 * self.channels, 1, 0.0)
+        self.lift = conv(3 * tied + free, width, 3, 0.5)
+
+        _bias(self.prior).split(2 * self.kinds)[2].copy_(self.typical.flatten().log())
+        *_, log_widths, free_log_scales = _bias(self.posterior).split(2 * self.kinds)
+        log_widths.copy_((torch.tensor(WIDTHS[:colours] * len(bands)) / 2**level).log())
+        free_log_scales.fill_(-0.5)
+        nn.init.normal_(self.posterior.weight[tied : self.channels], std=0.3 / math.sqrt(width))
+
+    def forward(self, state: Tensor, context: Tensor, given: Tensor, seen: Seen | None, is_noise: bool) -> GroupOutput:
+        """`context` has the coarser image's slopes and this level's bands so far."""
+        state = self.blocks(state)
+        centre, free_centre, log_prior_scale, free_prior_scale = by_channel(self.prior(state)).split(2 * self.kinds, 1)
+        log_prior_scale = log_prior_scale.clamp(*LOG_SCALES)
+        prior_scale = log_prior_scale.exp()
+        centre = centre * prior_scale  # so that a smooth region is not shaken as hard as an edge
+        if self.predict is not None:
+            centre = torch.addcmul(centre, self.typical, by_channel(self.predict(channels_last(context))))
+
+        u = given
+        if seen is None:
+            mean = log_scale = torch.zeros_like(given)
+        else:
+            features, coefficients = seen
+            heads = by_channel(self.posterior(F.silu(self.compare(state) + features)))
+            shift, free_mean, log_width, free_log_scale = heads.split(2 * self.kinds, 1)
+            variance = (2 * (log_width.clamp(*LOG_SCALES) - log_prior_scale)).sigmoid()  # w^2 / (w^2 + s^2)
+            tied_mean = (coefficients[:, self.rows] - centre) / prior_scale * (1 - variance) + shift * variance.sqrt()
+            mean = torch.cat([tied_mean, free_mean], 1)
+            log_scale = torch.cat([variance.log() / 2, free_log_scale.clamp(*LOG_SCALES)], 1)
+            if is_noise:
+                u = torch.addcmul(mean, log_scale.exp(), given)
+
+        tied, free = u.split(self.kinds, 1)
+        z = torch.addcmul(centre, prior_scale, tied).clamp(-LARGEST_COEFFICIENT, LARGEST_COEFFICIENT)
+        relative = z / self.typical
+        news = [
+            relative / 2,
+            log_size(relative),
+            4 * (tied / 1.5).sigmoid() - 2,  # the surprise, bounded so that a strange image cannot compound it
+            torch.addcmul(free_centre, (4 * free_prior_scale.sigmoid() - 2).exp(), free),
+        ]
+        return GroupOutput(state + self.lift(channels_last(torch.cat(news, 1))), z, u, mean, log_scale)
+
+
+class Level(nn.Module):
+    typical: Tensor
+
+    def __init__(self, level: int, top: bool, colours: int, free: int, width: int, blocks: int) -> None:
+        super().__init__()
+        self.down = conv(width, width, 3, stride=2) if level else conv(12 * colours, width, 3)
+        self.encoder = residual_blocks(width, blocks)
+        self.up = None if top else conv(width, 4 * width, 1)
+        self.lift = conv(5 * colours, width, 3, 0.7)
+        self.register_buffer("typical", _typical_scales(level, range(1), colours), persistent=False)
+        # The two finest levels hold 15 of every 16 coefficients, so there each band is given those before it.
+        bands = [range(1, 2), range(2, 3), range(3, 4)] if level < 2 else [range(1, 4)]
+        self.groups = nn.ModuleList(
+            Group(level, own, colours, (own.start + 1) * colours, free << min(level, 2), width, blocks) for own in bands
+        )

@@ -1,0 +1,119 @@
+"""The posterior of a network that walks a hierarchy from the top down, such as the ladder.
+
+A latent is one flat vector u of all groups, top first, each standardised by its prior given the groups above.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from latentry.components.distributions import Posterior, PosteriorSample, StandardNormal
+from latentry.components.posteriors.base import PosteriorModule, kl_by
+from latentry.components.posteriors.gaussian import gaussian_kl, gaussian_log_q
+
+
+@dataclass(frozen=True)
+class Features:
+    """The bottom-up pass over a batch. Each list has a map for each level, finest first."""
+
+    maps: list[Tensor]
+    coefficients: list[Tensor]
+    sides: tuple[int, ...]
+
+    def __getitem__(self, rows: slice) -> "Features":
+        return Features([x[rows] for x in self.maps], [x[rows] for x in self.coefficients], self.sides)
+
+
+class Descent(NamedTuple):
+    """A top-down walk. `mean` and `log_scale` are the posterior's for `u`, given the groups above."""
+
+    u: Tensor
+    mean: Tensor
+    log_scale: Tensor
+    output: Tensor  # for the likelihood
+
+
+class GroupShape(NamedTuple):
+    level: int  # 0 is the finest. The two groups above the pyramid count as a level each
+    channels: int
+    rows: int
+    columns: int
+
+    @property
+    def size(self) -> int:
+        return self.channels * self.rows * self.columns
+
+
+class TopDownPosterior(PosteriorModule):
+    """The network holds the weights. It gives `groups(sides)` and `descend(given, features, is_noise)`."""
+
+    context = ("network", "image_shape")
+    selectable, bounded_support = False, False
+
+    def __init__(self, network: Any, image_shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.groups, self.descend = network.groups, network.descend
+        groups = network.groups(image_shape[1:])
+        self.group_sizes = [group.size for group in groups]
+        self.level_sizes = [sum(group.size for group in own) for _, own in groupby(groups, lambda group: group.level)]
+
+    def latent_shape(self, positions: tuple[int, ...]) -> tuple[int, ...]:
+        return (sum(group.size for group in self.groups(positions)),)
+
+    def forward(self, features: Features) -> Posterior:
+        return TopDown(self, features)
+
+    def diagnostics(self, posteriors: Iterable[Posterior], unit_kl: np.ndarray | None) -> dict[str, float]:
+        return super().diagnostics(posteriors, unit_kl) | kl_by("group", self.group_sizes, unit_kl)
+
+
+class TopDown(Posterior):
+    """`mean` and `variance` are each group's, with the groups above at their means."""
+
+    def __init__(self, module: TopDownPosterior, features: Features) -> None:
+        self.descend, self.features, self.device = module.descend, features, features.maps[0].device
+        super().__init__(
+            features.maps[0].shape[:1], torch.Size(module.latent_shape(features.sides)), validate_args=False
+        )
+
+    def from_noise(self, noise: Tensor) -> Tensor:
+        return self.descend(noise, self.features, is_noise=True).u
+
+    def sample_with(self, noise: Tensor, prior: Distribution) -> PosteriorSample:
+        """One walk gives the latents, their costs and the decoder's output."""
+        u, mean, log_scale, output = self.descend(noise, self.features, is_noise=True)
+        sample, scale = PosteriorSample(self, prior, u), log_scale.exp()
+        sample.decoded, sample.conditionals = output, (mean, scale)
+        sample.log_q = gaussian_log_q(noise, 2 * log_scale).sum(-1)
+        if isinstance(prior, StandardNormal):
+            sample.unit_kl = gaussian_kl(mean, scale, 2 * log_scale).mean(0)
+        return sample
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        value = value.expand(torch.broadcast_shapes(value.shape, self.batch_shape + self.event_shape))
+        u, mean, log_scale, _ = self.descend(value, self.features)
+        return gaussian_log_q((u - mean) * (-log_scale).exp(), 2 * log_scale).sum(-1)
+
+    @property
+    def centre(self) -> Tensor:
+        return self._along_means.u
+
+    @property
+    def mean(self) -> Tensor:
+        return self._along_means.u
+
+    @property
+    def variance(self) -> Tensor:
+        return (2 * self._along_means.log_scale).exp()
+
+    @cached_property
+    def _along_means(self) -> Descent:
+        noise = torch.zeros(self.batch_shape + self.event_shape, device=self.device)
+        return self.descend(noise, self.features, is_noise=True)
