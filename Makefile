@@ -8,7 +8,7 @@ SHELL := /bin/bash
 PIPELINE ?= .
 BASELINE ?= baseline.json
 
-.PHONY: run test test-slow lint install gate gpu bench seeds growth soak components parts gradients recipes reference
+.PHONY: own-images run test test-slow lint install gate gpu bench seeds growth soak components parts gradients recipes reference
 
 # A kill can leave DVC's lock file empty, and DVC then refuses to run.
 run: install .git
@@ -48,6 +48,9 @@ gate: install .git
 gpu:
 	PYTHONPATH=src $(PYTHON) benchmarks/gpu.py
 	$(PYTHON) -m pytest tests/gpu
+
+own-images: install
+	python benchmarks/own_images.py "$(DATA)"
 
 bench: install
 	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt --editable ".[bench]"

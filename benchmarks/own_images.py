@@ -48,7 +48,7 @@ def row(name, options):
         cost.write_text(json.dumps([(core_seconds() - before) / 60, (time.perf_counter() - start) / 60]))
     metrics = json.loads((folder / "reports/metrics.json").read_text())
     test, baselines = metrics["test"], metrics["baselines"]
-    codecs = [baselines[codec]["test"]["bits_per_dim"] for codec in ("webp", "png")]
+    codecs = [baselines[codec]["test_bits_per_dim"] for codec in ("webp", "png")]
     cells = [f"{bits:.2f}" for bits in (test["bits_per_dim"], *codecs)]
     cells += [f"{1 - test['bits_per_dim'] / codecs[0]:.1%}", f"{test['psnr']:.1f} dB", f"{test['images']:,}"]
     return f"| {SOURCES[name]} | {' | '.join(cells)} | " + "{:.1f} | {:.1f} |".format(*json.loads(cost.read_text()))
