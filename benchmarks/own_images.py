@@ -63,5 +63,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
     rows = [row(name, options) for name in options.only]
-    print("\n| Images | Bits per dimension | WebP | PNG | Fewer than WebP | PSNR | Test images | Core-minutes | Minutes |")
+    print(
+        "\n| Images | Bits per dimension | WebP | PNG | Fewer than WebP | PSNR | Test images | Core-minutes | Minutes |"
+    )
     print("|---|--:|--:|--:|--:|--:|--:|--:|--:|", *rows, sep="\n")

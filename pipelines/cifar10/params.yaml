@@ -75,9 +75,10 @@ train_2d:
   steps: 1500                # of the small model behind the report's 2-D plots
 
 selection:
-  rule: elbo                 # least negative ELBO, or `distortion`: least reconstruction within kl_budget
+  rule: elbo                 # nll, distortion (least reconstruction within kl_budget), or a metric such as ssim
   kl_budget: null            # nats
   budget_per: image          # or pixel
+  nll_samples: 16            # K, where the rule is nll
 
 tune:
   trials: 0                  # 0 skips the search; the params above are always the first trial

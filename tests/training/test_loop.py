@@ -142,9 +142,9 @@ def test_averaged_weights_known_answer():
 def test_averaged_weights_are_kept_where_they_help(data):
     noisy = {
         "train__rate_schedule": "constant",
-        "train__learning_rate": 0.05,
-        "train__batch_size": 4,
-        "train__epochs": 2,
+        "train__learning_rate": 0.015,
+        "train__batch_size": 8,
+        "train__epochs": 6,
     }
     plain, averaged = (loop_for(small(**noisy, train__ema=decay), *data) for decay in (None, 0.99))
     curves = [[epoch["train_neg_elbo"] for epoch in run.epochs()] for run in (plain, averaged)]
