@@ -23,7 +23,8 @@ pytestmark = pytest.mark.slow
 FIRST, IN_PROJECT = "docs/get-started.md", "<!-- runs in the project of get-started.md -->"
 PAGES = ["README.md", *sorted(path.relative_to(REPOSITORY).as_posix() for path in REPOSITORY.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^(?:<!-- not run: ([^\n]+) -->\n)?```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-TOY = {"model.width": 8, "model.blocks": 1, "train.max_steps": 60, "train.batch_size": 32}
+# At beta 1, so short a run would count as collapsed, and get no champion.
+TOY = {"model.width": 8, "model.blocks": 1, "train.max_steps": 60, "train.batch_size": 32, "objective.beta": 0.1}
 TOY_PROJECT = TOY | {"tune.trials": 0, "train_2d.steps": 5, "evaluate.elbo_samples": 1, "evaluate.nll_samples": 2}
 TOY_DIFFUSION = {
     **{"data.size": 16, "train.crop": "null", "train.max_steps": 30},
