@@ -2,4 +2,4 @@
 
 
 class UserError(Exception):
-    """A fault that the user can mend. Its message names the cause and the mend."""
+    """A fault that the user can fix. Its message names the cause and the fix."""

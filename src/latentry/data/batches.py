@@ -1,10 +1,11 @@
 """Training batches: random crops and flips, then the pixel treatment, all on the batch's own device."""
 
 from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from latentry.config.schema import Pixels, Shape, Train
 from latentry.data.pixels import preprocess
@@ -59,7 +60,7 @@ def automatic_crop(count: int, shape: Shape) -> int | None:
 
 
 def random_crops(levels: Tensor, side: int, generator: torch.Generator) -> Tensor:
-    """A window of at most `side` x `side` from each image."""
+    """A window of at most `side` x `side` from each image. torchvision's would be one window for all."""
     count, _, height, width = levels.shape
     rows, columns = min(side, height), min(side, width)
     top, left = (
@@ -71,9 +72,14 @@ def random_crops(levels: Tensor, side: int, generator: torch.Generator) -> Tenso
 
 
 def enlarge(levels: Tensor, size: tuple[int, ...]) -> Tensor:
-    return F.interpolate(levels.float(), size, mode="bilinear").round().to(torch.uint8)
+    return _transforms().resize(levels.float(), list(size), antialias=False).round().to(torch.uint8)
 
 
 def random_flips(levels: Tensor, generator: torch.Generator) -> Tensor:
     flipped = torch.rand(len(levels), 1, 1, 1, generator=generator, device=levels.device) < 0.5
-    return torch.where(flipped, levels.flip(3), levels)
+    return torch.where(flipped, _transforms().horizontal_flip(levels), levels)
+
+
+def _transforms() -> ModuleType:
+    """torchvision takes over a second to import, so only a run that uses it pays for that."""
+    return import_module("torchvision.transforms.v2.functional")

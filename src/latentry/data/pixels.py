@@ -17,16 +17,16 @@ def preprocess(levels: Tensor, pixels: Pixels, generator: torch.Generator) -> Te
         return (
             torch.randint(255, levels.shape, generator=generator, dtype=torch.uint8, device=levels.device) < levels
         ).float()
-    # On a CPU, raw bytes come many times as fast as bounded draws. The few at 255 are drawn again.
+    # On a CPU, raw bytes come many times as fast as bounded integers. The few at 255 are sampled again.
     rng = np.random.default_rng(int(torch.randint(1 << 62, (), generator=generator)))
-    draws = rng.bit_generator.random_raw(levels.numel() // 8 + 1).view(np.uint8)[: levels.numel()]
-    again = np.flatnonzero(draws == 255)
-    draws[again] = rng.integers(0, 255, len(again), np.uint8)
-    return torch.from_numpy((draws.reshape(levels.shape) < levels.numpy()).astype(np.float32))
+    noise = rng.bit_generator.random_raw(levels.numel() // 8 + 1).view(np.uint8)[: levels.numel()]
+    again = np.flatnonzero(noise == 255)
+    noise[again] = rng.integers(0, 255, len(again), np.uint8)
+    return torch.from_numpy((noise.reshape(levels.shape) < levels.numpy()).astype(np.float32))
 
 
 class FixedPixels:
-    """For evaluation: call it on a split's batches in order. Each image gets the same draw, whatever the batches."""
+    """For evaluation: call it on a split's batches in order. Each image gets the same noise, whatever the batches."""
 
     SEED = 1
 
@@ -36,5 +36,5 @@ class FixedPixels:
     def __call__(self, levels: np.ndarray) -> Tensor:
         if self.pixels != "dynamic":
             return preprocess(torch.from_numpy(np.array(levels)), self.pixels, torch.default_generator)
-        draws = self.rng.random(levels.shape, np.float32)
-        return torch.from_numpy(draws < levels / np.float32(255)).float()
+        noise = self.rng.random(levels.shape, np.float32)
+        return torch.from_numpy(noise < levels / np.float32(255)).float()

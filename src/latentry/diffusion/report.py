@@ -11,9 +11,9 @@ from latentry.reporting.page import write_page
 
 
 def write_diffusion_report(
-    folder: Path, title: str, metrics: dict[str, Any], pictures: dict[str, Tensor], curves: list[dict[str, Any]]
+    folder: Path, title: str, metrics: dict[str, Any], grids: dict[str, Tensor], curves: list[dict[str, Any]]
 ) -> None:
-    for name, images in pictures.items():
+    for name, images in grids.items():
         image_grid(images, 8).save(folder / f"{name}.png")
     charts.curve(folder / "curve-loss.png", curves, "loss")
     write_page(folder / "index.html", "diffusion.html", folder, title=title, metrics=metrics)

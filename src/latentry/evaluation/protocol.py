@@ -1,4 +1,4 @@
-"""A protocol is all that must be equal for two figures in nats to be compared."""
+"""A protocol is all that must be equal for two metrics in nats to be compared."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 Protocol = dict[str, Any]
 TREATMENTS = {
-    "dynamic": "binarised once by a fixed draw from the grey levels (afresh each time in training)",
+    "dynamic": "binarised once by a fixed sample from the grey levels (afresh each time in training)",
     "threshold": "binarised at a threshold of 0.5",
     "levels": "at their 256 levels",
 }
@@ -29,9 +29,9 @@ def describe(protocol: Protocol) -> str:
     return f"{shape} images, pixels {TREATMENTS[protocol['pixels']]}; probability {protocol['measure']}"
 
 
-def magnitude(figure: float, protocol: Protocol) -> float:
-    """The size of a figure, for relative limits. A log-density's zero is arbitrary, so there it is a nat a value."""
-    return float(math.prod(protocol["shape"])) if protocol.get("measure") == "density" else abs(figure)
+def magnitude(metric: float, protocol: Protocol) -> float:
+    """The size of a metric, for relative limits. A log-density's zero is arbitrary, so there it is a nat a value."""
+    return float(math.prod(protocol["shape"])) if protocol.get("measure") == "density" else abs(metric)
 
 
 def bits_per_dim(nats: float, protocol: Protocol) -> float:

@@ -59,7 +59,7 @@ def load_vae(folder: Path, trust: bool = False) -> VAE:
         "Pass trust=True or --trust to run the copy that is saved with it." if code and not trust else "Restore it."
     )
     try:
-        # Building draws weights, which must not move the caller's generator.
+        # Building initialises weights, which must not move the caller's generator.
         with seeded(0), importable(code) if trust else nullcontext():
             vae = build_vae(model, tuple(config["shape"]), config["pixels"], config.get("network_settings")).eval()
             vae.load_state_dict(current_names(safetensors.torch.load_file(folder / WEIGHTS)))

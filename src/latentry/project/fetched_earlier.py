@@ -24,7 +24,7 @@ def fetch_settings(params: Params) -> dict[str, Any]:
 
 
 def earlier_fingerprint(params: Params) -> str | None:
-    """The source's stamp when it was fetched, if the source is gone and its images are here."""
+    """The source's fingerprint when it was fetched, if the source is gone and its images are here."""
     source = params.data.source
     notes = [note for note in (paths.FETCHED_FROM, SET_ASIDE / paths.FETCHED_FROM.name) if note.exists()]
     if source in CATALOGUE or find(source).exists() or not notes:

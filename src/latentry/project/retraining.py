@@ -22,7 +22,7 @@ BEFORE = paths.CHECKPOINTS / "trained"  # what an interrupted run would change a
 
 
 def notice() -> str | None:
-    """Call it with the stamps up to date."""
+    """Call it with the fingerprints up to date."""
     graph, lock = _training_stages(), read_stages(LOCK)
     outdated = _outdated(graph, lock)
     if not _before_holds(lock) or not outdated:
@@ -79,8 +79,8 @@ def _training_stages() -> Stages:
 def _outdated(graph: Stages, lock: Stages) -> list[str]:
     def differs(name: str) -> bool:
         deps, (then, now) = _deps(lock[name]), _params(graph[name], lock[name])
-        stamps = [path for path in deps if path.parent == paths.FINGERPRINTS and path.exists()]
-        return then.keys() != now.keys() or any(md5(path) != deps[path] for path in stamps)
+        fingerprints = [path for path in deps if path.parent == paths.FINGERPRINTS and path.exists()]
+        return then.keys() != now.keys() or any(md5(path) != deps[path] for path in fingerprints)
 
     return [name for name in graph if name in lock and differs(name)] if "train" in lock else []
 
@@ -123,9 +123,9 @@ def _deps(locked: dict[str, Any]) -> dict[Path, str]:
     return {Path(dep["path"]): dep.get("md5") for dep in locked.get("deps", ())}
 
 
-def _outside(stamp: Path) -> list[str]:
+def _outside(fingerprint: Path) -> list[str]:
     """The lines after the code's fingerprint."""
-    return stamp.read_text().splitlines()[1:]
+    return fingerprint.read_text().splitlines()[1:]
 
 
 def _note_before(graph: Stages) -> None:
@@ -136,6 +136,6 @@ def _note_before(graph: Stages) -> None:
 
 def _before_holds(lock: Stages) -> bool:
     """Until a new model is trained, or the images change."""
-    before, stamps = read_stages(BEFORE / LOCK), [paths.FINGERPRINTS / name for name in ("fetch", "train")]
+    before, fingerprints = read_stages(BEFORE / LOCK), [paths.FINGERPRINTS / name for name in ("fetch", "train")]
     same_models = bool(before) and all(before.get(name) == lock.get(name) for name in TRAINERS)
-    return same_models and all(_outside(BEFORE / stamp) == _outside(stamp) for stamp in stamps)
+    return same_models and all(_outside(BEFORE / fingerprint) == _outside(fingerprint) for fingerprint in fingerprints)
