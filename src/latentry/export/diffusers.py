@@ -1,8 +1,10 @@
 """Write a model in diffusers' own layout, with the measured scale and shift of its latents."""
 
+import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from latentry.components.networks.autoencoder_kl import Autoencoder
@@ -26,10 +28,10 @@ have {latent_channels} channels and are {factor}x smaller a side. The weights' S
 **Latents** sampled for its training images have a mean of {mean:.4f} and a standard deviation of {std:.4f}. {scaling}
 
 ```python
-from diffusers import AutoencoderKL
+{imports}from diffusers import AutoencoderKL
 
 vae = AutoencoderKL.from_pretrained("path/to/this/folder")
-scale, shift = vae.config.scaling_factor, vae.config.shift_factor
+{constants}
 latents = (vae.encode(pixels).latent_dist.sample() - shift) * scale
 pixels = vae.decode(latents / scale + shift).sample
 ```
@@ -37,6 +39,10 @@ pixels = vae.decode(latents / scale + shift).sample
 Stable Diffusion 3 and Flux pipelines apply the shift. Those of Stable Diffusion 1, 2 and XL apply the scale alone, so
 train a denoiser for them without the shift.
 """
+PLAIN = "scale, shift = vae.config.scaling_factor, vae.config.shift_factor"
+BY_CHANNEL = """\
+scale = vae.config.scaling_factor / torch.tensor(vae.config.latents_std).view(-1, 1, 1)
+shift = torch.tensor(vae.config.latents_mean).view(-1, 1, 1)"""
 MEASURED = (
     "`shift_factor` is that mean and `scaling_factor` is one over that deviation. A diffusion model that was trained "
     "with another autoencoder, even the one that this started from, does not work with these latents."
@@ -47,9 +53,10 @@ KEPT = (
 )
 
 
-def write_diffusers(model: VAE | Pipeline, folder: Path, title: str) -> None:
+def write_diffusers(model: VAE | Pipeline, folder: Path, title: str, for_denoiser: bool = False) -> None:
+    """An unchanged encoder keeps its own scale, except beside a denoiser that learned on the measured one."""
     if isinstance(model, Pipeline):
-        write_diffusers(model.vae, folder / "vae", f"The autoencoder of {title}")
+        write_diffusers(model.vae, folder / "vae", f"The autoencoder of {title}", for_denoiser=True)
         _contiguous(model.denoiser.unet).save_pretrained(folder / "unet")
         model.denoiser.scheduler.save_pretrained(folder / "scheduler")
         return
@@ -65,15 +72,21 @@ def write_diffusers(model: VAE | Pipeline, folder: Path, title: str) -> None:
             "Train with data.pixels levels and model.likelihood gaussian."
         )
     latents, autoencoder = model.about["latents"], model.network.autoencoder
-    if kept := model.about.get("encoder_unchanged"):
+    if kept := model.about.get("encoder_unchanged") and not for_denoiser:
         autoencoder.register_to_config(shift_factor=autoencoder.config.shift_factor or 0.0)
     else:
         scale = {"scaling_factor": 1 / latents["std"], "shift_factor": latents["mean"]}
         autoencoder.register_to_config(**scale, latents_mean=None, latents_std=None)
+    # `enable_tiling` overlaps its tiles by a quarter, which must be a whole number of latents.
+    unit, side = 4 * model.network.factor, int(np.max(autoencoder.config.sample_size))
+    autoencoder.register_to_config(sample_size=math.ceil(side / unit) * unit)
+    by_channel = bool(autoencoder.config.latents_mean and autoencoder.config.latents_std)
     _contiguous(autoencoder).save_pretrained(folder)
     channels, height, width = model.shape
     card = CARD.format(
         title=title,
+        imports="import torch\n" * by_channel,
+        constants=BY_CHANNEL if by_channel else PLAIN,
         channels=channels,
         height=height,
         width=width,

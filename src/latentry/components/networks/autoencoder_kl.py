@@ -101,12 +101,19 @@ class Autoencoder(Network):
                 raise UserError(
                     f"model.pretrained {name!r} is a {found or 'model of another kind'}, not an AutoencoderKL."
                 )
-            model = kind.from_pretrained(location, use_safetensors=True, low_cpu_mem_usage=False)
-        except (OSError, ValueError) as error:
+            model, loading = kind.from_pretrained(
+                location, use_safetensors=True, low_cpu_mem_usage=False, output_loading_info=True
+            )
+        except (OSError, ValueError, RuntimeError) as error:
             raise UserError(
                 f"Cannot load model.pretrained {name!r}: {str(error).splitlines()[0]}\n"
                 "Give a folder with an AutoencoderKL's config.json and safetensors, or its name on huggingface.co."
             ) from None
+        if missing := sorted(loading["missing_keys"]):
+            raise UserError(
+                f"The weights of model.pretrained {name!r} lack {len(missing)} of its tensors, such as {missing[0]}. "
+                "Give a whole copy."
+            )
         settings = {key: value for key, value in model.config.items() if not key.startswith("_")}
         return Pretrained(settings["latent_channels"], settings, model.state_dict(prefix="autoencoder."))
 
