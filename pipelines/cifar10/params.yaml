@@ -65,6 +65,7 @@ train:
   ema: 0.999                 # the decay of an average of the weights, which is kept if it validates better
   crop: null                 # the side of random training crops, or auto, which crops large images where it can
   flip: false                # random left-right flips
+  init_from: null            # a saved model to go on from, with its `model` params: a folder or NAME@ALIAS
   freeze_encoder: false      # with model.pretrained: diffusion models made for it keep working
   device: auto               # auto, cpu, cuda or mps
   precision: auto            # float32 or bfloat16; auto is bfloat16 only on CPUs that have it in hardware

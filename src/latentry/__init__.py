@@ -42,7 +42,13 @@ def fit(
     with environment.preserved():
         from latentry import api
 
-        return api.fit(images, recipe, params or {}, labels)
+        if not (params and isinstance(parent := params.get("train.init_from"), str | os.PathLike) and parent):
+            return api.fit(images, recipe, params or {}, labels)
+
+        from latentry.tracking.parent import temporary_parent
+
+        with temporary_parent(os.fspath(parent)) as folder:
+            return api.fit(images, recipe, {**params, "train.init_from": str(folder)}, labels)
 
 
 def evaluate(

@@ -12,17 +12,20 @@ import torch
 from numpy.typing import ArrayLike
 
 from latentry.config.combinations import check_components
+from latentry.config.parent import replaced_by_parent, with_parents_model
 from latentry.config.recipes import recipe_params
 from latentry.config.schema import Params
 from latentry.console import progress, say
 from latentry.data.arrays import source_from_array
 from latentry.data.fetched import Fetched
-from latentry.data.manifest import build_manifest, split_members
+from latentry.data.manifest import build_manifest, leave_out_seen, split_members
 from latentry.data.opening import fetch, fetch_for_model, open_source
 from latentry.data.prepared import Prepared, settle_pixels, write_prepared
 from latentry.data.source import Source
 from latentry.errors import UserError
 from latentry.evaluation.splits import HeldOut
+from latentry.models.folder import read_trained_on
+from latentry.models.parent import parent_config
 from latentry.models.vae import VAE
 from latentry.reporting.terminal import show_training
 from latentry.training.devices import memory_advice
@@ -36,6 +39,7 @@ def fit(images: Images, recipe: str, changes: Mapping[str, Any], labels: ArrayLi
         raise UserError("latentry.fit does not search. Leave out tune.trials, or make a project with `latentry init`.")
     source_name = os.fspath(images) if isinstance(images, str | os.PathLike) else "images"
     params = recipe_params(recipe, {**changes, "tune.trials": 0, "data.source": source_name})
+    params = _suit_parent(params, changes) if params.train.init_from else params
     check_components(params)
     if params.train.workers > 1:
         raise UserError(
@@ -82,6 +86,18 @@ def _opened(images: Images, labels: ArrayLike | None) -> Iterator[tuple[Source, 
         yield source, Path(scratch)
 
 
+def _suit_parent(params: Params, changes: Mapping[str, Any]) -> Params:
+    """The parent's model, pixels and shape stand in for the recipe's, but not for those that the caller gave."""
+    config = parent_config(Path(str(params.train.init_from)))
+    for name, (own, theirs) in replaced_by_parent(params, config["model"]).items():
+        if name in changes:
+            raise UserError(
+                f"train.init_from has {name} {theirs}, so its weights do not fit {own}. Leave that param out."
+            )
+    data = {"data.pixels": config["pixels"], "data.channels": config["shape"][0], "data.size": config["shape"][1:]}
+    return with_parents_model(params, config["model"]).replace({k: v for k, v in data.items() if k not in changes})
+
+
 def _array(values: Any) -> np.ndarray:
     if isinstance(values, torch.Tensor):
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
@@ -96,7 +112,10 @@ def _array(values: Any) -> np.ndarray:
 def _prepare(fetched: Fetched, folder: Path, params: Params) -> Prepared:
     _say_unreadable(fetched)
     with progress("Looking for copies", total=1) as bar:
-        members = split_members(build_manifest(fetched, bar.update))
+        manifest = build_manifest(fetched, bar.update)
+    if params.train.init_from:
+        leave_out_seen(manifest, read_trained_on(Path(params.train.init_from)))
+    members = split_members(manifest)
     if sum(map(len, members.values())) < params.checks.min_images or not all(map(len, members.values())):
         found = ", ".join(f"{len(rows):,} {split}" for split, rows in members.items())
         raise UserError(f"There are too few different images for three splits ({found}). Add images.")

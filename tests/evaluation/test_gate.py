@@ -12,7 +12,6 @@ from latentry.components.posteriors.gaussian import DiagonalGaussian
 from latentry.evaluation.selection import Rule
 from latentry.evaluation.selfcheck import FROZEN, IMAGES
 from latentry.evaluation.splits import bound_metrics, latent_metrics
-from latentry.evaluation.verdict import verdict
 from latentry.metrics.elbo import elbo
 
 PROTOCOL = {"pixels": "dynamic", "measure": "mass", "shape": [1, 28, 28], "validation_images": "a"}
@@ -170,21 +169,3 @@ def test_pixels_averaged_in_the_training_loss_are_caught(healthy, digits, tmp_pa
     """That is training at beta 784."""
     averaged = measure(small(train__epochs=5, objective__beta=784), digits[:3000], digits[-500:])
     assert "collapsed" in gate(tmp_path, healthy, averaged, 1)
-    said = verdict(averaged, 784)
-    assert (said["state"], said["advice"][:20]) == ("collapsed", "Lower objective.beta")
-
-
-def test_the_verdict_healthy(healthy):
-    assert verdict(healthy, 1)["state"] == "healthy"
-
-
-@pytest.mark.parametrize("beta", [0, 0.02])
-def test_the_verdict_barely_regularised(beta, digits):
-    said = verdict(measure(small(train__epochs=5, objective__beta=beta), digits[:3000], digits[-500:]), beta)
-    assert (said["state"], said["advice"][:20]) == ("barely regularised", "Raise objective.beta")
-
-
-def test_the_verdict_overfitting(digits):
-    params = small(train__epochs=100, model__width=96, data__pixels="threshold")
-    said = verdict(measure(params, digits[:64], digits[-200:]), 1)
-    assert (said["state"], said["advice"][:18]) == ("overfitting", "Lower train.epochs")

@@ -92,6 +92,7 @@ class Objective(OpenSection):
 
 
 class Train(Section):
+    init_from: str | None = None
     epochs: int = Field(default=15, ge=0)
     max_steps: Count | None = None
     budget: Annotated[float, Field(gt=0, le=1e9)] | None = None

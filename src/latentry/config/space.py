@@ -11,7 +11,7 @@ from latentry.config.validation import convert, hints, unknown
 from latentry.errors import UserError
 
 SECTIONS = ("model.", "objective.", "train.")
-NOT_SEARCHED = ("train.device", "train.cuda_graph", "train.workers", "objective.losses")
+NOT_SEARCHED = ("train.init_from", "train.device", "train.cuda_graph", "train.workers", "objective.losses")
 
 
 @dataclass(frozen=True)

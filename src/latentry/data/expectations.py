@@ -11,7 +11,7 @@ from great_expectations import expectations as gxe
 from great_expectations.data_context.types.base import ProgressBarsConfig
 
 from latentry.config.schema import Checks
-from latentry.data.manifest import COPIES
+from latentry.data.manifest import COPIES, SEEN
 from latentry.data.source import NO_CLASS, SPLITS
 from latentry.data.statuses import HARMLESS
 
@@ -45,7 +45,7 @@ def run_suite(manifest: pd.DataFrame, expected: Expected, checks: Checks) -> lis
         "Files are readable",
         manifest[["status"]],
         gxe.ExpectColumnValuesToBeInSet(
-            column="status", value_set=["ok", *COPIES, *HARMLESS], mostly=1 - checks.max_unreadable_share
+            column="status", value_set=["ok", *COPIES, SEEN, *HARMLESS], mostly=1 - checks.max_unreadable_share
         ),
         "Fix or remove those files, or raise checks.max_unreadable_share.",
     )

@@ -7,11 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from latentry.console import say
 from latentry.data.fetched import Fetched
 from latentry.data.near_copies import find_near_copies
 from latentry.data.source import SPLITS
+from latentry.errors import UserError
 
 COPIES = ("copy of a held-out image", "near copy of a held-out image")  # statuses
+SEEN = "held out, but train.init_from was trained on it"  # a status
 CHUNK = 20_000
 
 
@@ -44,6 +47,24 @@ def build_manifest(fetched: Fetched, advance: Callable[[float], object] = float)
         },
         copy=False,
     )
+
+
+def leave_out_seen(manifest: pd.DataFrame, trained_on: np.ndarray | None) -> None:
+    """Drop the validation and test images that a parent was trained on, since they would flatter its child."""
+    if trained_on is None:
+        say("train.init_from does not record its training images, so whether it saw the held-out ones is unknown.")
+        return
+    seen = manifest["split"].isin(SPLITS[1:]) & np.isin(manifest["digest"], trained_on)
+    for split in SPLITS[1:]:
+        rows = manifest["split"] == split
+        if rows.any() and seen[rows].all():
+            raise UserError(f"train.init_from was trained on every {split} image. Add images that it has not seen.")
+        manifest.loc[rows & ~seen, "index"] = np.arange((rows & ~seen).sum(), dtype=np.int32)
+    manifest["status"] = manifest["status"].cat.add_categories(SEEN)
+    manifest.loc[seen, "status"] = SEEN
+    manifest.loc[seen, ["split", "index"]] = None
+    if seen.any():
+        say(f"train.init_from was trained on {seen.sum():,} of the held-out images, so those are left out.")
 
 
 def split_members(manifest: pd.DataFrame) -> dict[str, np.ndarray]:

@@ -6,12 +6,15 @@ from latentry.data.prepared import settle_pixels
 from latentry.errors import UserError
 from latentry.project import paths
 from latentry.project.fingerprints import write_fingerprints
+from latentry.project.parent import as_trained
+from latentry.tracking.parent import settle_parent
 
 
 def run() -> None:
     params = read_params(paths.PARAMS)
     try:
-        check_params(settle_pixels(params, None))
+        settle_parent(need_files=False)
+        check_params(settle_pixels(as_trained(params), None))
     except UserError as error:
         raise UserError(f"{paths.PARAMS}: {error}") from None
     write_fingerprints(params)

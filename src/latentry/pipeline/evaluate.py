@@ -11,6 +11,7 @@ from latentry import fileio
 from latentry.config import components
 from latentry.console import say
 from latentry.errors import UserError
+from latentry.evaluation.baselines import baselines
 from latentry.evaluation.protocol import make_protocol
 from latentry.evaluation.selection import Rule
 from latentry.evaluation.splits import HeldOut, bound_metrics
@@ -20,6 +21,7 @@ from latentry.metrics.sampling import evenly_spaced
 from latentry.models.saved import load_vae
 from latentry.project import paths
 from latentry.project.inputs import read_inputs
+from latentry.record import Record
 from latentry.training.devices import memory_advice, pick_device
 
 WORST = 12
@@ -55,9 +57,9 @@ def run() -> None:
     if broken := [name for name, value in values if not math.isfinite(value or 0)]:
         fix = "Fix that metric" if ":" in broken[0] else "Lower train.learning_rate, and train again"
         raise UserError(f"The model's {broken[0]} is not finite. {fix}.")
-    trained = fileio.read_json(paths.need(paths.TRAINING, "train"))["params"]
-    beta, bound = trained["objective.beta"], trained.get("objective.bound", "elbo")
-    metrics["verdict"] = verdict(metrics, beta, bound, vae.likelihood.sequential)
+    with memory_advice():
+        metrics["baselines"] = baselines(data.images("train"), validation, test)
+    metrics["verdict"] = verdict(metrics, Record(**fileio.read_json(paths.need(paths.TRAINING, "train"))))
 
     held = validation.bound
     worst = np.argsort(-held.neg_elbo, kind="stable")[:WORST].copy()

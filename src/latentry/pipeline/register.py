@@ -12,9 +12,10 @@ from latentry.data.prepared import Prepared
 from latentry.errors import UserError
 from latentry.evaluation.protocol import mismatch
 from latentry.evaluation.selection import Rule
-from latentry.models.folder import read_config
+from latentry.models.folder import read_config, read_trained_on
 from latentry.project import paths
 from latentry.project.inputs import read_inputs
+from latentry.project.parent import lineage_tags
 from latentry.project.resumable import discard
 from latentry.record import Record
 from latentry.reporting.terminal import findings
@@ -41,7 +42,10 @@ def run() -> None:
         with store.lock():
             registry = own_registry(runs.client, name)
             tags = {"pixels": protocol["pixels"], "verdict": metrics["verdict"]["state"]}
-            version, new = registry.add(paths.MODEL, run_id, data.digests("train"), tags)
+            tags |= lineage_tags(read_config(paths.MODEL))
+            recorded = read_trained_on(paths.MODEL)  # with those of its ancestors
+            trained_on = data.digests("train") if recorded is None else recorded
+            version, new = registry.add(paths.MODEL, run_id, trained_on, tags)
             rule = Rule(**metrics["selection"])
             scores = {term: metrics["validation"][term] for term in (*TERMS, rule.metric)}
             registry.set_scores(version, protocol_key(protocol), scores)
@@ -77,6 +81,8 @@ def _complete_runs(runs: Tracker, metrics: dict[str, Any]) -> str:
     run_id = runs.sync(Record(**fileio.read_json(paths.need(paths.TRAINING, "train"))))
     splits = ("train", "validation", "test")
     values = {f"{split}_{key}": value for split in splits for key, value in metrics[split].items() if value is not None}
+    for name, own in metrics.get("baselines", {}).items():
+        values |= {f"baseline_{name}_{key}": value for key, value in own.items() if value is not None}
     files = {path: "" for path in (paths.METRICS, paths.PAGE, paths.SEARCH_TABLE) if path.exists()}
     runs.attach(run_id, values, files | figures, {"verdict": metrics["verdict"]["state"]})
     return run_id

@@ -9,9 +9,11 @@ from latentry.models.objective import TERMS
 from latentry.models.saved import save_vae
 from latentry.project import paths
 from latentry.project.inputs import read_inputs, with_pretrained_path
+from latentry.project.parent import lineage_tags
 from latentry.record import logged_params, run_name
 from latentry.search.winner import read_winner, replacements
 from latentry.tracking.ownership import check_name
+from latentry.tracking.parent import describe_parent, settle_parent
 from latentry.tracking.training import tracked_training
 from latentry.training.vae_run import VaeRun
 
@@ -20,8 +22,11 @@ COLUMNS = ("kl_weight", *(f"{split}_{term}" for split in ("train", "validation")
 
 def run() -> None:
     torch.set_flush_denormal(True)  # before torch starts its threads: they inherit it, and cannot be told later
+    settle_parent()
     params, data = read_inputs()
     check_name(params.model_name)
+    if params.train.init_from:
+        say(describe_parent())
     if text := replacements(params, winner := read_winner(params)):
         say(text)
     values = logged_params(params := params.replace(winner))
@@ -38,7 +43,8 @@ def run() -> None:
         else:
             training = VaeRun.on(params, data, tracked.checkpoint)
         tracked.train(training)
-        save_vae(training.finished_model(data), paths.MODEL)
+        save_vae(vae := training.finished_model(data), paths.MODEL)
+        tracked.record.tags |= lineage_tags(vae.about)
     paths.CURVES.parent.mkdir(exist_ok=True)
     with paths.CURVES.open("w", newline="", encoding="utf-8") as file:
         table = csv.writer(file, lineterminator="\n")

@@ -7,9 +7,11 @@ from latentry.console import say
 from latentry.project import paths
 from latentry.project.inputs import read_inputs
 from latentry.search.results import keep_models, write_results
+from latentry.tracking.parent import settle_parent
 
 
 def run() -> None:
+    settle_parent()
     params, data = read_inputs()
     shutil.rmtree(paths.SEARCH, ignore_errors=True)
     if params.tune.trials and searched(params):

@@ -8,15 +8,21 @@ from latentry.console import progress, say
 from latentry.data.catalogue import CATALOGUE
 from latentry.data.expectations import NAMED_ROWS, Expected, run_suite
 from latentry.data.fetched import Fetched
-from latentry.data.manifest import build_manifest, write_manifest
+from latentry.data.manifest import build_manifest, leave_out_seen, write_manifest
 from latentry.errors import UserError
+from latentry.models.folder import read_trained_on
 from latentry.project import paths
+from latentry.project.parent import parent_folder
+from latentry.tracking.parent import settle_parent
 
 
 def run() -> None:
     params, fetched = read_params(paths.PARAMS), Fetched.open(paths.FETCHED)
     with progress("Looking for copies", total=len(fetched.rows), unit=" images") as bar:
         manifest = build_manifest(fetched, lambda share: bar.update(int(share * len(fetched.rows))))
+    if params.train.init_from:
+        settle_parent()
+        leave_out_seen(manifest, read_trained_on(parent_folder(params)))
     write_manifest(manifest, fetched.paths(), paths.MANIFEST)
 
     known = CATALOGUE.get(params.data.source)

@@ -15,6 +15,7 @@ from latentry.config.space import searched
 from latentry.data import location
 from latentry.errors import UserError
 from latentry.project import fetched_earlier, paths
+from latentry.project.parent import as_trained, parent_note
 
 MODEL = ("network", "posterior", "prior", "likelihood")
 # By its file in .stamps: a stage's module, and the kinds of component that it runs.
@@ -35,6 +36,7 @@ STAGES: dict[str, tuple[str, tuple[str, ...]]] = {
 BESIDE_RESULTS = ("cli", "cluster", "console", "errors", "project", "record", "tracking", "config.check")
 SMALL_MODELS = {"data.pixels": "auto", "tune.trials": 1, "tune.space.model.network": ["conv", "residual-mlp"]}
 SELECTING = ("tune", "train")  # these run the metric that selection.rule names
+READ_PARENT = ("validate", "tune", "train")
 WRITE_PAGES = ("report", "generate")
 ASSETS = {"reporting/page.py": "reporting/assets", "data/named.py": "data/sample"}
 
@@ -45,12 +47,17 @@ def write_fingerprints(params: Params) -> None:
     fetched_earlier.set_aside(needed=earlier is not None)
     if earlier:
         print(f"data.source {params.data.source} is not on this machine, so the images fetched earlier are used.")
-    source = earlier or location.source_fingerprint(params.data.source)
-    fetch = f"{source}\n{fileio.digest(fetched_earlier.fetch_settings(params))}"
+    fetch, params = fetch_fingerprint(params), as_trained(params)
     paths.FINGERPRINTS.mkdir(exist_ok=True)
     for stage in STAGES:
         theirs = fetch if stage == "fetch" else users_fingerprint(stage, params)
         (paths.FINGERPRINTS / stage).write_text(f"{code_fingerprint(stage, params)}\n{theirs}\n")
+
+
+def fetch_fingerprint(params: Params) -> str:
+    """A line for the source's images, and one for how they are read."""
+    source = fetched_earlier.earlier_fingerprint(params) or location.source_fingerprint(params.data.source)
+    return f"{source}\n{fileio.digest(fetched_earlier.fetch_settings(params))}"
 
 
 def code_fingerprint(stage: str, params: Params) -> str:
@@ -59,7 +66,7 @@ def code_fingerprint(stage: str, params: Params) -> str:
 
 def stage_fingerprint(stage: str) -> tuple[str, str]:
     """Of latentry's code and of the user's, as params.yaml has it now."""
-    params = read_params(paths.PARAMS)
+    params = as_trained(read_params(paths.PARAMS))
     return code_fingerprint(stage, params), users_fingerprint(stage, params)
 
 
@@ -79,7 +86,7 @@ def code_files(stage: str, params: Params) -> list[str]:
 
 
 def users_fingerprint(stage: str, params: Params) -> str:
-    """Of the user's own components that the stage runs, and of a pretrained model's files."""
+    """Of the user's own components that the stage runs, and of a pretrained model's files or a parent's."""
     kinds = STAGES[stage][1]
     own = [(kind, name) for kind, name in named(params) if kind in kinds]
     rule = rule_metric(params) if stage in SELECTING else None
@@ -90,7 +97,8 @@ def users_fingerprint(stage: str, params: Params) -> str:
     options = [rule.values] if rule else []  # they are in the evaluate section, which these stages do not list
     code = code_of(name for _, name in own)
     texts = sorted(file.read_text(encoding="utf-8") for file in installed if file.suffix == ".py")
-    return fileio.digest([*map(fileio.file_digest, pretrained), *([code, texts] if own else []), *options])
+    parent = [note["origin"]["weights_sha256"]] if stage in READ_PARENT and (note := parent_note(params)) else []
+    return fileio.digest([*map(fileio.file_digest, pretrained), *parent, *([code, texts] if own else []), *options])
 
 
 def _built_in_modules(params: Params, kinds: tuple[str, ...]) -> set[str]:

@@ -29,7 +29,8 @@ from latentry.project.graph import LOCK, outputs, template
 from latentry.project.ownership import files_in, listed
 
 NEEDS_SOURCE = ("folder",)
-TEXT_PARAMS = ("data.source", "model.pretrained", "registry.name", "cluster.storage")
+MODEL_FOLDERS = ("model.pretrained", "train.init_from")
+TEXT_PARAMS = ("data.source", *MODEL_FOLDERS, "registry.name", "cluster.storage")
 
 
 def pipeline_files(recipe: str, settings: list[str] | None = None) -> dict[str, str]:
@@ -121,7 +122,7 @@ def _setting(setting: str) -> tuple[str, Any]:
 def _anchor(setting: str, folder: Path) -> str:
     """A path is typed from where the user stands, and read from the project."""
     name, _, text = setting.partition("=")
-    if (name == "data.source" and text not in CATALOGUE) or (name == "model.pretrained" and Path(text).exists()):
+    if (name == "data.source" and text not in CATALOGUE) or (name in MODEL_FOLDERS and Path(text).exists()):
         path = locate_for_pipeline(text, folder) if name == "data.source" else Path(text).resolve()
         return f"{name}={path.relative_to(folder.resolve()) if path.is_relative_to(folder.resolve()) else path}"
     return setting

@@ -7,16 +7,19 @@ from latentry.config.schema import Params
 from latentry.data.location import find
 from latentry.data.prepared import Prepared, settle_pixels
 from latentry.project import paths
+from latentry.project.parent import as_trained, parent_folder
 
 
 def read_inputs(folder: Path = Path()) -> tuple[Params, Prepared]:
-    """The params, with `data.pixels: auto` settled, and the prepared images."""
-    params, data = read_params(folder / paths.PARAMS), Prepared.open(folder / paths.PREPARED)
+    """The params, with `data.pixels: auto` settled and any parent's `model` section, and the prepared images."""
+    params, data = as_trained(read_params(folder / paths.PARAMS), folder), Prepared.open(folder / paths.PREPARED)
     return settle_pixels(params, data), data
 
 
 def with_pretrained_path(params: Params) -> Params:
-    """With a folder in model.pretrained made absolute, since Ray's workers run elsewhere."""
+    """With model.pretrained made absolute, and train.init_from as the copy's: Ray's workers run elsewhere."""
+    if params.train.init_from:
+        return params.replace({"train.init_from": str(parent_folder(params))})
     if params.model.pretrained and (folder := find(params.model.pretrained)).exists():
         return params.replace({"model.pretrained": str(folder.resolve())})
     return params

@@ -9,6 +9,7 @@ import jinja2
 from PIL import Image
 
 from latentry import fileio
+from latentry.evaluation.standings import standings
 from latentry.reporting.terminal import plus_minus
 
 ASSETS = Path(__file__).with_name("assets")
@@ -33,5 +34,6 @@ def write_page(path: Path, template: str, figures: Path, **values: Any) -> None:
         "image": lambda name: inline(figures / f"{name}.png"),
         "drawn": lambda name: (figures / f"{name}.png").exists(),
         "plus_minus": plus_minus,
+        "standings": standings,
     }
     fileio.write_files({path: environment.get_template(template).render(values).encode()})

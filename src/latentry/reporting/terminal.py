@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from latentry.console import progress, say
 from latentry.evaluation.protocol import describe
+from latentry.evaluation.standings import Standing, standings
 
 if TYPE_CHECKING:
     from latentry.training.run import TrainingRun
@@ -62,8 +63,12 @@ def findings(metrics: dict[str, Any]) -> list[str]:
         lines.append(
             f"{'':<12}{name} {test[name]:.4g} ({'higher' if facts['higher_is_better'] else 'lower'} is better)"
         )
+    for number, (held, tested) in enumerate(zip(standings(metrics), standings(metrics, "test"), strict=True)):
+        figures = f"validation {_versus(held)}, test {_versus(tested)}"
+        lines.append(f"{'' if number else 'Baselines:':<12}{held.label}, {held.unit}: {figures}")
     lines.append(f"{'Protocol:':<12}{describe(metrics['protocol'])}")
-    budget = metrics["selection"]["kl_budget"]
-    if budget is not None and metrics["validation"]["kl"] > budget:
-        lines.append(f"The KL is over its budget of {budget:g}: raise objective.beta or selection.kl_budget.")
     return lines
+
+
+def _versus(standing: Standing) -> str:
+    return f"{standing.baseline:,.2f}" + ("" if standing.model is None else f" (model {standing.model:,.2f})")

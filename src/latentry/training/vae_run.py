@@ -19,6 +19,7 @@ from latentry.metrics.elbo import elbo, latent_statistics
 from latentry.metrics.sampling import evenly_spaced
 from latentry.models.build import initial_vae
 from latentry.models.vae import VAE
+from latentry.training.init_from import all_trained_on, from_parent
 from latentry.training.run import TrainingRun
 from latentry.training.vae_plan import VaePlan
 
@@ -40,11 +41,14 @@ class VaeRun(TrainingRun):
         checkpoint: Path | None = None,
         validation_labels: np.ndarray | None = None,
     ) -> None:
+        params, vae = from_parent(params, train.shape[1:]) if params.train.init_from else (params, None)
         check_components(params)
         params = _with_crop(params, train)
-        seen = ImageBatches(params.train, train.shape[1:], params.pixels, any_size=True).shape
-        self.vae = vae = initial_vae(params.model, train.shape[1:], params.pixels, params.seed, seen)
-        _start(vae, params, torch.from_numpy(evenly_spaced(train, max(8, VALUES_FOR_MEAN // train[0].size))) / 255)
+        if vae is None:
+            seen = ImageBatches(params.train, train.shape[1:], params.pixels, any_size=True).shape
+            vae = initial_vae(params.model, train.shape[1:], params.pixels, params.seed, seen)
+            _start(vae, params, torch.from_numpy(evenly_spaced(train, max(8, VALUES_FOR_MEAN // train[0].size))) / 255)
+        self.vae: VAE = vae
         classes = torch.full((len(train),), -1) if labels is None else torch.tensor(labels, dtype=torch.long)
         data = {"images": torch.from_numpy(train), "labels": classes}
         held_out = (validation, np.full(len(validation), -1) if validation_labels is None else validation_labels)
@@ -70,7 +74,7 @@ class VaeRun(TrainingRun):
         """With what it must say of itself when it is saved."""
         vae = self.vae
         some = evenly_spaced(data.images("train"), max(64, VALUES_FOR_STATISTICS // math.prod(vae.shape)))
-        vae.trained_on = np.unique(data.digests("train"))
+        vae.trained_on = all_trained_on(vae, data.digests("train"))
         vae.about |= {
             "bit_depth": data.bit_depth,
             "preprocessing": "resize to cover the shape (bicubic), centre-crop, divide by 255, apply `pixels`",

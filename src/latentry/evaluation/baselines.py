@@ -1,0 +1,80 @@
+"""What a sceptic would try before a VAE, scored beside the model on the same held-out images."""
+
+import io
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from latentry.config.components import Chosen
+from latentry.evaluation.splits import HeldOut
+from latentry.metrics.base import measure
+from latentry.metrics.independent_pixels import independent_pixels
+from latentry.metrics.pca import PCA
+from latentry.metrics.sampling import evenly_spaced, stderr
+
+CODECS: dict[str, dict[str, Any]] = {"png": {}, "webp": {"lossless": True}}
+FEWEST_IMAGES, MOST_IMAGES, MOST_VALUES = 32, 2000, 1 << 22
+MOST_BINARY_VALUES = 1 << 23
+# PCA's values are exact, and a VAE's are noisy. So beside a wide latent it gets the 12-fold compression of a usual
+# autoencoder for diffusion, and not a value for every unit.
+PCA_COMPRESSION, PCA_SMALL = 12, 32
+
+Baselines = dict[str, dict[str, Any]]
+
+
+def baselines(train: np.ndarray, validation: HeldOut, test: HeldOut) -> Baselines:
+    """By name. A `model_` metric is the model's on the same images, where the two compare. `test_` selects nothing."""
+    found: Baselines = {}
+    vae, values = validation.vae, train[0].size
+    mass, per_bit = vae.likelihood.measure == "mass", values * math.log(2)
+    if vae.pixels == "levels":
+        count = max(FEWEST_IMAGES, min(MOST_IMAGES, MOST_VALUES // values))
+        pca = PCA(train, max(1, min(validation.bound.active_units, max(PCA_SMALL, values // PCA_COMPRESSION))))
+        found["pca"] = {"components": pca.components, "patches": math.prod(pca.grid)}
+    else:
+        count = max(FEWEST_IMAGES, MOST_BINARY_VALUES // values)
+    for prefix, split in (("", _subset(validation, count)), ("test_", _subset(test, count))):
+        nats = split.bound.neg_elbo if mass else None
+        if vae.pixels == "levels":
+            bits = None if nats is None else nats / per_bit
+            scores = {name: _beside("bits_per_dim", codec_bits(split.images, name), bits) for name in CODECS}
+            scores["pca"] = _beside("psnr", pca.psnr(split.images), _psnr(split))
+        else:
+            exact = independent_pixels(train, split.images, vae.pixels)
+            scores = {"independent_pixels": _beside("neg_elbo", exact, nats) | {"bits_per_dim": exact.mean() / per_bit}}
+        for name, own in scores.items():
+            found.setdefault(name, {}).update({prefix + key: value for key, value in own.items()})
+    return found
+
+
+def codec_bits(images: np.ndarray, codec: str) -> np.ndarray:
+    """Bits per dimension of each uint8 image as a file of its own, header included."""
+    sizes = []
+    for image in images:
+        rows = image[0] if len(image) == 1 else image.transpose(1, 2, 0)
+        Image.fromarray(np.ascontiguousarray(rows)).save(file := io.BytesIO(), codec, **CODECS[codec])
+        sizes.append(file.tell())
+    return 8 * np.array(sizes) / images[0].size
+
+
+def _subset(split: HeldOut, count: int) -> HeldOut:
+    if len(split.images) <= count:
+        return split
+    images, labels, digests = (evenly_spaced(rows, count) for rows in (split.images, split.labels, split.digests))
+    return replace(split, images=images, labels=labels, digests=digests)
+
+
+def _psnr(split: HeldOut) -> np.ndarray | None:
+    if split.vae.likelihood.sequential:  # it samples its pixels, and reconstructs none
+        return None
+    return measure(split.vae, [Chosen.of("metric", "psnr", {})], split.images, split.labels)["psnr"]
+
+
+def _beside(metric: str, theirs: np.ndarray, models: np.ndarray | None) -> dict[str, Any]:
+    found = {metric: float(theirs.mean()), "images": len(theirs)}
+    if models is None:
+        return found
+    return found | {f"model_{metric}": float(models.mean()), "difference_stderr": stderr(models - theirs)}

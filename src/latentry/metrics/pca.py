@@ -1,0 +1,66 @@
+"""A baseline for reconstructions: principal components of the training images, whole or in patches."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from latentry.metrics.psnr import psnr
+
+MOST_PER_PATCH, PATCHES_PER_COMPONENT = 64, 4
+FITTED_VALUES, BATCH_VALUES = 1 << 25, 1 << 22
+SPARE_COMPONENTS, ITERATIONS = 16, 4
+
+
+class PCA:
+    """At most `size` values an image. Where one basis would be too large to fit well, patches share a smaller one."""
+
+    def __init__(self, train: np.ndarray, size: int) -> None:
+        """`train` is uint8 (N, C, H, W)."""
+        channels, height, width = train.shape[1:]
+        count = min(len(train), max(MOST_PER_PATCH * PATCHES_PER_COMPONENT, FITTED_VALUES // train[0].size))
+        across = 1
+        while size >= 4 * across**2 and size / across**2 > min(
+            MOST_PER_PATCH, count * across**2 / PATCHES_PER_COMPONENT
+        ):
+            across *= 2
+        self.patch = (math.ceil(height / across), math.ceil(width / across))
+        self.grid = (math.ceil(height / self.patch[0]), math.ceil(width / self.patch[1]))
+        values = channels * math.prod(self.patch)
+        kept = min(size // math.prod(self.grid), values)
+        self.components = kept * math.prod(self.grid)
+
+        rows = np.arange(count) * len(train) // count
+        self.mean = sum(self._patches(x).sum(0) for x in _batches(train, rows)) / (count * math.prod(self.grid))
+        # Subspace iteration never forms the covariance, which for a 256-pixel image would take 150 GB.
+        moved = torch.randn(values, min(kept + SPARE_COMPONENTS, values), generator=torch.Generator().manual_seed(0))
+        for _ in range(ITERATIONS):
+            basis, moved = torch.linalg.qr(moved).Q, torch.zeros_like(moved)
+            for x in _batches(train, rows):
+                centred = self._patches(x) - self.mean
+                moved += centred.T @ (centred @ basis)
+        self.basis = basis @ torch.linalg.eigh((basis.T @ moved).double()).eigenvectors[:, -kept:].float()
+
+    def psnr(self, images: np.ndarray) -> np.ndarray:
+        """Of each uint8 image's reconstruction."""
+        each = [psnr(x, self._reconstruct(x)) for x in _batches(images, np.arange(len(images)))]
+        return torch.cat(each).double().numpy()
+
+    def _reconstruct(self, x: Tensor) -> Tensor:
+        patches = (self._patches(x) - self.mean) @ self.basis @ self.basis.T + self.mean
+        whole = patches.view(len(x), *self.grid, -1, *self.patch).permute(0, 3, 1, 4, 2, 5).flatten(4).flatten(2, 3)
+        return whole[..., : x.shape[2], : x.shape[3]].clamp(0, 1)
+
+    def _patches(self, x: Tensor) -> Tensor:
+        (rows, columns), (height, width) = self.grid, self.patch
+        x = F.pad(x, (0, columns * width - x.shape[3], 0, rows * height - x.shape[2]), "replicate")
+        return x.view(len(x), -1, rows, height, columns, width).permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(0, 2)
+
+
+def _batches(images: np.ndarray, rows: np.ndarray) -> Iterator[Tensor]:
+    step = max(1, BATCH_VALUES // images[0].size)
+    for start in range(0, len(rows), step):
+        yield torch.from_numpy(np.ascontiguousarray(images[rows[start : start + step]])) / 255

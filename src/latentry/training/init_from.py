@@ -1,0 +1,55 @@
+"""Go on from a saved model, the parent that `train.init_from` names: its weights, lineage and training images."""
+
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+
+from latentry import fileio
+from latentry.components.distributions import seeded
+from latentry.config.parent import require_parents_pixels, with_parents_model
+from latentry.config.schema import Params, Shape
+from latentry.errors import UserError
+from latentry.models.build import build_vae
+from latentry.models.folder import WEIGHTS, read_trained_on
+from latentry.models.migrations import current_names
+from latentry.models.parent import ORIGIN, parent_config
+from latentry.models.vae import VAE
+
+
+def from_parent(params: Params, shape: Shape) -> tuple[Params, VAE]:
+    """The params with the parent's `model` section, and a model with its weights. `train.init_from` is a folder."""
+    config = parent_config(folder := Path(str(params.train.init_from)))
+    params = with_parents_model(params, config["model"])
+    require_parents_pixels(params.pixels, config["pixels"])
+    channels, height, width = theirs = tuple(config["shape"])
+    misfit = UserError(
+        f"train.init_from takes images of {' x '.join(map(str, theirs))}, not {' x '.join(map(str, shape))}. "
+        + (f"Set data.channels to {channels}." if channels != shape[0] else f"Set data.size to [{height}, {width}].")
+    )
+    with seeded(params.seed):
+        vae = build_vae(params.model, shape, params.pixels, config.get("network_settings"))
+    if theirs != shape and not (vae.network.has("takes_crops") and channels == shape[0]):
+        raise misfit
+    try:
+        vae.load_state_dict(current_names(safetensors.torch.load_file(folder / WEIGHTS)))
+    except RuntimeError:
+        changed = "The weights of train.init_from do not fit its components. Restore their code, or its config.json."
+        raise misfit if theirs != shape else UserError(changed) from None
+    if params.train.freeze_encoder:
+        vae.network.freeze_encoder()
+    if params.model.pretrained:
+        vae.about["encoder_unchanged"] = bool(config.get("encoder_unchanged")) and (
+            params.train.freeze_encoder or not params.train.epochs
+        )
+    origin = fileio.read_json(folder / ORIGIN) if (folder / ORIGIN).exists() else {}
+    vae.about["lineage"] = [origin | {"weights_sha256": config["weights_sha256"]}, *config.get("lineage", ())]
+    vae.trained_on = read_trained_on(folder)
+    return params, vae
+
+
+def all_trained_on(vae: VAE, digests: np.ndarray) -> np.ndarray | None:
+    """With those of its ancestors. If one of them did not record its images, the whole is unknown."""
+    if "lineage" not in vae.about:
+        return np.unique(digests)
+    return None if vae.trained_on is None else np.union1d(vae.trained_on, digests)

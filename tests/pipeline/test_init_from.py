@@ -1,0 +1,132 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from projects import REPOSITORY, all_runs, champion, read, refusal, set_params, stages, weights
+from small import SMALL
+
+import latentry
+from latentry.errors import UserError
+from latentry.project import paths
+from latentry.project.resumable import discard
+
+QUICK = {"train.epochs": 1, "train.batch_size": 64}
+STILL = QUICK | {"train.learning_rate": 1e-9, "train.weight_decay": 0}
+FIGURES = {"evaluate.nll_samples": 1, "evaluate.elbo_samples": 1}
+
+
+@pytest.fixture(scope="module")
+def parent(digits, tmp_path_factory):
+    latentry.fit(digits[:600], "quickstart", SMALL).save(folder := tmp_path_factory.mktemp("parent"))
+    return folder
+
+
+def stamps():
+    stages("check")
+    return {stage: (paths.FINGERPRINTS / stage).read_text() for stage in ("validate", "tune", "train", "train_2d")}
+
+
+def test_fit_starts_at_the_parents_weights_whatever_the_recipe(parent, digits, tmp_path):
+    before, images = latentry.load(parent), digits[-20:] / np.float32(255)
+    child = latentry.fit(digits[600:900], params=STILL | {"train.init_from": parent})
+    assert (child.pixels, child.latent_shape) == ("dynamic", (8,))
+    assert np.allclose(child.reconstruct(images), before.reconstruct(images), atol=1e-4)
+
+    child.save(tmp_path)
+    grandchild = latentry.fit(digits[900:1200], params=QUICK | {"train.init_from": tmp_path})
+    hashes = [read(folder / "config.json")["weights_sha256"] for folder in (tmp_path, parent)]
+    assert grandchild.about["lineage"] == [{"weights_sha256": one} for one in hashes]
+    assert latentry.evaluate(grandchild, digits[:600], FIGURES)["seen_in_training"] == len(before.trained_on)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"model.latent_size": 9}, "has model.latent_size 8"),
+        ({"data.pixels": "levels"}, "Set data.pixels to dynamic"),
+        ({"data.size": 14}, r"Set data.size to \[28, 28\]"),
+        ({"data.channels": 3}, "Set data.channels to 1"),
+        ({"train.init_from": "no/such/folder"}, "train.init_from: There is no folder"),
+        ({"train.init_from": REPOSITORY / "tests/fixtures/format-3/denoiser"}, "must be a VAE"),
+    ],
+)
+def test_what_the_parent_does_not_fit_is_refused(changes, words, parent, digits):
+    with pytest.raises(UserError, match=words):
+        latentry.fit(digits[:100], params=QUICK | {"train.init_from": parent} | changes)
+
+
+def test_a_convolutional_parent_goes_on_at_another_size(digits, tmp_path):
+    brief = {"train.max_steps": 1, "train.batch_size": 4}
+    latentry.fit(digits[:60], params=brief | {"model.width": 4, "data.size": 12}).save(tmp_path)
+    child = latentry.fit(digits[:60], params=brief | STILL | {"train.init_from": tmp_path, "data.size": 16})
+    assert child.shape == (1, 16, 16)
+    pairs = zip(child.parameters(), latentry.load(tmp_path).parameters(), strict=True)
+    assert all(ours.allclose(theirs, atol=1e-5) for ours, theirs in pairs)
+
+
+def test_an_older_parents_images_are_unknown(digits, capsys):
+    older = REPOSITORY / "tests/fixtures/format-1/mlp"
+    assert latentry.fit(digits[:100], params=QUICK | {"train.init_from": older}).trained_on is None
+    assert "is unknown" in "".join(capsys.readouterr())
+
+
+def test_a_parents_code_runs_only_if_params_name_it(parent, digits, here):
+    (here / "their_prior.py").write_text("open('imported', 'w').close()")
+    config = shutil.copytree(parent, here / "theirs") / "config.json"
+    config.write_text(config.read_text().replace('"standard"', '"their_prior:Prior"'))
+    with pytest.raises(UserError, match="would import and run 'their_prior:Prior'"):
+        latentry.fit(digits[:100], params={"train.init_from": "theirs"})
+    assert not (here / "imported").exists()
+
+
+@pytest.mark.parametrize("name", ["digits@champion", "models/vae"])
+def test_a_project_goes_on_from_its_own_model_once(name, project):
+    first, earlier = weights(project), read(paths.METRICS)["validation"]["neg_elbo"]
+    set_params(project, train__init_from=name, model__latent_size=5)
+    before = stamps()
+    shutil.rmtree(paths.MODEL)  # as DVC does
+    assert stamps() == before
+    assert "model.latent_size 5 -> 24" in stages("train", "evaluate", "register")
+    second = weights(project)
+    assert read(paths.METRICS)["validation"]["neg_elbo"] < earlier
+    assert (champion(project).tags["weights_sha256"], champion(project).tags["parent_weights_sha256"]) == (
+        second,
+        first,
+    )
+    baseline = read(paths.METRICS)["baselines"]["independent_pixels"]["neg_elbo"]
+    assert baseline in [run.data.metrics.get("baseline_independent_pixels_neg_elbo") for run in all_runs(project)]
+    assert first in [run.data.tags.get("parent_weights_sha256") for run in all_runs(project)]
+    assert str(project) not in (paths.MODEL / "config.json").read_text()
+
+    shutil.rmtree(paths.CHECKPOINTS / "parents")  # as in a clone
+    (paths.CHECKPOINTS / "parent.json").unlink()
+    discard("train")
+    assert stamps() == before
+    stages("train")
+    assert weights(project) == second
+
+    set_params(project, seed=1)
+    assert {stage for stage, stamp in stamps().items() if stamp != before[stage]} == {"validate", "tune", "train"}
+    assert read(paths.CHECKPOINTS / "parent.json")["origin"]["weights_sha256"] == second
+
+
+def test_held_out_images_that_the_parent_saw_are_left_out(project, digits):
+    held = {split: np.load(paths.PREPARED / f"{split}.npy") for split in ("validation", "test")}
+    set_params(project, train__init_from="theirs")
+
+    def parent_trained_on(images):
+        np.savez("theirs.npz", x_train=images, x_val=digits[-20:], x_test=digits[-40:-20])
+        latentry.fit("theirs.npz", "quickstart", SMALL | QUICK).save("theirs")
+        return stamps()["train"]
+
+    before = parent_trained_on(held["validation"])
+    assert "trained on every validation image" in refusal("validate")
+    assert parent_trained_on(np.concatenate([held["validation"][:10], held["test"][:15]])) != before
+    assert "trained on 25 of the held-out images" in stages("validate", "prepare", "train", "evaluate")
+    metrics = read(paths.METRICS)
+    assert np.array_equal(np.load(paths.PREPARED / "test.npy"), held["test"][15:])
+    assert metrics["validation"]["images"] == len(held["validation"]) - 10
+    assert metrics["validation"]["seen_in_training"] == metrics["test"]["seen_in_training"] == 0
+    manifest = pd.read_csv(paths.MANIFEST)
+    assert list(manifest["index"][manifest["split"] == "test"]) == list(range(metrics["test"]["images"]))
