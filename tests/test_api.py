@@ -26,6 +26,7 @@ def test_fit_and_evaluate_give_what_the_pipeline_does(digits, digit_labels, here
     assert read("mine/config.json")["weights_sha256"] == weights(here)
     vae, options = latentry.load("mine"), {"evaluate.nll_samples": 5}
     assert latentry.evaluate(vae, np.load("data/prepared/test.npy"), options) == read("reports/metrics.json")["test"]
+    assert latentry.evaluate(vae, digits[:400], options, split="test") == read("reports/metrics.json")["test"]
     seen = latentry.evaluate(vae, digits[:400], options)["seen_in_training"]
     assert seen == len(np.load("data/prepared/train.npy"))
 

@@ -52,13 +52,18 @@ def fit(
 
 
 def evaluate(
-    vae: "VAE", images: "Images", params: Mapping[str, Any] | None = None, labels: "ArrayLike | None" = None
+    vae: "VAE",
+    images: "Images",
+    params: Mapping[str, Any] | None = None,
+    labels: "ArrayLike | None" = None,
+    split: str | None = None,
 ) -> dict[str, Any]:
     """The metrics of all of `images`, as metrics.json has them for the test split.
 
-    `params` are those of the `evaluate` section, such as {"evaluate.nll_samples": 500}.
+    `params` are those of the `evaluate` section, such as {"evaluate.nll_samples": 500}. With `split="test"`,
+    only the images that `fit` and the pipeline hold out for that split are scored.
     """
     with environment.preserved():
         from latentry import api
 
-        return api.evaluate(vae, images, params or {}, labels)
+        return api.evaluate(vae, images, params or {}, labels, split)

@@ -21,7 +21,7 @@ from latentry.data.fetched import Fetched
 from latentry.data.manifest import build_manifest, leave_out_seen, split_members
 from latentry.data.opening import fetch, fetch_for_model, open_source
 from latentry.data.prepared import Prepared, settle_pixels, write_prepared
-from latentry.data.source import Source
+from latentry.data.source import SPLITS, Source
 from latentry.errors import UserError
 from latentry.evaluation.splits import HeldOut
 from latentry.models.folder import read_trained_on
@@ -53,7 +53,11 @@ def fit(images: Images, recipe: str, changes: Mapping[str, Any], labels: ArrayLi
         return run.finished_model(data).cpu()
 
 
-def evaluate(vae: VAE, images: Images, changes: Mapping[str, Any], labels: ArrayLike | None) -> dict[str, Any]:
+def evaluate(
+    vae: VAE, images: Images, changes: Mapping[str, Any], labels: ArrayLike | None, split: str | None
+) -> dict[str, Any]:
+    if split not in (None, *SPLITS):
+        raise UserError(f"`split` must be {', '.join(SPLITS)} or None, not {split!r}.")
     if others := [name for name in changes if not name.startswith("evaluate.")]:
         raise UserError(f"latentry.evaluate takes the params of the evaluate section alone, not {others[0]}.")
     check_components(params := Params().replace({**changes, "data.pixels": vae.pixels}))
@@ -62,15 +66,19 @@ def evaluate(vae: VAE, images: Images, changes: Mapping[str, Any], labels: Array
         stack.callback(vae.train, training)
         fetched = fetch_for_model(source, vae.shape, vae.about.get("bit_depth"), scratch)
         _say_unreadable(fetched)
-        rows = slice(None) if (readable := fetched.rows["status"] == 0).all() else readable
-        split = HeldOut(
+        chosen = fetched.rows["split"] == SPLITS.index(split) if split else fetched.rows["status"] == 0
+        if not chosen.any():
+            raise UserError(f"None of these images is in the {split} split. Leave out `split` to score them all.")
+        rows = slice(None) if chosen.all() else chosen
+        scored = HeldOut(
             vae.eval(), fetched.images[rows], fetched.rows["label"][rows], fetched.rows["digest"][rows], params
         )
-        found = split.metrics() | split.nll_metrics()
+        found = scored.metrics() | scored.nll_metrics()
     if (seen := found["seen_in_training"]) is None:
         say("This model does not record its training images, so whether it was trained on some of these is unknown.")
     elif seen:
         say(f"The model was trained on {seen:,} of these {found['images']:,} images, so their metrics flatter it.")
+        say('To score only those that `fit` held out, pass split="test".')
     return found
 
 

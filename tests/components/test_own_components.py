@@ -34,6 +34,7 @@ from torch import distributions as D, nn
 from my_layers import SCALE
 
 class Laplace(nn.Module):
+    takes_score_function = True
     def forward(self, encoded):
         centre, log_scale = encoded.chunk(2, 1)
         return D.Laplace(centre, log_scale.exp())
@@ -93,6 +94,7 @@ class Typo(Wide):
         return D.Normal(torch.zeros(self.shap), 1)
 """
 MIXTURE, LEVELS = {"model__prior": "mixture_prior:Mixture", "model__modes": 3}, {"data__pixels": "levels"}
+SCORE = {"objective__estimator": "score", "objective__samples": 2}
 CASES = {
     "prior": MIXTURE,
     "network with dropout": {"model__network": "gated_network:Gated", "model__hidden": 24},
@@ -218,6 +220,7 @@ def test_a_model_is_not_loaded_with_code_that_would_change_its_results(saved, fo
         ({"model__network": "mine:Map", "train__crop": 8, **MIXTURE}, "map of any size"),
         ({"model__likelihood": "mine:Coins", **LEVELS}, "no probability to some levels pixels"),
         ({"model__likelihood": "mine:FalseMass", **LEVELS}, "do not sum to 1"),
+        ({**SCORE, "model__posterior": "mine:Laplace", "model__prior": "full-gaussian"}, "has none to this prior"),
         ({"objective__losses": {"mine:Classify": 1}}, r"needs objective\.kinds"),
         ({"objective__losses": {"mine:Summed": 1}}, "a value for each image"),
         ({"evaluate__metrics": ["mine:Summed"]}, "must declare `higher_is_better"),

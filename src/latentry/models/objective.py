@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from latentry.components.distributions import PosteriorSample
 from latentry.config.components import Chosen
 from latentry.config.schema import Objective
+from latentry.errors import UserError
 from latentry.models.outputs import Outputs
 from latentry.models.vae import VAE
 
@@ -59,6 +60,11 @@ def negative_bound(
         return math.log(len(distortion)) - (kl_weight * sample.log_ratio - distortion).logsumexp(0).mean()
     total = distortion.mean() + kl_weight * _rate(sample, objective.free_bits)
     if objective.estimator == "score":
+        if sample.unit_kl is None:  # sampled at latents that have no gradient, it would bias the encoder's
+            raise UserError(
+                "objective.estimator score needs a KL in closed form, and this posterior has none to this prior. "
+                "Set objective.estimator to pathwise."
+            )
         total = total + _score_term(distortion.detach(), sample.q.log_prob(sample.z))
     return total
 
