@@ -14,7 +14,7 @@ from latentry.models import interpolation
 from latentry.models.vae import VAE
 
 PAIRS, UNITS, PRIOR_SAMPLES = 3, 6, 2000
-TOP_UNITS, TEMPERATURES = 512, (1.0, 0.85, 0.7, 0.5)
+TOP_UNITS, TRIED_UNITS, TEMPERATURES = 512, 96, (1.0, 0.85, 0.7, 0.5)
 LARGE = 3 * 64 * 64  # above this many values, a grid gets fewer images
 
 
@@ -97,17 +97,26 @@ class Gallery:
         return self.vae.sample(rows * self.columns, seed=0)
 
     def interpolations(self, steps: int, pairs: int = PAIRS) -> Tensor:
-        """For each pair of images, a linear row and then a spherical row."""
-        ends = _only(centres(self.vae, evenly_spaced(self.images, 2 * pairs)), self.top)
-        ways = [
-            way(ends[pair % len(ends)], ends[(pair + pairs) % len(ends)], steps)
-            for pair in range(pairs)
-            for way in (interpolation.linear, interpolation.spherical)
-        ]
+        """For each pair of images, a linear row and then a spherical row.
+
+        A hierarchy moves on its top levels alone. Each image's lower levels fade out by the middle of the path.
+        """
+        ends, top = centres(self.vae, evenly_spaced(self.images, 2 * pairs)), self.top
+        fade, ways = torch.linspace(1, -1, steps).clamp(min=0).view(-1, *[1] * (ends.dim() - 1)), []
+        for pair in range(pairs):
+            start, end = ends[pair % len(ends)], ends[(pair + pairs) % len(ends)]
+            lower = fade * start[top:] + fade.flip(0) * end[top:]
+            ways += [
+                torch.cat([way(start[:top], end[:top], steps), lower], 1)
+                for way in (interpolation.linear, interpolation.spherical)
+            ]
         return self.vae.decode_mean(torch.cat(ways))
 
     def units(self) -> list[int]:
-        """The latent units, or channels, whose centres vary most."""
+        """The units or channels whose centres vary most. In a large hierarchy, those that change an image most."""
+        if self.top_levels:
+            ends = self.traversals(list(range(min(self.top, TRIED_UNITS))), 2).unflatten(0, (-1, 2))
+            return ends.diff(dim=1).square().flatten(1).sum(1).argsort(descending=True, stable=True)[:UNITS].tolist()
         z = centres(self.vae, evenly_spaced(self.images, 8 if self.images[0].size > LARGE else 500))[:, : self.top]
         variance = z.var(0, correction=0).sum(1) if self.by_class else z.transpose(0, 1).flatten(1).var(1, correction=0)
         return variance.argsort(descending=True, stable=True)[:UNITS].tolist()
