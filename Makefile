@@ -8,7 +8,7 @@ SHELL := /bin/bash
 PIPELINE ?= .
 BASELINE ?= baseline.json
 
-.PHONY: own-images run test test-slow lint install gate gpu bench seeds growth soak components parts gradients recipes reference
+.PHONY: own-images run test test-slow lint install gate gpu bench search seeds growth soak components parts gradients recipes reference
 
 # A kill can leave DVC's lock file empty, and DVC then refuses to run.
 run: install .git
@@ -56,7 +56,7 @@ bench: install
 	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	python benchmarks/speed.py
 
-seeds growth soak components gradients: install
+search seeds growth soak components gradients: install
 	python benchmarks/$@.py
 
 # The name that release 0.2.0's manual gives.

@@ -21,6 +21,7 @@ STAGES = ("fetch", "validate", "prepare", "tune", "train", "train-2d", "evaluate
 SETTINGS = (
     "train.epochs=1",
     "tune.trials=2",
+    "tune.search=random",
     "tune.share=0.1",
     "train_2d.steps=200",
     "evaluate.nll_samples=2",

@@ -44,8 +44,7 @@ MEANINGS = {
     "train.adam_beta2": "the decay of Adam's second moment",
     "selection.kl_budget": "the most KL that the rule allows, in nats",
     "selection.budget_per": "what selection.kl_budget is for",
-    "tune.trials": "0 skips the search; the untuned params are always the first trial",
-    "tune.space": "the choices or range of each [searched param](../search.md)",
+    "tune.space": "lists and ranges to [search](../search.md) instead of those in the params' own places",
     "evaluate.nll_samples": "K, the importance samples per image in the NLL",
     "cluster.cpus_per_trial": "threads for each trial",
     "denoiser.width": "of the U-Net's layers",
@@ -73,6 +72,8 @@ def comments():
 def allowed(schema):
     if "anyOf" in schema:
         return " or ".join(map(allowed, schema["anyOf"]))
+    if "const" in schema:
+        return f"`{schema['const']}`"
     if "enum" in schema:
         return ", ".join(f"`{value}`" for value in schema["enum"])
     bounds = ", ".join(f"{sign} {schema[key]:,.12g}" for key, sign in BOUNDS.items() if key in schema)
@@ -84,7 +85,7 @@ def shown(value):
 
 
 def params_page():
-    said, new = comments(), recipe_params("quickstart", {"tune.space": {}}).flat()
+    said, new = comments(), recipe_params("quickstart", {}).replace({"tune.space": {}}).flat()
 
     def cells(name, hint, default):
         meaning = MEANINGS.get(name) or said.get(name, "")
@@ -107,6 +108,7 @@ def params_page():
     parts = [
         f"# Params\n\n{GENERATED}",
         "These are the keys of `params.yaml`, with their values in a new `quickstart` project. "
+        "Where that has a list to [search](../search.md), this is its first entry. "
         f"In a file that leaves them out, {', '.join(absent)}, and `tune.space` is empty.",
         f"The file is YAML 1.2, of at most {MAX_BYTES >> 10} kB, and its aliases may expand to {MAX_VALUES:,} values. "
         "It may have [sections of your own](../extend.md#add-a-stage-of-your-own).",

@@ -1,4 +1,6 @@
 # Change a value and run `dvc repro`: only the stages that it affects run again.
+# In model, objective and train, a list or a range such as {start: 2, low: 1, high: 4} is searched, starting from
+# its first entry. A single value is never changed.
 seed: 0                      # of training and search, never of the splits or the evaluation
 
 data:
@@ -28,7 +30,7 @@ model:
   posterior: gaussian        # gaussian, iaf, uniform, exponential, categorical, or codebook (a VQ-VAE)
   prior: standard            # standard, full-gaussian, vamp, flow, or autoregressive (over a codebook's codes)
   hierarchy: 1               # top-down levels, which share latent_size
-  skip: false                # let the latent into every block of the decoder
+  skip: [false, true]        # let the latent into every block of the decoder
   pixelcnn: 4                # masked layers by which a pixel sees those before it; 0 for independent pixels
   pixelcnn_width: 16
   classes: 16                # of a categorical latent, or codes in a codebook
@@ -38,10 +40,10 @@ model:
 
 objective:
   beta: 1.0                  # the weight on the KL term; metrics are always at weight 1
-  schedule: constant         # how the weight rises from 0: constant, linear, sigmoid or cyclical
+  schedule: [constant, linear] # how the weight rises from 0: constant, linear, sigmoid or cyclical
   warmup: 0.5                # the rise's share of the run, or of each cycle
   cycles: 4
-  free_bits: 0.0             # nats per latent unit that cost nothing
+  free_bits: [0.0, 0.5]      # nats per latent unit that cost nothing
   perceptual: 0.0            # the weight, per pixel value, of a loss on pretrained features
   losses: {}                 # extra loss terms and their weights, such as {my_losses:Smoothness: 0.1}
   bound: elbo                # or iwae, the importance-weighted bound over `samples`
@@ -82,19 +84,13 @@ selection:
   nll_samples: 16            # K, where the rule is nll
 
 tune:
-  trials: 8                  # 0 skips the search; the params above are always the first trial
-  search: random             # random (repeatable), or asha (with Optuna, for large budgets)
-  share: 1.0                 # a trial's length, as a share of the final run
-  seeds: 1                   # runs of each trial; their mean is ranked
+  trials: 8                  # choices to try: auto is as many as the budget pays for, and 0 skips the search
+  budget: 1.5                # what the search costs, in training runs
+  search: random             # halving or random (both repeat exactly), or asha (with Optuna, for clusters)
+  share: 1.0                 # the longest trials, as a share of the final run; null follows the budget
+  seeds: 1                   # runs of each finalist; their mean is ranked
   show_betas: []             # the report shows these trials' images side by side
-  # The winner replaces the values above. Give any model, objective or train param a list or a
-  # range such as {low: 1e-3, high: 1e-2, log: true}. Set an entry to null to pin that param.
-  space:
-    objective:
-      schedule: [constant, linear]
-      free_bits: [0.0, 0.5]
-    model:
-      skip: [false, true]
+  space: {}                  # lists and ranges to search instead of those above
 
 evaluate:
   elbo_samples: 4            # latents per image in the reconstruction term

@@ -1,4 +1,6 @@
 # Change a value and run `dvc repro`: only the stages that it affects run again.
+# In model, objective and train, a list or a range such as {start: 2, low: 1, high: 4} is searched, starting from
+# its first entry. A single value is never changed.
 seed: 0                      # of training and search, never of the splits or the evaluation
 
 data:
@@ -37,8 +39,8 @@ model:
   latent_width: 128          # of the networks in iaf, flow, autoregressive and a hierarchy
 
 objective:
-  beta: 1.0                  # the weight on the KL term; metrics are always at weight 1
-  schedule: linear           # how the weight rises from 0: constant, linear, sigmoid or cyclical
+  beta: [1.0, 0.5, 0.8, 2.0] # the weight on the KL term; metrics are always at weight 1
+  schedule: [linear, constant, sigmoid, cyclical] # how the weight rises from 0: constant, linear, sigmoid or cyclical
   warmup: 0.1                # the rise's share of the run, or of each cycle
   cycles: 4
   free_bits: 0.0             # nats per latent unit that cost nothing
@@ -82,21 +84,16 @@ selection:
   nll_samples: 16            # K, where the rule is nll
 
 tune:
-  trials: 0                  # 0 skips the search; the params above are always the first trial
-  search: random             # random (repeatable), or asha (with Optuna, for large budgets)
-  share: 0.15                # a trial's length, as a share of the final run
-  seeds: 1                   # runs of each trial; their mean is ranked
+  trials: 0                  # choices to try: auto is as many as the budget pays for, and 0 skips the search
+  budget: 1.5                # what the search costs, in training runs
+  search: halving            # halving or random (both repeat exactly), or asha (with Optuna, for clusters)
+  share: 0.15                # the longest trials, as a share of the final run; null follows the budget
+  seeds: 1                   # runs of each finalist; their mean is ranked
   show_betas: []             # the report shows these trials' images side by side
-  # The winner replaces the values above. Give any model, objective or train param a list or a
-  # range such as {low: 1e-3, high: 1e-2, log: true}. Set an entry to null to pin that param.
-  space:
-    objective:
-      beta: [0.8, 1.0, 2.0]
-      schedule: [constant, linear, sigmoid, cyclical]
-      warmup: [0.05, 0.3]
+  space:                     # lists and ranges to search instead of those above
+
     model:
       latent_size: [8, 16, 32]
-
 evaluate:
   elbo_samples: 1            # latents per image in the reconstruction term
   nll_samples: 10            # K

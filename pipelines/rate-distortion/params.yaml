@@ -1,4 +1,6 @@
 # Change a value and run `dvc repro`: only the stages that it affects run again.
+# In model, objective and train, a list or a range such as {start: 2, low: 1, high: 4} is searched, starting from
+# its first entry. A single value is never changed.
 seed: 0                      # of training and search, never of the splits or the evaluation
 
 data:
@@ -37,7 +39,7 @@ model:
   latent_width: 128          # of the networks in iaf, flow, autoregressive and a hierarchy
 
 objective:
-  beta: 1.0                  # the weight on the KL term; metrics are always at weight 1
+  beta: [1, 0, 0.3, 2, 4]    # the weight on the KL term; metrics are always at weight 1
   schedule: linear           # how the weight rises from 0: constant, linear, sigmoid or cyclical
   warmup: 0.05               # the rise's share of the run, or of each cycle
   cycles: 4
@@ -82,16 +84,13 @@ selection:
   nll_samples: 16            # K, where the rule is nll
 
 tune:
-  trials: 5                  # 0 skips the search; the params above are always the first trial
-  search: random             # random (repeatable), or asha (with Optuna, for large budgets)
-  share: 1.0                 # a trial's length, as a share of the final run
-  seeds: 3                   # runs of each trial; their mean is ranked
+  trials: 5                  # choices to try: auto is as many as the budget pays for, and 0 skips the search
+  budget: 1.5                # what the search costs, in training runs
+  search: random             # halving or random (both repeat exactly), or asha (with Optuna, for clusters)
+  share: 1.0                 # the longest trials, as a share of the final run; null follows the budget
+  seeds: 3                   # runs of each finalist; their mean is ranked
   show_betas: [0, 1, 4]      # the report shows these trials' images side by side
-  # The winner replaces the values above. Give any model, objective or train param a list or a
-  # range such as {low: 1e-3, high: 1e-2, log: true}. Set an entry to null to pin that param.
-  space:
-    objective:
-      beta: [0, 0.3, 1, 2, 4]
+  space: {}                  # lists and ranges to search instead of those above
 
 evaluate:
   elbo_samples: 4            # latents per image in the reconstruction term

@@ -236,7 +236,7 @@ def test_options_are_logged_and_searched_where_they_apply():
     assert logged_params(small(model__prior="mixture_prior:Mixture"))["model.modes"] == 10
     space = {"model": {"prior": ["standard", "mixture_prior:Mixture"], "modes": [10, 20]}}
     check_params(params := small(tune__trials=9, tune__space=space))
-    tried = [tuple(choice.values()) for choice in candidates(params, read_space(params))]
+    tried = [tuple(choice.values()) for choice in candidates(params, read_space(params), 9)]
     assert tried == [("standard", 10), ("mixture_prior:Mixture", 10), ("mixture_prior:Mixture", 20)]
 
 

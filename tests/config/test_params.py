@@ -127,7 +127,8 @@ def test_the_template_lists_every_param_at_its_default(tmp_path):
     assert all(re.search(rf"^ *{name.split('.')[-1]}:", text, re.MULTILINE) for name in hints(Params) | OPTIONS)
     quickstart = params_of(pipeline_files("quickstart")["params.yaml"], tmp_path)
     defaults = {name: option.default for name, (option, _) in OPTIONS.items()} | Params().flat()
-    assert quickstart.replace({"tune.trials": 0, "tune.space": {}, "data.pixels": "dynamic"}).flat() == defaults
+    as_in_0_2 = {"tune.trials": 0, "tune.search": "random", "tune.share": 0.4}
+    assert quickstart.replace({"tune.space": {}, "data.pixels": "dynamic"} | as_in_0_2).flat() == defaults
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -171,7 +172,9 @@ def test_init_checks_first_and_overwrites_nothing(here):
     latentry("init", "a", "--recipe", "folder", "--set", "data.source=photos", "--set", "train.learning_rate=1e-4")
     params = read_params(here / "a/params.yaml")
     assert (params.data.source, params.train.learning_rate) == (str(here / "photos"), 1e-4)
-    assert "tune.space.objective.beta to null" in latentry("init", "b", "--set", "objective.beta=4")
+    assert "replace" not in latentry("init", "b", "--set", "objective.beta=4")
+    explicit = ("--set", "objective.beta=4", "--set", "tune.space.objective.beta=[1, 2]")
+    assert "tune.space.objective.beta to null" in latentry("init", "c", *explicit)
     assert "nothing was written" in refusal("init", "a")
     assert shell(here / "a", "git", "status", "--porcelain") == ""
 

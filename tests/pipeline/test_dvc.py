@@ -13,7 +13,7 @@ ALWAYS = ["check", "register"]
 def first_run(tmp_path_factory, digits, digit_labels):
     """Its untuned beta is poor, and one of its three trials diverges."""
     space = "tune.space={objective: {beta: [1]}, train: {learning_rate: [6e-3, 1e4]}}"
-    settings = ("tune.trials=3", "tune.share=0.7", "objective.beta=30", space)
+    settings = ("tune.trials=3", "tune.share=0.7", "tune.budget=2.1", "objective.beta=30", space)
     folder = make_project(tmp_path_factory.mktemp("dvc"), digits[:600], *settings, labels=digit_labels[:600])
     return folder, shell(folder, "dvc", "repro")
 
@@ -22,9 +22,15 @@ def test_it_ends_by_saying_what_it_found_and_replaced(first_run):
     folder, output = first_run
     test, summary = read(folder / "reports/metrics.json")["test"], output.split("Running stage 'register'")[1]
     assert f"{test['neg_elbo']:.2f} = reconstruction {test['reconstruction']:.2f} + KL {test['kl']:.2f}" in summary
-    for words in ("Registered digits version 1", "reports/index.html", "latentry ui", "objective.beta 30 -> 1"):
+    for words in (
+        "Registered digits version 1",
+        "reports/index.html",
+        "latentry ui",
+        "objective.beta 30 -> 1",
+        "The search cost",
+    ):
         assert words in summary
-    assert "tune.space.objective.beta=null" in output.split("Running stage 'train'")[1].split("Running stage")[0]
+    assert "To pin one" in output.split("Running stage 'train'")[1].split("Running stage")[0]
     assert "Warning" not in output
     assert test["nll_samples"] == 5
     assert test["gap"] == pytest.approx(test["neg_elbo"] - test["nll"])
@@ -89,6 +95,18 @@ def test_a_changed_param_affects_just_its_stages(first_run, tmp_path):
         set_params(folder, **{name: value})
         with Repo(str(folder)) as repository:
             assert {stage.split(":")[-1] for stage in repository.status()} - set(ALWAYS) == stages
+
+
+def test_going_back_to_earlier_params_runs_nothing_again(first_run, tmp_path):
+    folder = shutil.copytree(first_run[0], tmp_path / "copy")
+    names = ("search.csv", "metrics.json", "figures/search-curves.png")
+    before = [(folder / "reports" / name).read_bytes() for name in names]
+    set_params(folder, tune__trials=0, evaluate__nll_samples=2)
+    assert {"tune", "train", "evaluate", "report"} <= set(ran(shell(folder, "dvc", "repro", "report")))
+    shutil.copy(first_run[0] / "params.yaml", folder)
+    assert ran(shell(folder, "dvc", "repro")) == ALWAYS
+    assert [(folder / "reports" / name).read_bytes() for name in names] == before
+    shell(folder, "latentry", "check")  # it still knows the files for its own
 
 
 def test_a_clone_knows_the_results_that_came_by_git_and_then_by_dvc(first_run, tmp_path):

@@ -13,6 +13,7 @@ SETTINGS = (
     "objective.losses.total_correlation:TotalCorrelation=0.1",
     "evaluate.metrics=[edge_metric:EdgeError]",
     "tune.trials=2",
+    "tune.search=random",
     "tune.space={model: {modes: [3, 4]}}",
     "train_2d.steps=2",
 )

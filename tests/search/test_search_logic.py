@@ -3,73 +3,144 @@ from collections import Counter
 from types import SimpleNamespace
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from small import small
 
-from latentry.config.space import read_space
+from latentry.config.schema import Tune
+from latentry.config.space import read_space, used
 from latentry.errors import UserError
+from latentry.evaluation.selection import Rule
 from latentry.record import Record
+from latentry.reporting.search_plots import pairs
 from latentry.search.candidates import candidates
+from latentry.search.halving import advance, rungs
 from latentry.search.history import TrialHistory
+from latentry.search.outcome import decide
 
 SPACE = {"objective": {"beta": {"low": 0.1, "high": 10, "log": True}}, "model": {"latent_size": [2, 4, 16]}}
+HALVING = {"tune__trials": "auto", "tune__search": "halving", "tune__share": None, "tune__space": SPACE}
+SEARCH = Record("key", "", {}, {})
 
 
-def tried(**changes):
+def tried(count, **changes):
     params = small(**changes)
-    return candidates(params, read_space(params))
+    return candidates(params, read_space(params), count)
 
 
-def test_the_untuned_params_come_first_and_the_rest_are_spread_evenly():
-    choices = tried(tune__trials=7, tune__space=SPACE)
+def test_the_starting_params_come_first_and_the_rest_are_spread_evenly():
+    choices = tried(7, tune__space=SPACE)
     assert choices[0] == {"objective.beta": 1, "model.latent_size": 8}
     assert Counter(choice["model.latent_size"] for choice in choices[1:]) == {2: 2, 4: 2, 16: 2}
     assert sum(choice["objective.beta"] < 1 for choice in choices[1:]) == 3
-    assert choices == tried(tune__trials=7, tune__space=SPACE) != tried(tune__trials=7, tune__space=SPACE, seed=1)
+    assert choices == tried(7, tune__space=SPACE) != tried(7, tune__space=SPACE, seed=1)
 
 
 def test_a_small_space_is_tried_whole_and_no_run_twice():
     space = {"objective": {"schedule": ["constant", "linear"], "warmup": [0.05, 0.5], "beta": None}}
-    choices = [tuple(choice.values()) for choice in tried(tune__trials=9, tune__space=space)]
+    choices = [tuple(choice.values()) for choice in tried(9, tune__space=space)]
     assert choices == [("linear", 0.05), ("constant", 0.05), ("linear", 0.5)]
 
 
+@settings(derandomize=True, deadline=None, max_examples=300, database=None)
+@given(st.floats(0.05, 300), st.integers(2, 1000))
+def test_halving_keeps_to_its_budget_and_ends_with_a_rival_for_the_start(budget, available):
+    plan = rungs(Tune(trials="auto", budget=budget, share=None), available, 1)
+    assert sum(rung.share * rung.trials for rung in plan) <= budget + 1e-6
+    assert [rung.share for rung in plan] == sorted({rung.share for rung in plan})
+    assert available >= plan[0].choices >= plan[-1].choices >= 2
+
+
+def test_every_second_place_goes_to_a_choice_that_short_trials_underrate():
+    ranked = [{"model.latent_size": z, "objective.beta": b} for z, b in [(8, 0.5), (4, 0.5), (2, 0.5), (32, 1), (8, 1)]]
+    assert advance(ranked, 4) == [ranked[0], ranked[3], ranked[1], ranked[2]]
+
+
 def finish(history, number, score):
-    figures = dict.fromkeys(["validation_neg_elbo", "validation_reconstruction", "validation_kl"], score)
-    epoch = figures | {"validation_active_units": 1, "progress": 1}
+    epoch = {"validation_neg_elbo": score, "validation_kl": 1, "progress": 1}
     history.trials[number].curves = [epoch | {"settled": False, "score": -1}, epoch | {"settled": True, "score": score}]
     history.close(number)
 
 
-@pytest.mark.parametrize("order", range(3))
-def test_the_winner_has_the_best_mean_whatever_the_order(order, tmp_path):
-    params, search = small(tune__trials=3, tune__seeds=2, tune__space=SPACE), Record("key", "", {}, {})
-    scores = [1, 9, 4, 4, 5, 3]  # the second choice ties with the third, and comes first
-    for number in random.Random(order).sample(range(6), 6):
-        finish(TrialHistory(params, tmp_path, search), number, scores[number])  # each by a search that was resumed
-    history = TrialHistory(params, tmp_path, search)
-    assert (history.left, history.winner()) == (0, history.trials[2])
+def searched(params, folder, score, order=0):
+    """Trials end in a random order, each in a search that was resumed."""
+    folder.mkdir(exist_ok=True)
+    rng = random.Random(order)
+    while waiting := (history := TrialHistory(params, folder, SEARCH)).unfinished():
+        trial = history.trials[number := rng.choice(waiting)]
+        finish(history, number, score(trial.choice, trial.params["tune.share"], trial.params["seed"]))
+    return history.trials, decide(history.trials, Rule())
+
+
+def test_halving_decides_alike_in_any_order_and_measures_the_noise(tmp_path):
+    def score(choice, share, seed):
+        return 100 + 1 / share + abs(choice["model.latent_size"] - 16) + seed / 10
+
+    space = {"model": {"latent_size": list(range(2, 22, 2))}, "objective": {"beta": None}}
+    params = small(**HALVING | {"tune__budget": 9, "tune__space": space})
+    (trials, outcome), (again, _) = (searched(params, tmp_path / str(order), score, order) for order in range(2))
+    assert trials == again
+    assert [(t.choice["model.latent_size"], t.params["seed"]) for t in outcome.winner] == [(16, 0), (16, 1)]
+    assert (outcome.measured, outcome.std) == (True, pytest.approx(0.1 / 2**0.5))
+    assert "gained 7.95 in negative ELBO" in outcome.words(Rule(), trials[0].choice)
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "words"),
+    [
+        (5, 5, "gained 5.00 in negative ELBO at 33%"),
+        (0.3, 0.3, "no gain beyond the noise"),
+        (9, 2, "no gain that lasts"),
+    ],
+)
+def test_the_start_stays_unless_a_gain_is_beyond_the_noise_and_lasts(early, late, words, tmp_path):
+    def score(choice, share, seed):
+        return 100 - (choice["model.latent_size"] == 2) * (early if share < 0.2 else late)
+
+    trials, outcome = searched(small(**HALVING), tmp_path, score)
+    assert words in outcome.words(Rule(), trials[0].choice)
+    assert outcome.winner[0].choice["model.latent_size"] == (2 if "gained" in words else 8)
+
+
+def test_with_several_seeds_the_mean_is_ranked(tmp_path):
+    scores = {8: [50, 51], 2: [1, 90], 4: [40, 41]}
+    params = small(tune__trials=3, tune__seeds=2, tune__space={"model": {"latent_size": [2, 4]}})
+    _, outcome = searched(params, tmp_path, lambda choice, _, seed: scores[choice["model.latent_size"]][seed])
+    assert outcome.winner[0].choice == {"model.latent_size": 4}
 
 
 def test_failed_trials_lose_and_if_all_fail_the_first_cause_is_given(tmp_path):
-    history = TrialHistory(small(tune__trials=2, tune__space=SPACE), tmp_path, Record("key", "", {}, {}))
+    history = TrialHistory(small(tune__trials=2, tune__space=SPACE), tmp_path, SEARCH)
     history.trials[0].tags["error"] = "the first cause"
     history.close(0)
     finish(history, 1, 500)
-    assert history.winner() is history.trials[1]
+    assert decide(history.trials, Rule()).winner == [history.trials[1]]
     history.trials[1].tags["error"], history.trials[1].results = "another", {}
     history.close(1)
     with pytest.raises(UserError, match="the first cause"):
-        history.winner()
-    assert TrialHistory(history.params, tmp_path, history.search).left == 2  # the cause may have been mended
+        decide(history.trials, Rule())
+    assert TrialHistory(history.params, tmp_path, SEARCH).left == 2  # the cause may have been fixed
 
 
-def test_asha_spares_a_trial_in_its_warm_up():
-    from latentry.search.ray_tune import PatientASHA
+def test_an_effect_is_shown_only_between_trials_that_use_the_param_and_differ_in_it_alone(tmp_path):
+    space = {"objective": {"schedule": ["constant", "linear"], "warmup": [0.05, 0.5]}}
+    trials, _ = searched(params := small(tune__trials=4, tune__space=space), tmp_path, lambda *_: 1)
+    linear, constant, slow = trials
+    known = [(trial, used(params, trial.choice)) for trial in trials]
+    assert pairs(known, "objective.warmup") == [(linear, slow)]
+    assert pairs(known, "objective.schedule") == [(constant, linear), (constant, slow)]
+    assert pairs(known[1:], "objective.warmup") == []
 
-    scheduler, (good, bad) = PatientASHA(), (SimpleNamespace(trial_id=name) for name in "ab")
-    for trial in (good, bad):
-        scheduler.on_trial_add(None, trial)
-    for percent in (20, 40):
-        scheduler.on_trial_result(None, good, {"percent": percent, "score": 100, "judged": True})
-    assert scheduler.on_trial_result(None, bad, {"percent": 20, "score": 900, "judged": False}) == "CONTINUE"
-    assert scheduler.on_trial_result(None, bad, {"percent": 40, "score": 900, "judged": True}) == "STOP"
+
+def test_asha_compares_a_trial_only_with_those_as_far_past_their_warm_ups():
+    from latentry.search.asha import WarmupASHA
+
+    def decision(name, warm, progress, score):
+        result = {"warm": warm, "progress": progress, "score": score}
+        return scheduler.on_trial_result(None, SimpleNamespace(trial_id=name), result)
+
+    scheduler = WarmupASHA()
+    assert [decision("good", 0.05, progress, 100) for progress in (0.2, 0.4, 0.8)] == ["CONTINUE"] * 3
+    assert [decision("slow", 0.5, progress, 900) for progress in (0.2, 0.4, 0.6, 0.8)] == ["CONTINUE"] * 4
+    assert [decision("slow and bad", 0.6, progress, 999) for progress in (0.7, 0.8)] == ["CONTINUE", "STOP"]
+    assert decision("bad", 0.1, 0.2, 200) == "STOP"

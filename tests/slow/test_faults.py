@@ -126,6 +126,6 @@ def test_asha_with_optuna_and_a_search_in_which_all_fail(unbroken, tmp_path):
     stopped = table[table["status"] == "stopped"]
     assert (len(table), read(folder / "models/search/winner.json")) == (6, {"train.learning_rate": 6e-3})
     assert len(stopped) > 0
-    assert stopped["epochs"].between(5, 9).all()  # of 10, with the warm-up in the first 4.5
+    assert (stopped["epochs"] == 8).all()  # of 10: the only rung after the warm-up, which takes 4.5
     set_params(folder, train__learning_rate=1e4, tune__trials=1)
     assert "The first: The loss became" in shell(folder, "latentry", "tune", status=1)

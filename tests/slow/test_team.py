@@ -162,7 +162,15 @@ cluster.shutdown()
 
 def test_a_search_on_two_nodes_survives_losing_one(project, tmp_path):
     space = {"model": {"latent_size": [4, 8]}}
-    set_params(project, tune__trials=3, tune__share=1, tune__space=space, train__epochs=25, train__batch_size=4)
+    set_params(
+        project,
+        tune__trials=3,
+        tune__search="random",
+        tune__share=1,
+        tune__space=space,
+        train__epochs=25,
+        train__batch_size=4,
+    )
     set_params(project, cluster__storage=str(tmp_path / "shared"), train__precision="float32")
     # The nodes see neither the driver's folder, under which an empty one is mounted, nor latentry's code.
     hide = 'mount -t tmpfs none "$1" && mount -t tmpfs none "$2" && shift 2 && exec "$@"'

@@ -14,7 +14,7 @@ STAGES = {
     "fetch": "Stage: get and decode the images.",
     "validate": "Stage: write the manifest and check it.",
     "prepare": "Stage: write the three splits.",
-    "tune": "Stage: search tune.space with Ray Tune.",
+    "tune": "Stage: search the params that have a list or a range, with Ray Tune.",
     "train": "Stage: train the model.",
     "train-2d": "Stage: train the 2-D model for the report.",
     "evaluate": "Stage: write reports/metrics.json.",

@@ -32,9 +32,9 @@ def _check_betas(params: Params, space: Space) -> None:
     shown = {params.objective.beta, *params.tune.show_betas}
     if untried := shown - {params.objective.beta, *(betas if isinstance(betas, list) else [])}:
         raise UserError(
-            f"tune.show_betas has {min(untried):g}, which is not tried. Add it to tune.space.objective.beta."
+            f"tune.show_betas has {min(untried):g}, which is not tried. Add it to the list of objective.beta."
         )
-    if len(shown) > params.tune.trials:
+    if params.tune.trials != "auto" and len(shown) > params.tune.trials:
         raise UserError("tune.trials is too few for objective.beta and all of tune.show_betas. Raise it.")
 
 
@@ -45,7 +45,7 @@ def _check_choices(params: Params, space: Space) -> None:
             check_components(params.replace(choice := dict(zip(deciding, values, strict=True))))
         except UserError as error:
             tried = ", ".join(f"{name} {value}" for name, value in choice.items())
-            raise UserError(f"tune.space would try {tried}. {error} Or narrow the space.") from None
+            raise UserError(f"The search would try {tried}. {error} Or narrow the space.") from None
     own = params.model
     pairs = product(
         [own.network, *deciding.get("model.network", [])], [own.likelihood, *deciding.get("model.likelihood", [])]
@@ -55,6 +55,6 @@ def _check_choices(params: Params, space: Space) -> None:
     if len(measures := {one.cls.measure or "undeclared " + one.name: one.name for one in found}) > 1:
         mixed = " with ".join(f"{name} ({measure.split()[0]})" for measure, name in measures.items())
         raise UserError(
-            f"tune.space mixes the likelihood {mixed}. Nats of a mass and of a density do not compare: "
+            f"The search mixes the likelihood {mixed}. Nats of a mass and of a density do not compare: "
             "search only likelihoods that declare the same `measure`."
         )

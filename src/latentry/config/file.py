@@ -1,4 +1,7 @@
-"""Read params.yaml as DVC does: YAML 1.2, in which 1e-3 is a number. Reading imports no component, and so no torch."""
+"""Read params.yaml as DVC does: YAML 1.2, in which 1e-3 is a number.
+
+Reading imports no component, and so no torch, unless a component's option is a list.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -7,8 +10,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
+from latentry.config.in_place import with_lists_searched
 from latentry.config.schema import Params
-from latentry.config.validation import validated
 from latentry.errors import UserError
 
 MAX_BYTES, MAX_VALUES = 256 << 10, 100_000
@@ -17,7 +20,7 @@ MAX_BYTES, MAX_VALUES = 256 << 10, 100_000
 def parse(values: Any) -> Params:
     if values is None:
         raise UserError("it is empty. Restore it, or copy the one that `latentry init` writes.")
-    return validated(Params, values)
+    return with_lists_searched(values)
 
 
 def load_yaml(text: bytes | str) -> Any:

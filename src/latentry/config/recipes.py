@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from latentry.config.file import load_yaml, parse
-from latentry.config.schema import Params
+from latentry.config.schema import Params, with_changes
 from latentry.errors import UserError
 from latentry.project.paths import TEMPLATES
 
@@ -25,10 +25,11 @@ def recipe_params(recipe: str, changes: Mapping[str, Any]) -> Params:
     """The params of a new project, with `changes`."""
     require_recipe(recipe)
     template, recipes = (load_yaml((TEMPLATES / name).read_bytes()) for name in ("params.yaml", "recipes.yaml"))
-    return parse(template).replace((recipes[recipe] or {}) | dict(changes))
+    return parse(with_changes(Params().model_dump() | template, (recipes[recipe] or {}) | dict(changes)))
 
 
 @cache
 def template_defaults() -> dict[str, Any]:
     """What each param of the template is in a file that leaves it out, by dotted name."""
-    return recipe_params("quickstart", {"tune.space": {}}).flat() | Params().flat() | {"objective.losses": {}}
+    new = recipe_params("quickstart", {}).replace({"tune.space": {}})
+    return new.flat() | Params().flat() | {"objective.losses": {}}

@@ -15,6 +15,7 @@ from latentry.config.validation import Section, flatten, hints, unknown, validat
 from latentry.errors import UserError
 
 MAX_EPOCHS, MAX_STEPS = 100_000, 100_000_000
+DEFAULT_SHARE = 0.4
 
 
 def _name_of(component: Any) -> Any:
@@ -131,9 +132,10 @@ class Selection(Section):
 
 
 class Tune(Section):
-    trials: int = Field(default=0, ge=0, le=10000)
-    search: Literal["random", "asha"] = "random"
-    share: float = Field(default=0.4, gt=0, le=1)
+    trials: Annotated[int, Field(ge=0, le=10000)] | Literal["auto"] = 0
+    budget: float = Field(default=1.5, gt=0, le=10000)
+    search: Literal["halving", "random", "asha"] = "random"
+    share: Annotated[float, Field(gt=0, le=1)] | None = DEFAULT_SHARE
     seeds: int = Field(default=1, ge=1, le=100)
     show_betas: tuple[NonNegative, ...] = ()
     space: Annotated[dict[str, Any], BeforeValidator(lambda given: {} if given is None else given)] = Field(default={})
@@ -225,7 +227,7 @@ class Params(Section):
             "selection.kl_budget needs selection.rule `distortion`, or a metric. Set that, or the budget to null.": (
                 selection.rule == "elbo" and selection.kl_budget is not None
             ),
-            "tune.seeds and tune.show_betas need each trial run to its end: set tune.search to random.": (
+            "tune.seeds and tune.show_betas need each trial run to its end: set tune.search to halving or random.": (
                 tune.search == "asha" and (tune.seeds > 1 or tune.show_betas)
             ),
             f"registry.name must be up to 200 letters, digits, `.`, `_` and `-`, not {self.registry.name!r}.": (
@@ -244,20 +246,7 @@ class Params(Section):
 
     def replace(self, changes: Mapping[str, Any]) -> "Params":
         """A checked copy with `changes`, such as {"objective.beta": 4}."""
-        values = self.model_dump()
-        for name, value in changes.items():
-            *sections, key = name.split(".", 2 if name.startswith("objective.losses.") else -1)
-            if not sections and isinstance(values.get(key), dict):
-                raise UserError(f"{name} is a section. Name each of its params, as in {name}.KEY.")
-            if (sections or [key])[0] not in values:
-                raise unknown(name, hints(Params))
-            place = values
-            for section in sections:
-                if not isinstance(place.get(section), dict):
-                    place[section] = {}
-                place = place[section]
-            place[key] = value
-        return validated(Params, values)
+        return validated(Params, with_changes(self.model_dump(), changes))
 
     @property
     def pixels(self) -> Pixels:
@@ -274,6 +263,24 @@ class Params(Section):
     @property
     def model_name(self) -> str:
         return self.registry.name or self.experiment
+
+
+def with_changes(values: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Set dotted names in the plain `values` of every section."""
+    for name, value in changes.items():
+        loss = re.fullmatch(r"((?:tune\.space\.)?objective\.losses)\.(.+)", name)  # a module's name can have dots
+        *sections, key = [*loss[1].split("."), loss[2]] if loss else name.split(".")
+        if not sections and isinstance(values.get(key), dict):
+            raise UserError(f"{name} is a section. Name each of its params, as in {name}.KEY.")
+        if (sections or [key])[0] not in values:
+            raise unknown(name, hints(Params))
+        place = values
+        for section in sections:
+            if not isinstance(place.get(section), dict):
+                place[section] = {}
+            place = place[section]
+        place[key] = value
+    return values
 
 
 def _require_own_section(name: str, content: Any, file: Mapping[str, Any]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from latentry.config.components import known_options
+from latentry.config.components import components, known_options
 from latentry.config.schema import NonNegative, Params
 from latentry.config.validation import convert, hints, unknown
 from latentry.errors import UserError
@@ -33,7 +33,7 @@ Space = dict[str, list[Any] | Range]
 
 
 def searched(params: Params) -> dict[str, Any]:
-    """The entries of `tune.space` by dotted name, unchecked. A null entry is not searched."""
+    """The entries of `tune.space` by dotted name, unchecked, with the lists in params' places. Null is not searched."""
     entries: dict[str, Any] = {}
     for section, content in params.tune.space.items():
         if "." in section:
@@ -54,11 +54,11 @@ def read_space(params: Params) -> Space:
     space: Space = {}
     for name, entry in searched(params).items():
         if name in NOT_SEARCHED or not name.startswith(SECTIONS):
-            raise UserError(f"tune.space cannot search {name}. It takes model, objective and train params.")
+            raise UserError(f"latentry cannot search {name}. Give it one value, and take it out of tune.space.")
         hint = NonNegative if name.startswith("objective.losses.") else known.get(name)
         if hint is None:
             raise unknown(f"tune.space.{name}", [f"tune.space.{other}" for other in known])
-        space[name] = _dimension(entry, hint, f"tune.space.{name}")
+        space[name] = _dimension(entry, hint, f"The search's {name}")
     return space
 
 
@@ -66,6 +66,27 @@ def starting_values(params: Params, space: Space) -> dict[str, Any]:
     """What each searched param is without the search. A loss term that is not listed has a weight of 0."""
     defaults = {name: option.default for name, (option, _) in known_options(params).items()}
     return {name: (defaults | params.flat()).get(name, 0.0) for name in space}
+
+
+def used(params: Params, choice: dict[str, Any]) -> dict[str, Any]:
+    """A choice without the values that its schedule and components do not read."""
+    try:
+        params = params.replace(choice)
+    except UserError:  # its trial fails with this message
+        return choice
+    chosen, objective = components(params), params.objective
+    posterior = next(one.cls for one in chosen if one.kind == "posterior")
+    weighted = posterior.stochastic  # no KL weight acts on a point mass
+    read = dict.fromkeys(hints(Params), True) | {
+        **dict.fromkeys(("objective.beta", "objective.schedule", "objective.free_bits"), weighted),
+        "objective.warmup": weighted and objective.schedule != "constant",
+        "objective.cycles": weighted and objective.schedule == "cyclical",
+        "objective.commitment": "commitment" in posterior.objective_params,
+        "objective.temperature": "temperature" in posterior.objective_params and objective.estimator == "pathwise",
+        **{f"objective.losses.{name}": True for name in objective.losses},
+        **{name: True for one in chosen for name in one.options},
+    }
+    return {name: value for name, value in choice.items() if read.get(name)}
 
 
 def _dimension(entry: Any, hint: Any, where: str) -> list[Any] | Range:

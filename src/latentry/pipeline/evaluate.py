@@ -22,6 +22,7 @@ from latentry.models.saved import load_vae
 from latentry.project import paths
 from latentry.project.inputs import read_inputs
 from latentry.record import Record
+from latentry.search.winner import seed_noise
 from latentry.training.devices import memory_advice, pick_device
 
 WORST = 12
@@ -39,6 +40,7 @@ def run() -> None:
         "selection": asdict(Rule.of(params, vae.shape)),
         "model": {"weights_sha256": vae.about["weights_sha256"], "latent_units": vae.units},
     }
+    metrics |= seed_noise(metrics["selection"]["metric"])
     if extra := components.metrics(params):
         metrics["extra_metrics"] = {one.name: {"higher_is_better": one.cls.higher_is_better} for one in extra}
     validation, test = (

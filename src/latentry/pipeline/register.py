@@ -19,7 +19,7 @@ from latentry.project.parent import lineage_tags
 from latentry.project.resumable import discard
 from latentry.record import Record
 from latentry.reporting.terminal import findings
-from latentry.search.winner import read_winner, replacements
+from latentry.search.winner import read_winner, replacements, summary
 from latentry.tracking import store
 from latentry.tracking.ownership import own_registry
 from latentry.tracking.promotion import update_champion
@@ -61,6 +61,7 @@ def run() -> None:
     registered = f"Registered {name} version" if new else f"Nothing new to register: these weights are {name} version"
     lines = [
         *findings(metrics),
+        summary(),
         replacements(params, read_winner(params)),
         f"{registered} {version.version}. {outcome.text}",
         f'Model:   latentry.load("models:/{name}{which}")',

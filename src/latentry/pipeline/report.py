@@ -4,6 +4,7 @@ import pandas as pd
 import safetensors.numpy
 
 from latentry import fileio
+from latentry.config.space import used
 from latentry.console import progress
 from latentry.data.manifest import paths_of
 from latentry.models.saved import load_vae
@@ -11,6 +12,7 @@ from latentry.project import paths
 from latentry.project.inputs import read_inputs
 from latentry.record import Record
 from latentry.reporting.report import SECTIONS, Findings, write_report
+from latentry.search.winner import read_records, summary
 from latentry.training.devices import pick_device
 
 
@@ -32,6 +34,8 @@ def run() -> None:
         worst_paths=paths_of(paths.need(paths.MANIFEST, "validate"), "validation", scores["worst"].tolist()),
         training=Record(**fileio.read_json(paths.need(paths.TRAINING, "train"))),
         trials=pd.read_csv(paths.need(paths.SEARCH_TABLE, "tune")),
+        search_summary=summary(),
+        trial_records=[(trial, used(params, trial.choice)) for trial in read_records()[1:]],
         checks=fileio.read_json(paths.need(paths.CHECKS, "validate")),
     )
     with progress("Drawing", total=len(SECTIONS), unit=" sections") as bar:

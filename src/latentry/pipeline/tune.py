@@ -20,10 +20,9 @@ def run() -> None:
 
         check_name(params.model_name)
         history = run_search(params, data)
-        winner = history.winner()
         keep_models(params, history)
-        write_results(history.search, history.trials, winner)
-        say(f"The best of {len(history.trials)} trials: {winner.name}")
+        write_results(history.search, history.trials)
+        say(history.search.tags["summary"])
     else:
-        write_results(None, [], None)
-        say("No search: " + ("every param in tune.space is pinned." if params.tune.trials else "tune.trials is 0."))
+        write_results(None, [])
+        say("No search: " + ("every param has one value." if params.tune.trials else "tune.trials is 0."))

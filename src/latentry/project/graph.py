@@ -37,7 +37,8 @@ def read_stages(path: Path) -> Stages:
 
 def outputs(stage: dict[str, Any]) -> dict[Path, bool]:
     """The outputs of a stage in a dvc.yaml, each with whether DVC caches it."""
-    entries: list[dict[str, Any]] = [{out: {}} if isinstance(out, str) else out for out in stage.get("outs", ())]
+    outs = [out for kind in ("outs", "metrics", "plots") for out in stage.get(kind, ())]
+    entries: list[dict[str, Any]] = [{out: {}} if isinstance(out, str) else out for out in outs]
     return {Path(name): (options or {}).get("cache", True) for entry in entries for name, options in entry.items()}
 
 

@@ -79,7 +79,7 @@ def init(folder: Path, recipe: str, settings: list[str]) -> None:
         _first_commit(folder, list(files))
     print(f"Made a {recipe} project in {folder}. Run `dvc repro` there.{missing}")
     for name in searched(params) if params.tune.trials else ():
-        if any(setting.startswith(f"{name}=") for setting in settings):
+        if any(re.match(rf"{re.escape(name)}=\s*[^\s\[{{]", setting) for setting in settings):
             print(f"The search may replace your {name}. To keep it, set tune.space.{name} to null in params.yaml.")
 
 

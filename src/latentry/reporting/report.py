@@ -44,7 +44,9 @@ class Findings:
     scores: dict[str, np.ndarray]
     worst_paths: list[str]
     training: Record
-    trials: pd.DataFrame
+    trials: pd.DataFrame  # search.csv
+    search_summary: str
+    trial_records: list[tuple[Record, search_plots.Used]]
     checks: dict[str, Any]
 
 
@@ -118,10 +120,18 @@ def _curves(found: Findings, figures: Path) -> dict[str, Any]:
 
 def _search(found: Findings, figures: Path) -> dict[str, Any]:
     rule, names = Rule(**found.metrics["selection"]), search_plots.searched(found.trials)
-    finished = found.trials[found.trials["status"] == "finished"]  # a stopped trial trained for less
+    finished = found.trials[found.trials["status"] == "finished"]  # the others trained for less
+    rows = sorted(found.trials.to_dict("records"), key=lambda row: (-row.get("share", 1), rule.score(row)))[:TRIAL_ROWS]
+    shown = [found.trial_records[number] for number in sorted({0, *(row["trial"] for row in rows)})] if rows else []
+    if any(trial.curves for trial, _ in shown):
+        winners = {found.trial_records[row["trial"]][0].key for row in rows if row["winner"]}
+        search_plots.curves(figures / "search-curves.png", [trial for trial, _ in shown], winners, rule)
+    effects = {}
+    for name in names:
+        if matched := search_plots.pairs(shown, name):
+            search_plots.effect(figures / f"effect-{name}.png", matched, name, rule)
+            effects[name] = matched[0][0].params["tune.share"]
     if len(finished) > 1:
-        for name in names:
-            search_plots.effect(figures / f"effect-{name}.png", finished, name, rule)
         search_plots.rate_distortion(figures / "rate-distortion.png", finished, rule)
         search_plots.by_choice(finished).round(3).to_csv(figures / "rate-distortion.csv", index=False)
     for beta, vae in found.by_beta.items():
@@ -129,8 +139,7 @@ def _search(found: Findings, figures: Path) -> dict[str, Any]:
         image_grid(gallery.samples(4)[:24], 6).save(figures / f"beta-{beta:g}-samples.png")
         image_grid(gallery.interpolations(6, 2), 6).save(figures / f"beta-{beta:g}-interpolations.png")
         image_grid(gallery.traversals(gallery.units()[:4], 6), 6).save(figures / f"beta-{beta:g}-traversals.png")
-    rows = sorted(found.trials.to_dict("records"), key=rule.score)
-    return {"rule": rule, "searched": names, "show": show, "trials": rows[:TRIAL_ROWS]}
+    return {"rule": rule, "searched": names, "show": show, "trials": rows, "effects": effects}
 
 
 SECTIONS = (_images, _latents, _curves, _search)

@@ -1,27 +1,26 @@
-"""What the default search tries. It is all chosen beforehand, so the order in which trials finish cannot matter."""
+"""What a search tries first. It is all chosen beforehand, so the order in which trials finish cannot matter."""
 
 import itertools
 import math
 import random
 from typing import Any
 
-from latentry.config.components import components
 from latentry.config.schema import Params
-from latentry.config.space import Range, Space, starting_values
-from latentry.config.validation import hints
-from latentry.errors import UserError
+from latentry.config.space import Range, Space, starting_values, used
 
 Choice = dict[str, Any]
 
 
-def candidates(params: Params, space: Space) -> list[Choice]:
-    """The untuned params, then up to `tune.trials` in all: the whole grid if it fits, else an even spread."""
-    first, count = starting_values(params, space), params.tune.trials
+def always_tried(params: Params, space: Space) -> list[Choice]:
+    """The starting params, and those with each other beta that the report shows."""
+    first = starting_values(params, space)
+    betas = dict.fromkeys(params.tune.show_betas if "objective.beta" in space else ())
+    return [first, *(first | {"objective.beta": beta} for beta in betas if beta != params.objective.beta)]
+
+
+def candidates(params: Params, space: Space, count: int) -> list[Choice]:
+    """Those always tried, then up to `count` in all: the whole grid if it fits, else an even spread."""
     lists = {name: values for name, values in space.items() if isinstance(values, list)}
-    wanted = [
-        first,
-        *(first | {"objective.beta": beta} for beta in params.tune.show_betas if "objective.beta" in space),
-    ]
     if len(lists) == len(space) and math.prod(map(len, lists.values())) <= count:
         count += 1  # the whole grid, even if the untuned params lie outside it
         drawn = (dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values()))
@@ -29,8 +28,11 @@ def candidates(params: Params, space: Space) -> list[Choice]:
         rng = random.Random(params.seed)
         drawn = (choice for _ in range(20) for choice in _latin_hypercube(space, max(count - 1, 1), rng))
     chosen: dict[str, Choice] = {}
-    for choice in itertools.chain(wanted, drawn):
-        chosen.setdefault(_effect(params, choice), choice)
+    seen = set()
+    for choice in itertools.chain(always_tried(params, space), drawn):
+        if repr(choice) not in seen:  # values that it does not use are left out, so that no run is made twice
+            seen.add(repr(choice))
+            chosen.setdefault(repr(used(params, choice)), choice)
         if len(chosen) == count:
             break
     return list(chosen.values())
@@ -45,22 +47,8 @@ def _latin_hypercube(space: Space, count: int, rng: random.Random) -> list[Choic
     return [dict(zip(space, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def _effect(params: Params, choice: Choice) -> str:
-    """A choice without the values that its schedule and components do not read, so that no run is made twice."""
-    try:
-        params = params.replace(choice)
-    except UserError:  # its trial fails with this message
-        return repr(choice)
-    chosen, objective = components(params), params.objective
-    posterior = next(one.cls for one in chosen if one.kind == "posterior")
-    weighted = posterior.stochastic  # no KL weight acts on a point mass
-    read = dict.fromkeys(hints(Params), True) | {
-        **dict.fromkeys(("objective.beta", "objective.schedule", "objective.free_bits"), weighted),
-        "objective.warmup": weighted and objective.schedule != "constant",
-        "objective.cycles": weighted and objective.schedule == "cyclical",
-        "objective.commitment": "commitment" in posterior.objective_params,
-        "objective.temperature": "temperature" in posterior.objective_params and objective.estimator == "pathwise",
-        **{f"objective.losses.{name}": True for name in objective.losses},
-        **{name: True for one in chosen for name in one.options},
-    }
-    return repr([value if read.get(name) else None for name, value in choice.items()])
+def continuable(params: Params, choice: Choice) -> bool:
+    """Whether a short trial is the beginning of a longer one, as it is with no schedule and no averaging."""
+    values = params.flat("objective", "train") | choice
+    constant = values["objective.schedule"] == "constant" or values["objective.warmup"] == 0
+    return constant and values["train.rate_schedule"] == "constant" and not values["train.ema"]

@@ -3,57 +3,70 @@
 import contextlib
 import dataclasses
 import math
-import statistics
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from latentry import fileio
-from latentry.config.schema import Params
+from latentry.config.schema import DEFAULT_SHARE, Params
 from latentry.config.space import read_space, starting_values
 from latentry.errors import UserError
-from latentry.record import Record, logged_params, run_name
-from latentry.search.candidates import Choice, candidates
+from latentry.record import Record, describe, logged_params
+from latentry.search import halving
+from latentry.search.candidates import Choice, always_tried, candidates, continuable
+from latentry.search.halving import Rung
+from latentry.search.outcome import by_choice
 
-METRICS = ("neg_elbo", "reconstruction", "kl", "active_units")
+MOST_CHOICES = 1000  # that `tune.trials: auto` tries
+FIXED_LENGTH = ("train.epochs", "train.max_steps", "train.budget")  # of the final run, so a trial does not log them
 
 
 class TrialHistory:
+    """It grows by a rung whenever all its trials have ended. With `asha` it grows by `add` instead."""
+
     def __init__(self, params: Params, folder: Path, search: Record) -> None:
         self.params, self.folder, self.search = params, folder, search
         self.tags = search.tags | {"stage": "trial"}
-        space = read_space(params)
+        self.adaptive = params.tune.search == "asha"
+        self.kept = always_tried(params, read_space(params))
+        self.rungs, choices = _plan(params, len(self.kept))
         self.trials: list[Record] = []
-        adaptive = params.tune.search == "asha"
-        for choice in [starting_values(params, space)] if adaptive else candidates(params, space):
-            for repeat in range(params.tune.seeds):
-                self.trials.append(self._record(choice, repeat))
-        self.size = params.tune.trials if adaptive else len(self.trials)
-        for number in range(self.size):
-            if (saved := self._path(number)).exists():
-                record = Record(**fileio.read_json(saved))
-                if record.status == "FAILED":  # its cause, such as a full disk, may have been mended since
-                    record = dataclasses.replace(record, status="RUNNING", tags=self.tags.copy(), curves=[])
-                self.trials[number : number + 1] = [record]
+        self.stages = self._stages(choices)
+        self._grow()
+        while self.adaptive and (saved := self._path(len(self.trials))).exists():
+            self._append(fileio.read_json(saved)["choice"], 0, 0)
 
     @property
     def left(self) -> int:
-        return self.size - len(self.trials) + len(self.unfinished())
+        """The trials that could start now."""
+        return len(self.unfinished()) + (self.rungs[0].trials - len(self.trials) if self.adaptive else 0)
 
     @property
-    def done(self) -> float:
-        """Trials finished, with running ones in part."""
-        running = [self.trials[number].curves for number in self.unfinished()]
-        return len(self.trials) - len(running) + sum(curves[-1]["progress"] for curves in running if curves)
+    def planned_cost(self) -> float:
+        return sum(rung.share * rung.trials for rung in self.rungs)
+
+    @property
+    def cost(self) -> float:
+        """So far, in training runs."""
+        return sum(trial.results.get("cost", 0) for trial in self.trials)
 
     def unfinished(self) -> list[int]:
         return [number for number, record in enumerate(self.trials) if record.status == "RUNNING"]
 
-    def changes(self, number: int) -> dict[str, Any]:
+    def job(self, number: int) -> dict[str, Any]:
+        """What a worker needs. `shorter` is the key and share of this trial's forerunner in the rung before."""
         record = self.trials[number]
-        return record.choice | {"seed": record.params["seed"]}
+        same = [
+            (other.key, other.params["tune.share"])
+            for other in self.trials[:number]
+            if (other.choice, other.params["seed"], other.status) == (record.choice, record.params["seed"], "FINISHED")
+        ]
+        changes = record.choice | {"seed": record.params["seed"]}
+        shorter = same[-1] if same and not self.adaptive else None
+        return {"key": record.key, "changes": changes, "share": record.params["tune.share"], "shorter": shorter}
 
     def add(self, choice: Choice) -> int:
-        self.trials.append(self._record(choice, 0))
+        self._append(choice, 0, 0)
         return self._save(len(self.trials) - 1)
 
     def close(self, number: int) -> Record:
@@ -67,26 +80,46 @@ class TrialHistory:
             record.status = "FINISHED"
             record.tags["stopped_early"] = str(record.curves[-1]["progress"] < 1).lower()
         self._save(number)
+        self._grow()
         return record
 
-    def winner(self) -> Record:
-        """The first trial of the choice with the best mean score over its seeds. A tie goes to the earlier one."""
-        seeds = self.params.tune.seeds
-        groups = [self.trials[start : start + seeds] for start in range(0, len(self.trials), seeds)]
-        best = min(groups, key=lambda group: statistics.fmean(r.results.get("score", math.inf) for r in group))
-        if any(record.status != "FINISHED" for record in best):
-            cause = next(record.tags["error"] for record in self.trials if "error" in record.tags)
-            raise UserError(f"Every choice that the search tried failed. The first: {cause}")
-        return best[0]
+    def _grow(self) -> None:
+        while not self.unfinished() and (stage := next(self.stages, None)) is not None:
+            for choice, rung, repeat in stage:
+                self._append(choice, rung, repeat)
 
-    def _record(self, choice: Choice, repeat: int) -> Record:
-        number = len(self.trials)
+    def _stages(self, choices: list[Choice]) -> Iterator[list[tuple[Choice, int, int]]]:
+        """Groups of trials, each a choice, a rung and a repeat. A group is asked for once those before have ended."""
+        for number, rung in enumerate(self.rungs):
+            if number:
+                kept = self.kept if number == len(self.rungs) - 1 else []
+                others = [choice for choice in choices if choice not in kept]
+                choices = [*kept, *halving.advance(others, rung.choices - len(kept))]
+            begin = len(self.trials)
+            yield [(choice, number, repeat) for choice in choices for repeat in range(rung.seeds)]
+            choices = [group[0].choice for group in by_choice(self.trials[begin:])]
+        other = [choice for choice in choices if choice != self.kept[0]][:1]
+        pair = [choice for choice in choices if choice in (self.kept[0], *other)]
+        if len(pair) == 2:
+            yield [(pair[repeat % 2], number, 1 + repeat // 2) for repeat in range(rung.repeats)]
+
+    def _append(self, choice: Choice, rung: int, repeat: int) -> None:
+        number, share = len(self.trials), self.rungs[rung].share
         params = self.params.replace({"seed": (self.params.seed + repeat) % 2**31})
         with contextlib.suppress(UserError):  # its trial fails with this message
             params = params.replace(choice)
-        values = logged_params(params) | choice | {"tune.share": params.tune.share}
-        name = f"trial {number}: {run_name(values, choice)}"
-        return Record(f"{self.search.key}-{number}", name, values, self.tags.copy(), choice=choice)
+        values = {name: value for name, value in logged_params(params).items() if name not in FIXED_LENGTH}
+        name = f"trial {number}: {describe(choice | ({'seed': params.seed} if repeat else {}))}"
+        name += f" (rung {rung + 1})" if len(self.rungs) > 1 else ""
+        # A trial that failed runs again, and may then change which choice a later number stands for.
+        key = f"{self.search.key}-{number}-{fileio.digest([choice, share, repeat])}"
+        tags = self.tags | {"rung": str(rung + 1)}
+        record = Record(key, name, values | choice | {"tune.share": share}, tags, choice=choice)
+        if self._path(number).exists():
+            saved = Record(**fileio.read_json(self._path(number)))
+            if saved.key == key and saved.status == "FINISHED":  # a failure's cause, such as a full disk, may be gone
+                record = dataclasses.replace(saved, choice=choice)
+        self.trials.append(record)
 
     def _path(self, number: int) -> Path:
         return self.folder / f"{number}.json"
@@ -94,3 +127,29 @@ class TrialHistory:
     def _save(self, number: int) -> int:
         fileio.write_json(self._path(number), dataclasses.asdict(self.trials[number]))
         return number
+
+
+def _plan(params: Params, kept: int) -> tuple[list[Rung], list[Choice]]:
+    """The rungs, and the choices of the first."""
+    tune, space = params.tune, read_space(params)
+    if tune.search == "halving":
+        rungs = halving.rungs(tune, MOST_CHOICES if tune.trials == "auto" else tune.trials, kept)
+        if len(choices := candidates(params, space, rungs[0].choices)) < rungs[0].choices:
+            rungs = halving.rungs(tune, len(choices), kept)
+        choices, train = choices[: rungs[0].choices], params.train
+        if not (train.max_steps or train.budget) and all(continuable(params, choice) for choice in choices):
+            rungs = [*(_in_whole_epochs(rung, train.epochs) for rung in rungs[:-1]), rungs[-1]]
+        return rungs, choices
+    share = tune.share or DEFAULT_SHARE
+    afforded = min(max(int(tune.budget / share / tune.seeds + halving.SLACK), kept, 2), MOST_CHOICES)
+    count = afforded if tune.trials == "auto" else tune.trials
+    if tune.search == "asha":
+        return [Rung(share, count)], [starting_values(params, space)]
+    choices = candidates(params, space, count)
+    return [Rung(share, len(choices), tune.seeds)], choices
+
+
+def _in_whole_epochs(rung: Rung, epochs: int) -> Rung:
+    """A longer trial can carry on only from the end of an epoch."""
+    whole = math.floor(rung.share * epochs + halving.SLACK)
+    return dataclasses.replace(rung, share=whole / epochs - halving.SLACK) if whole else rung

@@ -1,17 +1,20 @@
 """Run a search's trials with Ray Tune. Trials only train and report: the driver does all the logging."""
 
 import dataclasses
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from latentry.cluster import ray_environment  # noqa: F401
 
 # isort: split
 import optuna
+import ray
 from ray import tune
 from ray.tune.experiment import Trial
-from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from latentry.cluster import session
@@ -19,28 +22,38 @@ from latentry.config.schema import Params
 from latentry.config.space import Range, read_space
 from latentry.data.prepared import Prepared
 from latentry.record import Record
+from latentry.search.asha import WarmupASHA
 from latentry.search.history import TrialHistory
 from latentry.search.trial import run_trial
 
 RETRIES = 3  # for a trial whose node or process is lost. An error in the trial itself is not retried
-FIRST_RUNG = 20  # percent of a trial
 
 Listener = Callable[[Record], None]
 
 
+def _resources(params: Params) -> dict[str, float]:
+    gpus = session.gpus_each(params.train.device, params.cluster.gpus_per_trial)
+    return {"CPU": params.cluster.cpus_per_trial, "GPU": gpus}
+
+
+def trials_at_once(params: Params) -> int:
+    """How many the running Ray has room for."""
+    session.require_cpus(params.cluster.cpus_per_trial, "cluster.cpus_per_trial")
+    present = ray.cluster_resources()
+    return max(1, int(min(present.get(name, 0) / each for name, each in _resources(params).items() if each)))
+
+
 def run_trials(params: Params, data: Prepared, history: TrialHistory, listener: Listener) -> None:
-    """Run what the history lacks. `listener` hears of each change to a trial's record."""
-    adaptive = params.tune.search == "asha"
-    with session.ray_session():
-        session.require_cpus(params.cluster.cpus_per_trial, "cluster.cpus_per_trial")
-        gpus = session.gpus_each(params.train.device, params.cluster.gpus_per_trial)
-        trainable = tune.with_parameters(run_trial, inputs=session.Inputs(params, data), folder=history.folder)
+    """Run what the history lacks, in a Ray session. `listener` hears of each change to a trial's record."""
+    trainable = tune.with_parameters(run_trial, inputs=session.Inputs(params, data), folder=history.folder)
+    # Tune would start one trial, wait until it runs, and only then start the next.
+    with mock.patch.dict(os.environ, TUNE_MAX_PENDING_TRIALS_PG=str(trials_at_once(params))):
         tune.Tuner(
-            tune.with_resources(trainable, {"cpu": params.cluster.cpus_per_trial, "gpu": gpus}),
+            tune.with_resources(trainable, {name.lower(): each for name, each in _resources(params).items()}),
             tune_config=tune.TuneConfig(
                 search_alg=_Proposer(params, history),
-                scheduler=PatientASHA() if adaptive else FIFOScheduler(),
-                num_samples=history.left,
+                scheduler=WarmupASHA() if history.adaptive else FIFOScheduler(),
+                num_samples=-1,
                 reuse_actors=True,
             ),
             run_config=tune.RunConfig(
@@ -53,31 +66,27 @@ def run_trials(params: Params, data: Prepared, history: TrialHistory, listener: 
         ).fit()
 
 
-class PatientASHA(ASHAScheduler):
-    """Judges a trial only after its KL warm-up, and never at its last epoch, where stopping saves nothing."""
-
-    def __init__(self) -> None:
-        super().__init__("percent", "score", "min", max_t=100, grace_period=FIRST_RUNG, reduction_factor=2)
-
-    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        return super().on_trial_result(tune_controller, trial, result) if result.get("judged") else self.CONTINUE
-
-    def on_trial_complete(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> None:
-        self.on_trial_remove(tune_controller, trial)
-
-
 class _Proposer(Searcher):
-    """First the history's unfinished trials, then, if it has room for more, Optuna's suggestions."""
+    """The history's trials as it makes them, and then, with `asha`, Optuna's suggestions."""
 
     def __init__(self, params: Params, history: TrialHistory) -> None:
         super().__init__()
-        self.history, self.waiting = history, history.unfinished()
+        self.history = history
+        self.started: set[int] = set()
         self.space = {name: _distribution(values) for name, values in read_space(params).items()}
         self.seed = params.seed
 
-    def suggest(self, trial_id: str) -> dict[str, Any]:
-        number = self.waiting.pop(0) if self.waiting else self.history.add(self._ask())
-        return {"number": number, "changes": self.history.changes(number)}
+    def suggest(self, trial_id: str) -> Any:
+        """None has Tune ask again later, once the rung has ended."""
+        history, unfinished = self.history, self.history.unfinished()
+        if waiting := [number for number in unfinished if number not in self.started]:
+            number = waiting[0]
+        elif history.left > len(unfinished):
+            number = history.add(self._ask())
+        else:
+            return None if unfinished else self.FINISHED
+        self.started.add(number)
+        return {"number": number} | history.job(number)
 
     def _ask(self) -> dict[str, Any]:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -100,6 +109,10 @@ class _Proposer(Searcher):
         """Results reach Optuna through the history."""
 
     def get_state(self) -> dict[str, Any]:
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """As for `_Relay`: the history does not pickle."""
         return {}
 
     def save(self, checkpoint_path: str) -> None:
@@ -129,7 +142,7 @@ class _Relay(tune.Callback):
             record.tags["error"] = result["failure"]
         elif result["curve"]["epoch"] > len(record.curves):  # a resumed trial repeats its earlier epochs
             record.curves.append(result["curve"])
-            record.results["seconds_training"] = result["seconds"]
+            record.results |= result["results"]
             self.listener(record)
 
     def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:

@@ -1,55 +1,86 @@
 """Run a search to its end: resumable, with a progress bar, and with each trial a run in MLflow."""
 
 import dataclasses
+import math
 import os
+import statistics
 import time
 
-from latentry.cluster.session import shared_storage
+from latentry.cluster import session
 from latentry.config.schema import Params
 from latentry.config.space import read_space
 from latentry.console import progress, say
 from latentry.data.prepared import Prepared
 from latentry.errors import UserError
+from latentry.evaluation.selection import Rule
 from latentry.project.inputs import with_pretrained_path
 from latentry.project.resumable import provenance, resumable_run
 from latentry.record import Record, logged_params
+from latentry.search.estimate import announcement, duration
 from latentry.search.history import TrialHistory
-from latentry.search.ray_tune import run_trials
-from latentry.tracking.runs import tracker
+from latentry.search.outcome import decide, values
+from latentry.search.ray_tune import run_trials, trials_at_once
+from latentry.tracking.runs import Tracker, tracker
 
 
 def run_search(params: Params, data: Prepared) -> TrialHistory:
-    started = time.perf_counter()
-    values = logged_params(params) | params.flat("tune")
-    inputs = [values, data.fingerprint]
+    """The trials of the winning choice get the tag `winner`."""
+    started, space = time.perf_counter(), read_space(params)
+    given = logged_params(params) | params.flat("tune")
     with (
-        resumable_run("tune", inputs, shared_storage(params.cluster.storage)) as current,
+        resumable_run("tune", [given, data.fingerprint], session.shared_storage(params.cluster.storage)) as current,
         tracker(params.experiment) as runs,
     ):
-        name = f"search: {', '.join(name.split('.')[1] for name in read_space(params))} seed={params.seed}"
-        search = Record(current.key, name, values, provenance("tune", data.fingerprint))
+        fixed = {name: value for name, value in given.items() if name not in space}
+        search = Record(current.key, "", fixed, provenance("tune", data.fingerprint))
         history = TrialHistory(params, current.folder, search)
-        with runs.running(search), progress("Searching", total=history.size, unit=" trials") as bar:
+        names = ", ".join(name.rpartition(".")[2] for name in space)
+        search.name = f"search: {sum(rung.trials for rung in history.rungs)} trials of {names}"
+        with runs.running(search):
+            if history.left:
+                _run_what_is_left(with_pretrained_path(params), data, history, runs)
+            _conclude(history, Rule.of(params, data.images("train").shape[1:]), time.perf_counter() - started)
+            for trial in history.trials:
+                if "winner" in trial.tags:
+                    runs.follow(trial, search)
+    return history
+
+
+def _run_what_is_left(params: Params, data: Prepared, history: TrialHistory, runs: Tracker) -> None:
+    with session.ray_session():
+        say(announcement(params, data, history, trials_at_once(params)))
+        with progress("Searching", total=100, unit="%") as bar:
 
             def heard(trial: Record) -> None:
-                runs.follow(trial, search)
-                bar.update(round(history.done, 2) - bar.n)
+                runs.follow(trial, history.search)
+                bar.update(min(int(100 * history.cost / history.planned_cost), 100) - bar.n)
                 if trial.status == "FAILED":
                     say(f"{trial.name} failed: {trial.tags['error']}")
 
             try:
-                if history.left:
-                    run_trials(with_pretrained_path(params), data, history, heard)
+                run_trials(params, data, history, heard)
             finally:
                 for number in history.unfinished():
                     if runs.is_open(trial := history.trials[number]):
-                        runs.follow(dataclasses.replace(trial, status="KILLED"), search)
-            if history.left:
-                raise UserError("The search was cut short. Run it again, and it carries on.")
-            winner = history.winner()
-            search.tags["winner"] = winner.name
-            training = sum(trial.results.get("seconds_training", 0) for trial in history.trials)
-            search.results = {key: value for key, value in winner.results.items() if key.startswith("validation")}
-            search.results |= {"seconds_training": training, "seconds": time.perf_counter() - started}
-            search.tags["cores"] = str(os.cpu_count())
-    return history
+                        runs.follow(dataclasses.replace(trial, status="KILLED"), history.search)
+    if history.left:
+        raise UserError("The search was cut short. Run it again, and it carries on.")
+
+
+def _conclude(history: TrialHistory, rule: Rule, seconds: float) -> None:
+    search, trials = history.search, history.trials
+    outcome = decide(trials, rule)
+    for trial in outcome.winner:
+        trial.tags["winner"] = "true"
+    cost = f"{history.cost:.3g} training runs ({len(trials)} trials, {duration(seconds)})"
+    search.tags |= {
+        "winner": outcome.winner[0].name,
+        "summary": f"The search cost {cost} and {outcome.words(rule, trials[0].choice)}.",
+        "cores": str(os.cpu_count()),
+    }
+    training = sum(trial.results.get("seconds_training", 0) for trial in trials)
+    search.results = {"cost": history.cost, "seconds_training": training, "seconds": seconds}
+    if not math.isnan(outcome.gain):
+        search.results |= {"gain": outcome.gain, "lasting_gain": outcome.lasting_gain, "gain_stderr": outcome.error}
+    if len(outcome.winner) > 1 and history.rungs[-1].share == 1 and not history.adaptive:
+        search.results |= {"seed_std": statistics.stdev(values(outcome.winner, rule)), "seeds": len(outcome.winner)}

@@ -1,6 +1,7 @@
 """What a Ray worker runs for one trial. It trains and reports, and imports no more than that needs."""
 
 import math
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from latentry.cluster.session import Inputs
 from latentry.config.imports import importable
 from latentry.errors import UserError
 from latentry.models.saved import save_vae
+from latentry.models.schedules import warmup_end
+from latentry.search.candidates import continuable
 from latentry.training.vae_run import VaeRun
 
 
@@ -21,15 +24,35 @@ def run_trial(config: dict[str, Any], inputs: Inputs, folder: Path) -> None:
     torch.set_num_threads(inputs.params.cluster.cpus_per_trial)
     try:
         with importable(inputs.code):
-            params, checkpoint = inputs.params.replace(config["changes"]), folder / f"{config['number']}.safetensors"
-            train, validation, labels, validation_labels = inputs.arrays()
-            run = VaeRun(params, train, validation, labels, params.tune.share, checkpoint, validation_labels)
+            params, share = inputs.params.replace(config["changes"]), config["share"]
+            run, inherited = _run(config, inputs, folder)
+            per_epoch, phases = run.loops[0].per_epoch, len(run.loops)
+            warm = (phases - 1 + (warmup_end(params.objective) if phases == 1 else 0)) / phases
             for epoch in run.epochs():
-                judged = epoch["settled"] and epoch["progress"] < 1
-                report = {"percent": 100 * epoch["progress"], "judged": judged, "score": (run.best or epoch)["score"]}
-                tune.report(report | {"curve": epoch, "seconds": run.seconds})
+                if inherited:  # the first epochs' progress is that of the shorter trial
+                    epoch = epoch | {"progress": min(epoch["epoch"] * per_epoch / run.steps, 1)}
+                steps = round(epoch["progress"] * run.steps)
+                results = {"steps_trained": steps, "epochs_trained": steps / per_epoch, "seconds_training": run.seconds}
+                results["cost"] = max(share * epoch["progress"] - inherited, 0)
+                report = {"progress": epoch["progress"], "warm": warm, "score": (run.best or epoch)["score"]}
+                tune.report(report | {"curve": epoch, "results": results})
             if params.objective.beta in params.tune.show_betas:
-                save_vae(run.vae, folder / f"model-{config['number']}")
+                save_vae(run.vae, folder / f"model-{config['key']}")
     except Exception as error:
         cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
         tune.report({"failure": cause, "score": math.inf})  # Tune insists on a score in every report
+
+
+def _run(config: dict[str, Any], inputs: Inputs, folder: Path) -> tuple[VaeRun, float]:
+    """With the share of a run that it takes over from a shorter trial, if that was exactly its beginning."""
+    params, checkpoint = inputs.params.replace(config["changes"]), folder / f"{config['key']}.safetensors"
+    train, validation, labels, validation_labels = inputs.arrays()
+    inherited = 0.0
+    if config["shorter"] and continuable(params, {}):
+        key, share = config["shorter"]
+        first, *later = VaeRun(params, train, validation, labels, share).loops
+        if not later and first.steps % first.per_epoch == 0:
+            inherited = share
+            if not checkpoint.exists():
+                shutil.copy(folder / f"{key}.safetensors", checkpoint)
+    return VaeRun(params, train, validation, labels, config["share"], checkpoint, validation_labels), inherited

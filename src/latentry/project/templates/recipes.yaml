@@ -21,13 +21,13 @@ reference:
 mnist:
   data.source: mnist
   train.epochs: 50
+  model.latent_size: [24, 32]
+  objective.beta: [1.0, 0.9]
+  objective.schedule: [linear, sigmoid, cyclical]
+  train.learning_rate: 6e-3
+  tune.trials: 4
+  tune.search: random
   tune.share: 0.1
-  tune.space:
-    objective:
-      beta: [0.9, 1.0]
-      schedule: [linear, sigmoid, cyclical]
-    model:
-      latent_size: [24, 32]
   evaluate.nll_samples: 500
 
 rate-distortion:
@@ -40,9 +40,11 @@ rate-distortion:
   tune.share: 1.0
   tune.seeds: 3
   tune.show_betas: [0, 1, 4]
-  tune.space:
-    objective:
-      beta: [0, 0.3, 1, 2, 4]
+  tune.search: random
+  model.latent_size: 24
+  objective.beta: [1, 0, 0.3, 2, 4]
+  objective.schedule: linear
+  train.learning_rate: 6e-3
   evaluate.nll_samples: 20
 
 folder:
@@ -89,10 +91,10 @@ latent-diffusion:
   data.pixels: levels
   checks.max_class_ratio: null
   model.network: autoencoder-kl
-  model.latent_size: 4
+  model.latent_size: [4, 8]
   model.width: 16
   model.blocks: 1
-  objective.beta: 0.1
+  objective.beta: [0.1, 0.01, 1.0]
   objective.warmup: 0.1
   train.epochs: 40
   train.max_steps: 1500
@@ -105,11 +107,6 @@ latent-diffusion:
   selection.kl_budget: 2.0
   selection.budget_per: pixel
   tune.trials: 0
-  tune.space:
-    objective:
-      beta: [0.01, 0.1, 1.0]
-    model:
-      latent_size: [4, 8]
   evaluate.elbo_samples: 1
   evaluate.nll_samples: 2
 
@@ -137,20 +134,19 @@ collapse:
   model.latent_size: 16
   model.pixelcnn: 4
   model.pixelcnn_width: 16
-  objective.schedule: constant
+  model.skip: [false, true]
+  objective.beta: 1.0
+  objective.schedule: [constant, linear]
+  objective.free_bits: [0.0, 0.5]
   objective.warmup: 0.5
+  train.learning_rate: 6e-3
   train.epochs: 8
   train.batch_size: 64
   train.optimiser: adam
   train.weight_decay: 0.0
   tune.trials: 8
   tune.share: 1.0
-  tune.space:
-    objective:
-      schedule: [constant, linear]
-      free_bits: [0.0, 0.5]
-    model:
-      skip: [false, true]
+  tune.search: random
   evaluate.nll_samples: 20
 
 vq-vae:
@@ -161,11 +157,8 @@ vq-vae:
   model.downsample: 8
   model.posterior: codebook
   model.prior: autoregressive
-  model.classes: 128
+  model.classes: [128, 32, 512]
   train.epochs: 6
   train.batch_size: 128
   tune.trials: 0
-  tune.space:
-    model:
-      classes: [32, 128, 512]
   evaluate.elbo_samples: 1

@@ -1,0 +1,52 @@
+"""What a search will cost, said before its first trial."""
+
+import contextlib
+import math
+import time
+
+import torch
+
+from latentry.config.schema import Params
+from latentry.data.prepared import Prepared
+from latentry.search.halving import SLACK
+from latentry.search.history import TrialHistory
+from latentry.training.vae_run import VaeRun
+
+TIMED_STEPS = 3
+
+
+def announcement(params: Params, data: Prepared, history: TrialHistory, at_once: int) -> str:
+    """`at_once` is how many trials run together."""
+    rungs, cost = history.rungs, history.planned_cost
+    lengths = ", then ".join(f"{rung.trials} at {rung.share:.0%}" for rung in rungs)
+    text = (
+        f"The search runs up to {lengths.replace(' at ', ' trials at ', 1)} of a run: {cost:.3g} training runs in all"
+    )
+    if cost > params.tune.budget + SLACK and params.tune.search == "halving":
+        text += ", which is the least that the other tune params allow"
+    if history.cost:
+        return f"{text}, of which {history.cost:.3g} are done."
+    with contextlib.suppress(Exception):  # whatever is wrong with the starting params, their trial reports it
+        runs = sum(rung.share * math.ceil(rung.trials / at_once) for rung in rungs)
+        text += f", about {duration(runs * _seconds_of_a_run(params, data))} at this machine's speed"
+    return f"{text}."
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{math.ceil(seconds)} s"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.1f} hours"
+
+
+def _seconds_of_a_run(params: Params, data: Prepared) -> float:
+    """From the quickest of a few steps."""
+    torch.set_num_threads(params.cluster.cpus_per_trial)
+    run = VaeRun.on(params, data)
+    plan, times = run.loops[0].plan, []
+    examples = {name: rows[: plan.batch_size].to(plan.device) for name, rows in plan.data.items()}
+    for _ in range(TIMED_STEPS):
+        start = time.perf_counter()
+        plan.step(plan.batch(examples, torch.Generator(plan.device)))
+        plan.take_sums()
+        times.append(time.perf_counter() - start)
+    return run.steps * min(times)

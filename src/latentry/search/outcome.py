@@ -1,0 +1,80 @@
+"""Whether a search found a gain. The starting params stay unless another choice beats them by more than seed noise."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from latentry.errors import UserError
+from latentry.evaluation.selection import Rule
+from latentry.record import Record, describe
+from latentry.search.candidates import Choice
+
+RECORDED_NOISE = 0.0037  # the standard deviation over the quickstart's seeds, as a share of its negative ELBO
+
+
+@dataclass(frozen=True)
+class Outcome:
+    winner: list[Record]  # its longest trials, one for each seed
+    gain: float  # of the best other choice over the starting params. NaN if they do not compare in the metric
+    lasting_gain: float  # what is left of that at the final run's length
+    std: float  # of one trial's metric over seeds
+    measured: bool
+    error: float  # the standard error of the gain
+
+    def words(self, rule: Rule, start: Choice) -> str:
+        choice, share = self.winner[0].choice, self.winner[0].params["tune.share"]
+        if math.isnan(self.gain):
+            return (
+                "kept the starting params" if choice == start else f"chose {describe(choice)} over a start that failed"
+            )
+        noise = f"seed noise ± {rule.format(self.error)}, {'measured' if self.measured else 'as recorded'}"
+        gain = f"{rule.format(self.gain)} in {rule.label}" + (f" at {share:.0%} of a run" if share < 1 else "")
+        if choice != start:
+            return f"gained {gain} ({noise}) with {describe(choice)}"
+        if self.gain > self.error:
+            return f"found no gain that lasts: a lead of {gain} shrinks as trials lengthen. The starting params stay"
+        return f"found no gain beyond the noise ({noise.removeprefix('seed noise ')}). The starting params stay"
+
+
+def by_choice(trials: Sequence[Record]) -> list[list[Record]]:
+    """Each choice's trials, by their mean score. A tie goes to the earlier choice, and one that failed is left out."""
+    groups: dict[str, list[Record]] = {}
+    for trial in trials:
+        groups.setdefault(repr(trial.choice), []).append(trial)
+    whole = [group for group in groups.values() if all(trial.status == "FINISHED" for trial in group)]
+    return sorted(whole, key=lambda group: statistics.fmean(trial.results["score"] for trial in group))
+
+
+def values(trials: Sequence[Record], rule: Rule) -> list[float]:
+    return [trial.results[f"validation_{rule.metric}"] for trial in trials]
+
+
+def decide(trials: Sequence[Record], rule: Rule) -> Outcome:
+    """From all of a search's trials, of which the first has the starting params."""
+    first, start = trials[0].params["tune.share"], trials[0].choice
+    last = max(trial.params["tune.share"] for trial in trials)
+    if not (ranked := by_choice([trial for trial in trials if trial.params["tune.share"] == last])):
+        cause = next(trial.tags["error"] for trial in trials if "error" in trial.tags)
+        raise UserError(f"Every choice that the search tried failed. The first: {cause}")
+    ours = next((group for group in ranked if group[0].choice == start), [])
+    theirs = next((group for group in ranked if group[0].choice != start), [])
+    if not (ours and theirs) or not all(rule.allows({"kl": t.results["validation_kl"]}) for t in ours + theirs):
+        return Outcome(ranked[0], math.nan, math.nan, math.nan, False, math.nan)
+
+    def lead(ours: Sequence[Record], theirs: Sequence[Record]) -> float:
+        return rule.sign * (statistics.fmean(values(ours, rule)) - statistics.fmean(values(theirs, rule)))
+
+    gain = lasting = lead(ours, theirs)
+    short = by_choice([t for t in trials if t.params["tune.share"] == first and t.choice in (start, theirs[0].choice)])
+    if first < last and len(short) == 2:
+        # A lead that comes from learning early fades. It is taken to be linear in 1 / length.
+        early = lead(*sorted(short, key=lambda group: group[0].choice != start))
+        lasting = min(gain, gain - (early - gain) * (1 / last - 1) / (1 / first - 1 / last))
+    if freedom := len(ours) + len(theirs) - 2:
+        squares = sum(len(group) * statistics.pvariance(values(group, rule)) for group in (ours, theirs))
+        std = math.sqrt(squares / freedom)
+    else:
+        std = RECORDED_NOISE * abs(values(ours, rule)[0])
+    error = std * math.sqrt(1 / len(ours) + 1 / len(theirs))
+    return Outcome(theirs if lasting > error else ours, gain, lasting, std, freedom > 0, error)

@@ -1,0 +1,45 @@
+"""Successive halving under the real Ray Tune."""
+
+import pandas as pd
+import pytest
+from projects import REPOSITORY, all_runs, make_project, read, shell, stages
+
+from latentry.project import paths
+from latentry.project.inputs import read_inputs
+from latentry.training.vae_run import VaeRun
+
+
+def test_it_resumes_exactly_and_decides_as_its_replay_does(digits, here, monkeypatch):
+    """No schedule here, so longer trials carry on from shorter ones. The replay trains each from the beginning."""
+    space = ("model.latent_size=[2, 8]", "objective.beta=[8, 1, 4]", "train.learning_rate=6e-3")
+    constant = ("objective.schedule=constant", "train.rate_schedule=constant", "train.optimiser=adam")
+    search = ("tune.trials=auto", "tune.budget=5", "tune.share=1", "train.epochs=4")
+    make_project(here, digits[:300], *space, *constant, *search)
+    stages("fetch", "validate", "prepare")
+    said = shell(here, "latentry", "tune")
+    params, data = read_inputs()
+
+    def results(choice, share, seed):
+        changed = params.replace(choice | {"seed": seed})
+        list((run := VaeRun(changed, data.images("train"), data.images("validation"), share=share)).epochs())
+        return {name: run.best[f"validation_{name}"] for name in ("neg_elbo", "kl")}
+
+    monkeypatch.syspath_prepend(REPOSITORY / "benchmarks")
+    from search_replay import replay
+
+    trials, outcome = replay(params, results)
+    search, *real = read(paths.TRIALS)
+    assert [trial["name"] for trial in real] == [trial.name for trial in trials]
+    assert [trial["results"]["score"] for trial in real] == pytest.approx(
+        [t.results["score"] for t in trials], rel=1e-5
+    )
+    assert read(paths.WINNER) == outcome.winner[0].choice
+    table = pd.read_csv(paths.SEARCH_TABLE)
+    assert table["share"].tolist() == [0.111] * 6 + [0.25] * 3 + [1] * 3
+    assert (table["status"] == "finished").tolist() == [False] * 9 + [True] * 3
+    assert [trial["results"]["cost"] for trial in real[-2:]] == pytest.approx([0.75, 0.75])
+    assert "at this machine's speed" in said
+    assert f"The search cost {search['results']['cost']:.3g} training runs" in said
+    assert [run.info.run_name for run in all_runs(here) if run.data.tags.get("winner") == "true"] == [
+        search["tags"]["winner"]
+    ]
