@@ -11,7 +11,7 @@ import pytest
 from latentry.data.named import read_sample
 
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "DVC_ROOT", "LATENTRY_DATA_MIRROR"):
+for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "DVC_ROOT", "LATENTRY_DATA_MIRROR", "GITHUB_EVENT_NAME"):
     os.environ.pop(name, None)
 
 

@@ -44,12 +44,17 @@ def run_name(values: dict[str, Any], also: Iterable[str] = ()) -> str:
 
 
 def describe(values: Mapping[str, Any]) -> str:
-    """As in `learning_rate=0.00213 latent_size=16`. Names that end alike keep their sections."""
-    ends = [name.rpartition(".")[2] for name in values]
+    """As in `learning_rate=0.00213 latent_size=16`."""
     return " ".join(
-        f"{end if ends.count(end) == 1 else name}={format(value, '.3g') if isinstance(value, float) else show(value)}"
-        for end, (name, value) in zip(ends, values.items(), strict=True)
+        f"{name}={format(value, '.3g') if isinstance(value, float) else show(value)}"
+        for name, value in zip(short_names(list(values)), values.values(), strict=True)
     )
+
+
+def short_names(names: list[str]) -> list[str]:
+    """Params without their sections, but for those that end alike."""
+    ends = [name.rpartition(".")[2] for name in names]
+    return [end if ends.count(end) == 1 else name for end, name in zip(ends, names, strict=True)]
 
 
 def show(value: Any) -> str:

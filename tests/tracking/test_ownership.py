@@ -37,7 +37,7 @@ def as_released(*folders):
         (folder / ID_FILE).unlink()
         commit(folder)
     with store.connect() as client:
-        client.delete_registered_model_tag("digits", "latentry.project")
+        client.delete_registered_model_tag("digits", "mlflow.latentry.project")
 
 
 def clone(folder, monkeypatch, *options):

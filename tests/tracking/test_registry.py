@@ -136,7 +136,7 @@ def test_a_collapsed_model_is_never_promoted_whatever_its_nats(project):
     assert "It has: /1" in refusal("pull", "other", "out")
     with store.connect() as client:  # so that the collapsed model has the better nats
         version = champion(project)
-        (key,) = (tag for tag in version.tags if tag.startswith("scores."))
+        (key,) = (tag for tag in version.tags if ".scores." in tag)
         client.set_model_version_tag("digits", "1", key, '{"neg_elbo": 900, "reconstruction": 880, "kl": 20}')
     set_params(project, registry__name="digits")
     assert "It has collapsed" in latentry("register")
@@ -148,7 +148,7 @@ def test_a_collapsed_model_is_never_promoted_whatever_its_nats(project):
 def test_a_collapsed_champion_of_an_earlier_release_gives_way(project):
     with store.connect() as client:
         client.set_model_version_tag("digits", "1", "verdict", "collapsed")
-        client.delete_model_version_tag("digits", "1", "kl_budgets")
+        client.delete_model_version_tag("digits", "1", "mlflow.latentry.kl_budgets")
     assert "because version 1 has collapsed" in retrain(project, train__epochs=2)
 
 
@@ -186,7 +186,7 @@ def test_a_moved_project_opens_whole_and_leaves_the_old_place_alone(project, mon
     assert package.load("models:/digits@champion").about["weights_sha256"] == weights(moved)
     with store.connect() as client:
         listed = {entry.path for entry in client.list_artifacts(champion(moved).run_id)}
-    assert listed == {"figures", "index.html", "metrics.json", "search.csv"}
+    assert listed == {"figures", "images", "index.html", "metrics.json", "search.csv"}
     monkeypatch.chdir(moved)
     assert "new champion" in retrain(moved, train__epochs=6)
     assert not project.exists()

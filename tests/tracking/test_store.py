@@ -53,23 +53,55 @@ def test_advice_fits_the_fault_and_never_gives_up_the_store(cause, advice, proje
     assert "move" not in str(caught.value)
 
 
-@pytest.fixture
-def refusing_server():
-    """Its address, and the Authorization headers that it was sent."""
+@contextlib.contextmanager
+def serving(status, text=""):
+    """One answer to every request. Gives its address, and the Authorization headers that it was sent."""
     sent = []
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             sent.append(self.headers["Authorization"])
-            self.send_error(401)
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(text.encode())
 
         def log_message(self, *_):
             pass
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield f"127.0.0.1:{server.server_port}", sent
-        server.shutdown()
+        try:
+            yield f"127.0.0.1:{server.server_port}", sent
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture
+def refusing_server():
+    with serving(401) as server:
+        yield server
+
+
+@pytest.mark.parametrize(
+    ("status", "text", "advice"),
+    [(200, "2.22.1", "runs MLflow 2.22.1, and latentry needs 3"), (403, "Invalid Host header", "--allowed-hosts")],
+)
+def test_a_server_that_cannot_be_used_stops_the_stage_before_training(status, text, advice, project, monkeypatch):
+    set_params(project, seed=1)
+    with serving(status, text) as (place, _):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://{place}")
+        assert advice in refusal("train")
+    assert not list(project.glob(".checkpoints/train-*"))
+
+
+@pytest.mark.parametrize(
+    "uri",
+    ["databricks", "databricks://profile", "https://me:s3cr@a.cloud.databricks.com/", "https://a.azuredatabricks.net"],
+)
+def test_databricks_is_refused_by_the_first_stage_without_a_request(uri, project, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    assert "names Databricks" in (message := refusal("check"))
+    assert "s3cr" not in message
 
 
 @pytest.mark.parametrize("mark", ["@", " ", "[", "]", ":", "'", "\\", "é€", "%2F"])

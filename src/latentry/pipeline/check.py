@@ -1,5 +1,7 @@
 """check: refuse bad params before any work, and fingerprint each stage's code and outside inputs for DVC."""
 
+import os
+
 from latentry.config.check import check_params
 from latentry.config.file import read_params
 from latentry.data.prepared import settle_pixels
@@ -17,4 +19,8 @@ def run() -> None:
         check_params(settle_pixels(as_trained(params), None))
     except UserError as error:
         raise UserError(f"{paths.PARAMS}: {error}") from None
+    if os.environ.get("MLFLOW_TRACKING_URI"):
+        from latentry.tracking.store_address import address
+
+        address()
     write_fingerprints(params)

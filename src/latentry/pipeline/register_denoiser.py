@@ -12,8 +12,11 @@ from latentry.project.inputs import read_inputs
 from latentry.project.resumable import discard
 from latentry.record import Record
 from latentry.tracking import store
+from latentry.tracking.cards import write_cards
+from latentry.tracking.logged_models import link
 from latentry.tracking.ownership import own_registry
-from latentry.tracking.promotion import update_champion
+from latentry.tracking.promotion import leave_champion, update_champion
+from latentry.tracking.pull_request import in_pull_request
 from latentry.tracking.registry import CHAMPION
 from latentry.tracking.runs import tracker
 
@@ -31,7 +34,6 @@ def run() -> None:
     with tracker(params.experiment) as runs:
         run_id = runs.sync(Record(**fileio.read_json(paths.TRAINING_DENOISER)))
         files = dict.fromkeys(sorted(path for path in paths.DIFFUSION.iterdir() if path.is_file()), "")
-        runs.attach(run_id, values | {"validation_loss": scores["loss"]}, files)
         with store.lock():
             registry = own_registry(runs.client, name)
             tie = {
@@ -39,8 +41,14 @@ def run() -> None:
                 "autoencoder_sha256": config["autoencoder"],
             }
             version, new = registry.add(paths.DENOISER, run_id, data.digests("train"), tie)
-            registry.set_scores(version, protocol, scores)
-            outcome = update_champion(registry, version, protocol, LossRule(), _refuse)
+            by_split = {"validation": {"validation_loss": scores["loss"]}, "test": values}
+            runs.attach(run_id, by_split, files, model_id=link(runs.client, version, run_id))
+            if in_pull_request():
+                outcome = leave_champion(registry, version)
+            else:
+                registry.set_scores(version, protocol, scores)
+                outcome = update_champion(registry, version, protocol, LossRule(), _refuse)
+            write_cards(registry, version, metrics)
     discard("denoiser")
     fits = outcome.champion and outcome.best and outcome.champion.version == outcome.best.version
     which = f"@{CHAMPION}" if fits else f"/{version.version}"

@@ -28,6 +28,7 @@ def run() -> None:
     )
     followed = {name: given.flat()[name] for name in FOLLOWED} | {"train.max_steps": given.train_2d.steps}
     values = logged_params(params := Params().replace(FIXED | sized | followed))
+    del values["train.epochs"]  # its length is train.max_steps
     name = f"2-D model: {run_name(values)}"
     with tracked_training("train_2d", name, values, params.experiment, data, paths.TRAINING_2D) as tracked:
         training = VaeRun.on(params, data, tracked.checkpoint)

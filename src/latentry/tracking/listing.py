@@ -17,28 +17,41 @@ def list_runs(client: MlflowClient, experiment: str, trials: bool) -> list[dict[
     if found is None or found.lifecycle_stage == "deleted":
         known = ", ".join(e.name for e in every(client.search_experiments) if e.name != "Default")
         raise UserError(f"There are no runs in {experiment}. The store has: {known or 'none yet'}.")
-    labels: dict[str, list[str]] = {}
-    aliases = {model.name: model.aliases for model in every(client.search_registered_models)}
-    for version in every(client.search_model_versions):
-        held = aliases.get(version.name, {}).items()
-        own = [f"@{alias}" for alias, number in held if str(number) == str(version.version)]
-        labels.setdefault(str(version.run_id), []).append(" ".join([f"v{version.version}", *own]))
+    labels = _version_labels(client)
     return [
         {
-            "name": run.info.run_name,
+            "name": run.info.run_name.partition(":")[0] if _is_ours(run.info.run_name) else run.info.run_name,
             "status": run.info.status,
             "data": run.data.tags.get("data_fingerprint", ""),
             "measure": _measure(run.data.params),
             "version": ", ".join(labels.get(run.info.run_id, [])),
-            **{
-                key.removeprefix("validation_"): v
-                for key, v in run.data.metrics.items()
+            "params": run.data.params,
+            "epochs": run.data.metrics.get("epochs_trained"),
+            "metrics": {
+                key.removeprefix("validation_"): value
+                for key, value in run.data.metrics.items()
                 if key.startswith("validation_")
             },
         }
         for stage in ("train", "trial")[: 1 + trials]
         for run in every(client.search_runs, [found.experiment_id], f"tags.stage = '{stage}'")
     ]
+
+
+def _is_ours(name: str) -> bool:
+    """Then the params' columns say the rest of it."""
+    return name.startswith(("final:", "trial "))
+
+
+def _version_labels(client: MlflowClient) -> dict[str, list[str]]:
+    """By run, as in `v3 @champion`."""
+    labels: dict[str, list[str]] = {}
+    aliases = {model.name: model.aliases for model in every(client.search_registered_models)}
+    for version in every(client.search_model_versions):
+        held = aliases.get(version.name, {}).items()
+        own = [f"@{alias}" for alias, number in held if str(number) == str(version.version)]
+        labels.setdefault(str(version.run_id), []).append(" ".join([f"v{version.version}", *own]))
+    return labels
 
 
 def _measure(params: dict[str, str]) -> str:

@@ -3,8 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from latentry.errors import UserError
+
+if TYPE_CHECKING:
+    from mlflow.entities.model_registry import ModelVersion
+
+    from latentry.tracking.registry import Registry
 
 
 @contextmanager
@@ -24,13 +30,16 @@ def resolved(name: str) -> Iterator[tuple[Path, dict[str, str | int]]]:
     head, slash, tail = name.rpartition("/")
     if slash and not name.startswith("models:/") and ("/" in head or not head or not tail.isdigit()):
         raise UserError(f"There is no folder {name}. Give a saved model's folder, or a name such as NAME@champion.")
+    with registered(name) as (registry, version), registry.fetched(version) as folder:
+        yield folder, {"name": registry.name, "version": int(version.version)}
 
+
+@contextmanager
+def registered(name: str) -> Iterator[tuple["Registry", "ModelVersion"]]:
     from latentry.tracking import store
     from latentry.tracking.registry import Registry, parse_name
 
     model, which = parse_name(name)
     with store.connect() as client:
         registry = Registry(client, model)
-        version = registry.resolve(which)
-        with registry.fetched(version) as folder:
-            yield folder, {"name": model, "version": int(version.version)}
+        yield registry, registry.resolve(which)

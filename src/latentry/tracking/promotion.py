@@ -76,6 +76,12 @@ def update_champion(registry: Registry, version: ModelVersion, protocol: str, ru
     return outcome(f"{stays} ({rule.show(theirs)}{where}); this one has {rule.show(ours)}.", champion)
 
 
+def leave_champion(registry: Registry, version: ModelVersion) -> Outcome:
+    """For a pull request. `version` gets no scores either, so that no later run promotes it before it is merged."""
+    best = None if is_collapsed(version) else version
+    return Outcome("A pull request moves no alias.", registry.holder(CHAMPION), best)
+
+
 def _paired_scores(
     registry: Registry, version: ModelVersion, champion: ModelVersion, protocol: str, rule: Rule, rescore: Rescore
 ) -> tuple[Scores, Scores, str]:

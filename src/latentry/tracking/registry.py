@@ -15,19 +15,20 @@ from latentry.tracking import mlflow_environment  # noqa: F401
 import mlflow.artifacts
 import numpy as np
 from mlflow import MlflowClient
-from mlflow.entities import LoggedModelOutput
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
-from mlflow.models import Model
 
 from latentry import fileio
 from latentry.errors import UserError
 from latentry.models.folder import CONFIG, WEIGHTS, read_config
-from latentry.tracking.packaging import DATA, packaged
+from latentry.models.migrations import current_config
+from latentry.tracking.logged_models import log_model
+from latentry.tracking.packaging import DATA
 from latentry.tracking.store import every
 
 CHAMPION, WEIGHTS_TAG, BUDGETS_TAG = "champion", "weights_sha256", "kl_budgets"
 TRAINED_ON = "trained_on.npy"
+HIDDEN = "mlflow.latentry."  # the UI leaves out tags that start so. Release 0.2.0 wrote its own without it
 Scores = dict[str, float]
 
 
@@ -71,7 +72,7 @@ class Registry:
         """Make it with these notes, unless it exists."""
         if not is_registered(client, name):
             try:
-                client.create_registered_model(name, {f"latentry.{key}": json.dumps(v) for key, v in notes.items()})
+                client.create_registered_model(name, {HIDDEN + key: json.dumps(v) for key, v in notes.items()})
             except MlflowException as error:
                 if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another machine got there first
                     raise
@@ -88,12 +89,13 @@ class Registry:
 
     def holder(self, alias: str) -> ModelVersion | None:
         number = self.client.get_registered_model(self.name).aliases.get(alias)
-        return self.client.get_model_version(self.name, str(number)) if number else None
+        return self._completed(self.client.get_model_version(self.name, str(number))) if number else None
 
     def versions(self, condition: str = "") -> list[ModelVersion]:
         """The newest first."""
         query = f"name = '{self.name}'{condition}"
-        return every(self.client.search_model_versions, query, order_by=["version_number DESC"])
+        found = every(self.client.search_model_versions, query, order_by=["version_number DESC"])
+        return [self._completed(version) for version in found]
 
     def add(self, folder: Path, run_id: str, trained_on: np.ndarray, tags: dict[str, str]) -> tuple[ModelVersion, bool]:
         """The version that has the folder's weights, and whether it had to be made."""
@@ -103,15 +105,11 @@ class Registry:
             for key, value in tags.items():
                 self._tag(whole[0], key, value)
             return whole[0], False
-        experiment = self.client.get_run(run_id).info.experiment_id
-        logged = self.client.create_logged_model(experiment, config["kind"], run_id)
-        with packaged(folder, config, trained_on, Model(run_id=run_id, model_id=logged.model_id)) as files:
-            self.client.log_model_artifacts(logged.model_id, str(files))
-        self.client.finalize_logged_model(logged.model_id, "READY")
-        self.client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, 0)])
-        tags = tags | {WEIGHTS_TAG: config[WEIGHTS_TAG], BUDGETS_TAG: "[]"}
+        logged = log_model(self.client, self.name, folder, run_id, trained_on)
+        tags = tags | {WEIGHTS_TAG: config[WEIGHTS_TAG], HIDDEN + BUDGETS_TAG: "[]"}
         source = logged.artifact_location  # MLflow would look a models:/ source up in the working directory's store
-        return self.client.create_model_version(self.name, source, run_id, tags, model_id=logged.model_id), True
+        version = self.client.create_model_version(self.name, source, run_id, tags, model_id=logged.model_id)
+        return self._completed(version), True
 
     def has_files(self, version: ModelVersion) -> bool:
         return {WEIGHTS, CONFIG} <= self._listed(version, DATA)
@@ -123,6 +121,10 @@ class Registry:
             if read_config(folder)[WEIGHTS_TAG] != version.tags.get(WEIGHTS_TAG):
                 raise UserError(f"The files of {self.name} version {version.version} are not those it was given.")
             yield folder
+
+    def config(self, version: ModelVersion) -> dict[str, Any]:
+        with self._download(version, f"{DATA}/{CONFIG}") as path:
+            return current_config(fileio.read_json(path))
 
     def trained_on(self, version: ModelVersion) -> np.ndarray:
         with self._download(version, TRAINED_ON) as path:
@@ -145,12 +147,15 @@ class Registry:
 
     def note(self, key: str, default: Any = None) -> Any:
         """A value kept on the registered model."""
-        text = self.client.get_registered_model(self.name).tags.get(f"latentry.{key}")
+        tags = self.client.get_registered_model(self.name).tags
+        text = tags.get(HIDDEN + key) or tags.get(f"latentry.{key}")
         return json.loads(text) if text else default
 
     def set_note(self, key: str, value: Any) -> None:
         if self.note(key) != value:
-            self.client.set_registered_model_tag(self.name, f"latentry.{key}", json.dumps(value))
+            self.client.set_registered_model_tag(self.name, HIDDEN + key, json.dumps(value))
+            if f"latentry.{key}" in self.client.get_registered_model(self.name).tags:
+                self.client.delete_registered_model_tag(self.name, f"latentry.{key}")
 
     def move(self, alias: str, version: ModelVersion, remember: bool = True) -> None:
         """With `remember`, a rollback can return to the version that had the alias."""
@@ -159,10 +164,27 @@ class Registry:
         if remember and before and str(before.version) != str(version.version):
             self.set_note(f"before.{alias}", [*self.note(f"before.{alias}", []), int(before.version)][-100:])
 
+    def _completed(self, version: ModelVersion) -> ModelVersion:
+        """With its hidden tags under their plain names. One that the UI registered has none of its own, so it gets
+        those of latentry's version of the same files, or at least its weights' hash."""
+        if WEIGHTS_TAG not in version.tags and version.run_id:
+            others, files = (
+                every(self.client.search_model_versions, f"run_id = '{version.run_id}'"),
+                self._uri(version, ""),
+            )
+            twin = next((one.tags for one in others if WEIGHTS_TAG in one.tags and self._uri(one, "") == files), {})
+            version.tags.update(twin | version.tags)
+        if WEIGHTS_TAG not in version.tags and self.has_files(version):
+            version.tags[WEIGHTS_TAG] = self.config(version)[WEIGHTS_TAG]
+        version.tags.update({key.removeprefix(HIDDEN): v for key, v in version.tags.items() if key.startswith(HIDDEN)})
+        return version
+
     def _tag(self, version: ModelVersion, key: str, value: str) -> None:
+        """Scores and rules are JSON for latentry to read, so they are hidden."""
         if version.tags.get(key) != value:
-            version.tags[key] = value
-            self.client.set_model_version_tag(self.name, version.version, key, value)
+            stored = HIDDEN + key if key.startswith(("scores.", BUDGETS_TAG)) else key
+            version.tags.update({key: value, stored: value})
+            self.client.set_model_version_tag(self.name, version.version, stored, value)
 
     def _listed(self, version: ModelVersion, folder: str) -> set[str]:
         uri = self._uri(version, folder).rstrip("/")
@@ -181,7 +203,7 @@ class Registry:
                     uri, dst_path=scratch, tracking_uri=self.client.tracking_uri
                 )
             except (MlflowException, FileNotFoundError):
-                if self.has_files(version) if path == DATA else path in self._listed(version, ""):
+                if self.has_files(version) if path.startswith(DATA) else path in self._listed(version, ""):
                     raise
                 raise UserError(f"The store has lost the files of {self.name} version {version.version}.") from None
             yield Path(local)

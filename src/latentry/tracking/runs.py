@@ -5,7 +5,8 @@ import os
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +15,20 @@ from latentry.tracking import mlflow_environment  # noqa: F401
 # isort: split
 import psutil
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.entities import DatasetInput, Metric, Param, Run, RunTag
+from PIL import Image
 
 from latentry import fileio
 from latentry.console import say
 from latentry.record import Record
 from latentry.tracking import store
+from latentry.tracking.datasets import split_inputs
+from latentry.tracking.differences import distinct_name
+from latentry.tracking.system_metrics import system_metrics
 
 KEY, RECORDED, EVALUATED, PROCESS = (f"latentry.{name}" for name in ("key", "recorded", "evaluated", "process"))
 NOT_CURVES = ("epoch", "progress", "settled", "score")
+NAMED_BY_DIFFERENCE = ("train", "train_2d", "denoiser")
 SECONDS_BETWEEN_SYNCS = 3.0
 EPOCHS_PER_BATCH = 50
 
@@ -35,13 +41,18 @@ class Tracker:
         self._open: dict[str, tuple[str, int]] = {}  # by key: the run's id, and the epochs that it has
         self._next_sync: dict[str, float] = {}
 
+    @cached_property
+    def inputs(self) -> dict[str, DatasetInput]:
+        return split_inputs()
+
     def sync(self, record: Record, parent: Record | None = None) -> str:
         """Make or complete the record's run, and give its id."""
-        state = fileio.digest(dataclasses.asdict(record))
+        state, ended = fileio.digest(dataclasses.asdict(record)), None
         if record.key not in self._open:
             run = self.find(record.key)
             if run and run.data.tags.get(RECORDED) == state and run.info.status == record.status:
                 return str(run.info.run_id)
+            ended = run.info.end_time if run and run.info.status == "FINISHED" else None
             self._open[record.key] = self._reopen(run) if run else (self._create(record, parent), 0)
             params = [Param(name, str(value)) for name, value in record.params.items()]
             known = run.data.params if run else {}
@@ -52,8 +63,9 @@ class Tracker:
             self.client.log_batch(run_id, [metric for epoch in epochs for metric in _curve_metrics(epoch)])
             self._open[record.key] = (run_id, start + len(epochs))
         if record.status != "RUNNING":
-            self.client.set_terminated(run_id, record.status)
-            self.client.log_batch(run_id, _metrics(record.results), tags=_tags(record.tags | {RECORDED: state}))
+            self.client.set_terminated(run_id, record.status, ended)
+            results = {name: value for name, value in record.results.items() if name != "score"}
+            self.client.log_batch(run_id, _metrics(results), tags=_tags(record.tags | {RECORDED: state}))
         return run_id
 
     def sync_all(self, parent: Record, *children: Record) -> None:
@@ -71,19 +83,27 @@ class Tracker:
         """`sync` for use during training: rare enough to cost nothing, and a store that fails does not stop it."""
         if self.lost or (record.status == "RUNNING" and time.monotonic() < self._next_sync.get(record.key, 0)):
             return
-        try:
+        with self._tolerating():
             self.sync(record, parent)
-        except store.FAULTS as error:
-            self.lost = True
-            say(f"{store.store_fault(error)}\nTraining goes on. The register stage completes the record.")
         self._next_sync[record.key] = time.monotonic() + SECONDS_BETWEEN_SYNCS
+
+    def log_images(self, record: Record, images: dict[str, Image.Image], epoch: int) -> None:
+        for key, image in images.items():
+            if self.is_open(record) and not self.lost:
+                with self._tolerating():
+                    self.client.log_image(
+                        self._open[record.key][0], image, key=f"epoch/{key}", step=epoch, synchronous=True
+                    )
 
     @contextmanager
     def running(self, record: Record) -> Iterator[None]:
         """The run is open within the block, and ends with the status that the block earns."""
         self.follow(record)
         try:
-            yield
+            with ExitStack() as stack:
+                if self.is_open(record) and not self.lost:
+                    stack.enter_context(system_metrics(self.client, self._open[record.key][0]))
+                yield
             record.status = "FINISHED"
         except Exception as error:
             record.status, record.tags["error"] = "FAILED", store.scrub(str(error))[:1000]
@@ -93,10 +113,15 @@ class Tracker:
             self.follow(record)
 
     def attach(
-        self, run_id: str, metrics: dict[str, float], files: dict[Path, str], tags: dict[str, str] | None = None
+        self,
+        run_id: str,
+        metrics: dict[str, dict[str, float]],
+        files: dict[Path, str],
+        tags: dict[str, str] | None = None,
+        model_id: str | None = None,
     ) -> None:
-        """Log an evaluation's metrics, and files under the folders given, unless the run has just these."""
-        state = fileio.digest([metrics, {path.name: fileio.file_digest(path) for path in files}])
+        """Log an evaluation, unless the run has just this: a model's metrics by split, and files by their folders."""
+        state = fileio.digest([metrics, model_id, {path.name: fileio.file_digest(path) for path in files}])
         wanted = {f"{folder}/{path.name}".lstrip("/") for path, folder in files.items()}
         if self.client.get_run(run_id).data.tags.get(EVALUATED) == state:
             folders = (self.client.list_artifacts(run_id, folder or None) for folder in set(files.values()))
@@ -104,7 +129,10 @@ class Tracker:
                 return
         for path, folder in files.items():
             self.client.log_artifact(run_id, str(path), folder or None)
-        self.client.log_batch(run_id, _metrics(metrics), tags=_tags({EVALUATED: state, **(tags or {})}))
+        for split, values in metrics.items():
+            self.client.log_inputs(run_id, [data := self.inputs[split]])
+            self.client.log_batch(run_id, _metrics(values, 0, model_id, data.dataset.name, data.dataset.digest))
+        self.client.log_batch(run_id, tags=_tags({EVALUATED: state, **(tags or {})}))
 
     def close_abandoned(self) -> None:
         """Mark as killed the runs whose process, on this machine, died without closing them."""
@@ -120,9 +148,37 @@ class Tracker:
 
     def _create(self, record: Record, parent: Record | None) -> str:
         tags = record.tags | {KEY: record.key, PROCESS: self._process()}
+        if user := os.environ.get("USER") or os.environ.get("USERNAME"):
+            tags["mlflow.user"] = user
         if parent:
             tags["mlflow.parentRunId"] = self._open[parent.key][0] if parent.key in self._open else self.sync(parent)
-        return str(self.client.create_run(self.experiment, tags=tags, run_name=record.name).info.run_id)
+        # A run that is logged after its end still shows how long it took.
+        started = time.time() - record.results.get("seconds", record.results.get("seconds_training", 0))
+        run_id = self.client.create_run(self.experiment, int(started * 1000), tags, self._name(record)).info.run_id
+        if "data_fingerprint" in tags:
+            self.client.log_inputs(run_id, [self.inputs["validation"], self.inputs["train"]])
+        return str(run_id)
+
+    def _name(self, record: Record) -> str:
+        if (stage := record.tags.get("stage")) not in NAMED_BY_DIFFERENCE:
+            return record.name
+        query = f"tags.stage = '{stage}' AND attributes.status = 'FINISHED'"
+        ends = [
+            run.data.params | run.data.tags
+            for order in ("ASC", "DESC")
+            for run in self.client.search_runs(
+                [self.experiment], query, max_results=1, order_by=[f"start_time {order}"]
+            )
+        ]
+        return distinct_name(record, *ends) if ends else record.name
+
+    @contextmanager
+    def _tolerating(self) -> Iterator[None]:
+        try:
+            yield
+        except (*store.FAULTS, OSError) as error:
+            self.lost = True
+            say(f"{store.store_fault(error)}\nTraining goes on. The register stage completes the record.")
 
     def _reopen(self, run: Run) -> tuple[str, int]:
         run_id = run.info.run_id
@@ -157,8 +213,10 @@ def _curve_metrics(epoch: dict[str, Any]) -> list[Metric]:
     return _metrics({f"epoch/{name}": v for name, v in epoch.items() if name not in NOT_CURVES}, epoch["epoch"])
 
 
-def _metrics(values: dict[str, float], step: int = 0) -> list[Metric]:
-    return [Metric(name, float(value), int(time.time() * 1000), step) for name, value in values.items()]
+def _metrics(values: dict[str, float], step: int = 0, *model_and_dataset: str | None) -> list[Metric]:
+    return [
+        Metric(name, float(value), int(time.time() * 1000), step, *model_and_dataset) for name, value in values.items()
+    ]
 
 
 def _tags(values: dict[str, str]) -> list[RunTag]:

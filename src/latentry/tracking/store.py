@@ -17,6 +17,8 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from mlflow.store.entities import PagedList
+from mlflow.utils.credentials import get_default_host_creds
+from mlflow.utils.rest_utils import http_request
 from requests import RequestException
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -43,6 +45,7 @@ ADVICE = {
     "readonly database|Read-only file|Permission denied|unable to open database": (
         "Give your user the right to read and write the store and its folder, and run again."
     ),
+    "Invalid Host header": "Start the server with this host name and port in its --allowed-hosts, and run again.",
     "out-of-date database schema": (
         "Another release of MLflow made it. Install that release, or copy the file and run `mlflow db upgrade` on it."
     ),
@@ -98,6 +101,8 @@ def connect(create: bool = False) -> Iterator[MlflowClient]:
         try:
             if place.database:
                 _prepare(place, place.database, create)
+            else:
+                _require_version_3(place)
             yield MlflowClient(place.uri, place.uri)
         except FAULTS as error:
             raise store_fault(error) from None
@@ -134,6 +139,16 @@ def serve_ui(database: Path, port: int) -> None:
 
 def _artifacts_uri(database: Path) -> str:
     return database.with_name(ARTIFACTS).as_uri()
+
+
+def _require_version_3(place: Address) -> None:
+    """An earlier server takes runs, and would refuse only the model, after training."""
+    answer = http_request(get_default_host_creds(place.uri), "/version", "GET", raise_on_status=False)
+    if answer.ok and re.fullmatch(r"[12]\.[\w.]{1,20}", version := answer.text.strip()):
+        raise UserError(
+            f"The MLflow server at {place.uri} runs MLflow {version}, and latentry needs 3 or later. "
+            f"Upgrade it, or unset {VARIABLE} to use this project's store."
+        )
 
 
 def _prepare(place: Address, database: Path, create: bool) -> None:

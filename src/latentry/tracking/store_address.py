@@ -12,6 +12,7 @@ from latentry.errors import UserError
 from latentry.project import paths
 
 DATABASE, VARIABLE = "mlflow.db", "MLFLOW_TRACKING_URI"
+DATABRICKS = r"https?://[\w.-]+\.(databricks\.com|azuredatabricks\.net)(:\d+)?(/|$)"
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,14 @@ def address() -> Address:
     if named.startswith("sqlite:///") and (url := make_url(named)).database:
         database = Path(url.database).resolve()
         return Address(url.set(database=str(database)).render_as_string(), database)
-    if named.startswith(("http://", "https://")):
-        return _server(named)
-    if named.startswith("databricks") and "@" not in named:
-        return Address(named)
+    server = _server(named) if named.startswith(("http://", "https://")) else None
+    if named.startswith("databricks") or (server and re.match(DATABRICKS, server.uri, re.IGNORECASE)):
+        raise UserError(
+            f"{VARIABLE} names Databricks, which latentry cannot use: its experiments and models need names of "
+            "another form. Give the address of an open-source MLflow server, or unset it to use this project's store."
+        )
+    if server:
+        return server
     raise UserError(
         f"{VARIABLE} must name a server or a SQLite file, so that there is a shared place for models. "
         "Run `mlflow server` on that store, and give its http address."

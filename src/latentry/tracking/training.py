@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,11 @@ from latentry.data.prepared import Prepared
 from latentry.project.resumable import provenance, resumable_run
 from latentry.record import Record
 from latentry.reporting.terminal import show_training
+from latentry.tracking.images import ImageLog
 from latentry.tracking.runs import Tracker, tracker
 from latentry.training.loop import Epoch
 from latentry.training.run import TrainingRun
+from latentry.training.vae_run import VaeRun
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +24,7 @@ class TrackedTraining:
     record: Record
     checkpoint: Path
     runs: Tracker
+    data: Prepared
 
     def log(self, epoch: Epoch) -> None:
         if epoch["epoch"] > len(self.record.curves):
@@ -29,7 +33,19 @@ class TrackedTraining:
 
     def train(self, run: TrainingRun) -> None:
         self.record.tags["length_param"] = run.length_param
-        show_training(run, self.log)
+        log_images = partial(self.runs.log_images, self.record)
+        images = ImageLog(run, self.data.images("validation"), log_images) if isinstance(run, VaeRun) else None
+
+        def heard(epoch: Epoch) -> None:
+            self.log(epoch)
+            if images:
+                images.during(epoch)
+
+        show_training(run, heard)
+        if images:
+            images.after()
+        epochs = sum(loop.steps / loop.per_epoch for loop in run.loops)
+        self.record.results |= {"epochs_trained": round(epochs, 2), "steps_trained": run.steps}
         self.record.results["seconds_training"] = run.seconds
         if run.best:
             self.record.results["best_epoch"] = run.best["epoch"]
@@ -49,5 +65,5 @@ def tracked_training(
     with resumable_run(stage, [values, data.fingerprint], storage) as current:
         record = Record(current.key, name, values, provenance(stage, data.fingerprint))
         with tracker(experiment) as runs, runs.running(record):
-            yield TrackedTraining(record, current.folder / "state.safetensors", runs)
+            yield TrackedTraining(record, current.folder / "state.safetensors", runs, data)
             fileio.write_json(record_path, dataclasses.asdict(record) | {"status": "FINISHED"})

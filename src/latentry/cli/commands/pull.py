@@ -5,11 +5,13 @@ from pathlib import Path
 
 from latentry import fileio
 from latentry.console import say
-from latentry.models.folder import read_config
+from latentry.export.card import GAP, Facts, model_card
+from latentry.models.folder import read_config, read_trained_on
 from latentry.project.outputs import new_files
-from latentry.tracking.locate import resolved
+from latentry.project.paths import METRICS
+from latentry.tracking.locate import registered, resolved
 
-RECEIPT = "pulled.json"
+RECEIPT, README = "pulled.json", "README.md"
 
 
 def pull(model: str, out: Path, layout: str, trust: bool) -> None:
@@ -24,6 +26,9 @@ def pull(model: str, out: Path, layout: str, trust: bool) -> None:
                 write_diffusers(load_any(folder, trust), draft, title)
             else:
                 shutil.copytree(folder, draft, dirs_exist_ok=True, ignore=shutil.ignore_patterns(RECEIPT, draft.name))
+            _add_card(draft, title, _card(folder, origin))
+            if (out / README).exists() and README not in earlier:  # the user's own
+                (draft / README).replace(draft / "MODEL_CARD.md")
             paths = [path for path in sorted(draft.rglob("*")) if path.is_file()]
             files = {path.relative_to(draft).as_posix(): fileio.file_digest(path) for path in paths}
             receipt = origin | {"weights_sha256": config["weights_sha256"], "format": layout, "files": files}
@@ -33,6 +38,31 @@ def pull(model: str, out: Path, layout: str, trust: bool) -> None:
     say(f"Pulled {title} to {out}.")
     if layout == "diffusers" and config.get("encoder_unchanged") is False:
         say("Its encoder was fine-tuned, so diffusion models trained with the original do not work with it.")
+
+
+def _card(folder: Path, origin: dict[str, str | int]) -> str:
+    """A version's description. A folder keeps its README, or gets the project's metrics if they are its own."""
+    if origin:
+        from latentry.tracking.cards import card_of
+
+        with registered(f"{origin['name']}/{origin['version']}") as (registry, version):
+            return version.description or card_of(registry, version)
+    if (folder / README).exists():
+        return ""
+    config, trained_on = read_config(folder), read_trained_on(folder)
+    metrics = fileio.read_json(METRICS) if METRICS.exists() else {}
+    if not isinstance(metrics, dict) or metrics.get("model", {}).get("weights_sha256") != config["weights_sha256"]:
+        metrics = {}
+    count = None if trained_on is None else len(trained_on)
+    return model_card(Facts("path/to/this/folder", config, metrics, training_images=count))
+
+
+def _add_card(draft: Path, title: str, card: str) -> None:
+    """Below what the layout has to say of itself."""
+    readme = draft / README
+    above = f"{readme.read_text(encoding='utf-8')}\n## In latentry" if readme.exists() else f"# {title}"
+    if card or not readme.exists():
+        readme.write_text(f"{above}\n\n{card.replace(GAP, '')}\n", encoding="utf-8")
 
 
 def _earlier_pull(out: Path) -> frozenset[str]:

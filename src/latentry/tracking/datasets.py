@@ -1,0 +1,26 @@
+"""The prepared splits as MLflow's data sets. A digest is the split's fingerprint, as in a protocol."""
+
+import json
+from pathlib import PurePath
+
+from latentry.tracking import mlflow_environment  # noqa: F401
+
+# isort: split
+from mlflow.entities import Dataset, DatasetInput, InputTag
+
+from latentry.project.inputs import read_inputs
+
+CONTEXTS = {"train": "training", "validation": "validation", "test": "testing"}
+
+
+def split_inputs() -> dict[str, DatasetInput]:
+    """By split, for the project in the working directory."""
+    params, data = read_inputs()
+    source, inputs = json.dumps({"uri": params.data.source}), {}
+    for split, context in CONTEXTS.items():
+        count, *shape = data.images(split).shape
+        name = f"{PurePath(params.data.source).stem or 'images'}-{split}"
+        profile = json.dumps({"num_rows": count, "shape": shape, "classes": len(data.classes)})
+        dataset = Dataset(name, data.fingerprints[split], "local", source, profile=profile)
+        inputs[split] = DatasetInput(dataset, [InputTag("mlflow.data.context", context)])
+    return inputs

@@ -1,0 +1,57 @@
+"""MLflow's logged model: the files behind one or more versions, with the params of the run that trained it."""
+
+import json
+import re
+from pathlib import Path
+
+from latentry.tracking import mlflow_environment  # noqa: F401
+
+# isort: split
+import numpy as np
+from mlflow import MlflowClient
+from mlflow.entities import LoggedModel, LoggedModelOutput
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+from mlflow.models import Model
+
+from latentry.models.folder import read_config
+from latentry.tracking.packaging import packaged
+
+VERSIONS = "mlflow.modelVersions"  # a server sets it by itself, and a SQLite file does not
+
+
+def log_model(client: MlflowClient, name: str, folder: Path, run_id: str, trained_on: np.ndarray) -> LoggedModel:
+    config, run = read_config(folder), client.get_run(run_id)
+    tags = {key: value for key, value in run.data.tags.items() if key.startswith(("mlflow.source.", "mlflow.user"))}
+    tags["mlflow.note.content"] = "Its version's page has the model card, with the lines that load it."
+    logged = client.create_logged_model(run.info.experiment_id, name.replace(".", "-"), run_id, tags)
+    with packaged(folder, config, trained_on, Model(run_id=run_id, model_id=logged.model_id)) as files:
+        client.log_model_artifacts(logged.model_id, str(files))
+    client.finalize_logged_model(logged.model_id, "READY")
+    return logged
+
+
+def model_id(version: ModelVersion) -> str | None:
+    """From its source, since the store's versions keep no such field."""
+    found = re.findall(r"\bm-[0-9a-f]{32}\b", version.source or "")
+    return found[-1] if found else None
+
+
+def link(client: MlflowClient, version: ModelVersion, run_id: str) -> str | None:
+    """Tie the version's logged model to it and to a run that made its weights. Gives its id, unless it was deleted."""
+    wanted = model_id(version)
+    try:
+        logged, run = client.get_logged_model(wanted or ""), client.get_run(run_id)
+    except MlflowException as error:
+        if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+            raise
+        return None
+    if not logged.params:
+        client.log_model_params(logged.model_id, run.data.params)
+    listed = json.loads(logged.tags.get(VERSIONS, "[]"))
+    if not any((one["name"], str(one["version"])) == (version.name, str(version.version)) for one in listed):
+        listed.append({"name": version.name, "version": str(version.version)})
+        client.set_logged_model_tags(logged.model_id, {VERSIONS: json.dumps(listed)})
+    if not run.outputs or all(output.model_id != wanted for output in run.outputs.model_outputs):
+        client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, 0)])
+    return wanted
