@@ -4,6 +4,9 @@ BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 SHELL := /bin/bash
 
+# For `make install`: where to get another build of PyTorch, such as the one for CPUs alone.
+TORCH_INDEX ?=
+
 # For `make gate`: the pipeline to run, and the metrics.json to judge it against.
 PIPELINE ?= .
 BASELINE ?= baseline.json
@@ -31,6 +34,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+	$(if $(TORCH_INDEX),"$(BIN)/python" -m pip install --constraint constraints.txt --no-deps --index-url $(TORCH_INDEX) torch torchvision)
 	"$(BIN)/python" -m pip install --constraint constraints.txt --editable ".[dev,diffusion]"
 	touch $@
 

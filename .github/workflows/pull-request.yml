@@ -7,6 +7,10 @@ on:
 permissions:
   contents: read
 
+# PyTorch's CPU build, since a runner has no GPU, and little room for CUDA's libraries.
+env:
+  TORCH_INDEX: https://download.pytorch.org/whl/cpu
+
 defaults:
   run:
     shell: bash

@@ -9,6 +9,7 @@ from small import fit, small
 
 from latentry.components.likelihoods.bernoulli import Bernoulli
 from latentry.components.posteriors.gaussian import DiagonalGaussian
+from latentry.evaluation.gate import judge
 from latentry.evaluation.selection import Rule
 from latentry.evaluation.selfcheck import FROZEN, IMAGES
 from latentry.evaluation.splits import bound_metrics, latent_metrics
@@ -86,6 +87,53 @@ def test_the_tolerance_scales_and_can_be_set(tmp_path):
     gate(tmp_path, result(8000), result(8050), 0)
     gate(tmp_path, result(8000), result(8050), 1, "--tolerance", "10")
     gate(tmp_path, result(80), result(8050), 2, "--tolerance", "nan")
+
+
+def noisy(content, std, seeds=5, metric="neg_elbo"):
+    return content | {"seed_noise": {"metric": metric, "std": std, "seeds": seeds}}
+
+
+@pytest.mark.parametrize(
+    ("baseline", "candidate", "status", "words"),
+    [
+        (noisy(result(), 1), result(83), 0, "Tolerance: 3.01, from the baseline's"),
+        (noisy(result(), 0.1), result(81), 1, "where 0.30 is allowed"),
+        (noisy(result(), 0.1, seeds=2), result(80.8), 0, "Tolerance: 0.89"),
+        (result(), noisy(result(81), 0.1), 1, "from the candidate's"),
+        (result(), noisy(result(82), 10), 1, "where 1.50 is allowed"),
+        (noisy(result(), 10, metric="psnr"), result(82), 1, "a default share"),
+        (noisy(result(), 0.0), result(81), 0, "a default share"),
+        (noisy(result(), math.inf), result(), 2, "not a metrics.json"),
+        (noisy(result(), "1"), result(), 2, "not a metrics.json"),
+    ],
+)
+def test_seed_noise_sets_the_tolerance_and_a_candidate_cannot_widen_it(baseline, candidate, status, words, tmp_path):
+    assert words in gate(tmp_path, baseline, candidate, status)
+
+
+def test_a_change_of_seed_alone_passes_95_times_in_100_however_few_seeds_measured_the_noise():
+    rng = np.random.default_rng(0)
+    for seeds in (2, 5):
+        runs = 80 + 0.3 * rng.standard_normal((2000, seeds + 2))
+        passes = [
+            judge(noisy(result(old), np.std(rest, ddof=1), seeds), result(new)).status == 0 for old, new, *rest in runs
+        ]
+        assert np.mean(passes) == pytest.approx(0.95, abs=0.015)
+
+
+@pytest.mark.parametrize(
+    ("worse", "margin", "status", "words"),
+    [
+        (3, 1, 1, "+2.00 to +4.00"),
+        (3, 4, 2, "too few images"),
+        (1, 2, 0, "reaches past the limit"),
+        (-1, 2, 0, "holds"),
+    ],
+)
+def test_a_rise_that_the_interval_cannot_tell_from_none_neither_passes_nor_fails(worse, margin, status, words):
+    judgement = judge(result(), result(80 + worse), margins={"neg_elbo": margin})
+    assert judgement.status == status
+    assert words in judgement.markdown
 
 
 def test_accepting_a_baseline(here):

@@ -91,7 +91,7 @@ def test_a_server_that_cannot_be_used_stops_the_stage_before_training(status, te
     with serving(status, text) as (place, _):
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://{place}")
         assert advice in refusal("train")
-    assert not list(project.glob(".checkpoints/train-*"))
+    assert not list(project.glob(".checkpoints/*/state.safetensors"))
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from latentry.cli.models import Trust
 from latentry.errors import UserError
 from latentry.project import paths
 
@@ -28,6 +29,9 @@ DIFFUSION_STAGES = {
     "generate": ("generate", "Generate samples, score them and write reports/diffusion/."),
     "register": ("register_denoiser", "Register the denoiser."),
 }
+BASELINE_HELP = "The accepted metrics.json, or a model: NAME@ALIAS, NAME/VERSION or a folder."
+CANDIDATE_HELP = "What to judge. By default reports/metrics.json or, against a model, models/vae."
+TOLERANCE_HELP = "In the metric's units. By default from the seed noise, or else a share of the metric."
 
 app = typer.Typer()
 RECIPES = (
@@ -78,10 +82,12 @@ for _name, (_module, _text) in DIFFUSION_STAGES.items():
 
 @app.command()
 def gate(
-    baseline: Annotated[Path, typer.Option(help="The accepted metrics.json.")] = paths.BASELINE,
-    candidate: Annotated[Path, typer.Option(help="The metrics.json to judge.")] = paths.METRICS,
-    tolerance: Annotated[float | None, typer.Option(min=0, help="In nats. By default, a share of the metric.")] = None,
+    baseline: Annotated[str, typer.Option(help=BASELINE_HELP)] = str(paths.BASELINE),
+    candidate: Annotated[str | None, typer.Option(help=CANDIDATE_HELP)] = None,
+    tolerance: Annotated[float | None, typer.Option(min=0, help=TOLERANCE_HELP)] = None,
     accept: Annotated[bool, typer.Option("--accept", help="Make the candidate the baseline.")] = False,
+    trust: Trust = False,
+    identical: Annotated[bool, typer.Option("--allow-identical", help="Exit 0 if two models are the same.")] = False,
 ) -> None:
     """Judge validation results against a baseline.
 
@@ -90,7 +96,7 @@ def gate(
     from latentry.cli.commands.gate import gate
 
     try:
-        raise typer.Exit(gate(baseline, candidate, tolerance, accept))
+        raise typer.Exit(gate(baseline, candidate, tolerance, accept, trust, identical))
     except UserError as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(2) from None

@@ -1,16 +1,14 @@
 """register: bring MLflow's runs and registry into line with the project's files. It runs on every `dvc repro`."""
 
+import json
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from latentry import fileio
 from latentry.config.schema import Params
 from latentry.console import say
 from latentry.data.prepared import Prepared
 from latentry.errors import UserError
-from latentry.evaluation.protocol import mismatch
 from latentry.evaluation.selection import Rule
 from latentry.models.folder import read_config, read_trained_on
 from latentry.project import paths
@@ -32,7 +30,6 @@ from latentry.tracking.store_address import address
 from latentry.tracking.views import runs_page, save_views
 
 TERMS = ("neg_elbo", "reconstruction", "kl")
-FEWEST_IMAGES = 10  # on fewer, a comparison is noise
 
 
 def run() -> None:
@@ -48,6 +45,8 @@ def run() -> None:
             recorded = read_trained_on(paths.MODEL)  # with those of its ancestors
             trained_on = data.digests("train") if recorded is None else recorded
             version, new = registry.add(paths.MODEL, run_id, trained_on, _version_tags(metrics))
+            if noise := metrics.get("seed_noise"):  # for the gate
+                registry.tag(version, "seed_noise", json.dumps(noise))
             _attach_evaluation(runs, run_id, link(runs.client, version, run_id), metrics, data)
             rule = Rule(**metrics["selection"])
             if in_pull_request():
@@ -120,24 +119,17 @@ def _attach_evaluation(
 def _rescore(
     registry: Registry, params: Params, data: Prepared, protocol: dict[str, Any], champion: Any
 ) -> tuple[Scores, Scores | None]:
-    from latentry.evaluation.rule_metric import rule_means
-    from latentry.metrics.elbo import elbo
+    from latentry.evaluation import paired
     from latentry.models.saved import load_vae
     from latentry.training.devices import pick_device
 
-    device, samples = pick_device(params.train.device), params.evaluate.elbo_samples
+    device = pick_device(params.train.device)
     with registry.fetched(champion) as folder:
         vae = load_vae(folder).to(device)
-    if differences := mismatch(vae.about["protocol"], protocol, ignore=("validation_images", "test_images")):
-        raise UserError(f"its protocol differs ({differences})")
-    images, seen = data.images("validation"), np.isin(data.digests("validation"), registry.trained_on(champion))
-    rest, labels = images[~seen], data.labels("validation")[~seen]
-
-    def scores(model: Any) -> Scores:
-        return elbo(model, rest, samples).terms() | rule_means(model, params, rest, labels)
-
-    if not seen.any():
-        return scores(vae), None
-    if len(rest) < FEWEST_IMAGES:
-        raise UserError(f"it was trained on {seen.sum():,} of the {len(images):,} validation images")
-    return scores(vae) | {"images": len(rest)}, scores(load_vae(paths.MODEL).to(device))
+    paired.require_protocol(vae, protocol)
+    chosen = paired.unseen(data, registry.trained_on(champion))
+    theirs = paired.score(vae, params, data, chosen).means
+    if chosen.all():
+        return theirs, None
+    ours = paired.score(load_vae(paths.MODEL).to(device), params, data, chosen).means
+    return theirs | {"images": int(chosen.sum())}, ours

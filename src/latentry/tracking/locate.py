@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from latentry.errors import UserError
 
 if TYPE_CHECKING:
-    from mlflow.entities.model_registry import ModelVersion
-
     from latentry.tracking.registry import Registry
 
 
@@ -35,7 +33,8 @@ def resolved(name: str) -> Iterator[tuple[Path, dict[str, str | int]]]:
 
 
 @contextmanager
-def registered(name: str) -> Iterator[tuple["Registry", "ModelVersion"]]:
+def registered(name: str) -> Iterator[tuple["Registry", Any]]:
+    """The registered model, and its version that `name` stands for."""
     from latentry.tracking import store
     from latentry.tracking.registry import Registry, parse_name
 

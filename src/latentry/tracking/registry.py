@@ -103,7 +103,7 @@ class Registry:
         same = self.versions(f" AND tags.{WEIGHTS_TAG} = '{config[WEIGHTS_TAG]}'")
         if whole := [version for version in same if self.has_files(version)]:
             for key, value in tags.items():
-                self._tag(whole[0], key, value)
+                self.tag(whole[0], key, value)
             return whole[0], False
         logged = log_model(self.client, self.name, folder, run_id, trained_on)
         tags = tags | {WEIGHTS_TAG: config[WEIGHTS_TAG], HIDDEN + BUDGETS_TAG: "[]"}
@@ -135,7 +135,7 @@ class Registry:
         return json.loads(text) if text else None
 
     def set_scores(self, version: ModelVersion, protocol: str, scores: Scores) -> None:
-        self._tag(version, f"scores.{protocol}", json.dumps((self.scores(version, protocol) or {}) | scores))
+        self.tag(version, f"scores.{protocol}", json.dumps((self.scores(version, protocol) or {}) | scores))
 
     def rules(self, version: ModelVersion) -> list[Any]:
         """The selection rules that have chosen these weights, each as its `tag`, the latest last."""
@@ -143,7 +143,7 @@ class Registry:
         return json.loads(text) if text else [self.note("kl_budget")]  # release 0.2.0 kept one for all versions
 
     def add_rule(self, version: ModelVersion, rule: Any) -> None:
-        self._tag(version, BUDGETS_TAG, json.dumps([*(r for r in self.rules(version) if r != rule), rule][-100:]))
+        self.tag(version, BUDGETS_TAG, json.dumps([*(r for r in self.rules(version) if r != rule), rule][-100:]))
 
     def note(self, key: str, default: Any = None) -> Any:
         """A value kept on the registered model."""
@@ -179,10 +179,10 @@ class Registry:
         version.tags.update({key.removeprefix(HIDDEN): v for key, v in version.tags.items() if key.startswith(HIDDEN)})
         return version
 
-    def _tag(self, version: ModelVersion, key: str, value: str) -> None:
-        """Scores and rules are JSON for latentry to read, so they are hidden."""
+    def tag(self, version: ModelVersion, key: str, value: str) -> None:
+        """Those that are JSON for latentry to read are hidden."""
         if version.tags.get(key) != value:
-            stored = HIDDEN + key if key.startswith(("scores.", BUDGETS_TAG)) else key
+            stored = HIDDEN + key if key.startswith(("scores.", BUDGETS_TAG, "seed_noise")) else key
             version.tags.update({key: value, stored: value})
             self.client.set_model_version_tag(self.name, version.version, stored, value)
 

@@ -1,30 +1,55 @@
 """The gate and selfcheck commands. Each returns its exit status."""
 
 import math
+import re
 from pathlib import Path
 
 from latentry import fileio
 from latentry.errors import UserError
 from latentry.evaluation.gate import flaws, judge, read_metrics
+from latentry.project import paths
+
+REGISTERED = r"models:/.*|[\w.-]+(@[\w-]+|/\d+)"
 
 
-def gate(baseline: Path, candidate: Path, tolerance: float | None, accept: bool) -> int:
+def gate(
+    baseline: str, candidate: str | None, tolerance: float | None, accept: bool, trust: bool, allow_identical: bool
+) -> int:
     if tolerance is not None and not math.isfinite(tolerance):
         raise UserError(f"--tolerance takes a number of nats, not {tolerance}.")
-    metrics = read_metrics(candidate)
+    path, metrics = Path(baseline), Path(candidate or paths.METRICS)
+    is_model = path.expanduser().is_dir() or (not path.exists() and re.fullmatch(REGISTERED, baseline))
     if accept:
-        if found := flaws(metrics):
-            raise UserError(f"{candidate} cannot be a baseline: {found[0]}.")
-        if baseline.exists() and not (baseline.is_file() and b'"protocol"' in baseline.read_bytes()):
-            raise UserError(f"{baseline} is not a baseline, so it was not replaced. Move it, or give another path.")
-        fileio.write_files({baseline: candidate.read_bytes()})
-        print(f"{baseline} now holds {candidate}. Commit it.")
+        if is_model:
+            raise UserError(f"{baseline} is not a baseline file, and --accept writes one. To move an alias: `promote`.")
+        _accept(path, metrics)
         return 0
-    if not baseline.exists():
-        raise UserError(f"There is no baseline at {baseline}. Add --accept to this command to make it, and commit it.")
-    judgement = judge(read_metrics(baseline), metrics, tolerance)
+    if is_model:
+        from latentry.cli.commands.gate_models import gate_models
+
+        if candidate and metrics.is_file():
+            raise UserError("Against a model, --candidate is a model too: a folder or NAME/VERSION. Or leave it out.")
+        judgement = gate_models(baseline, candidate, tolerance, trust, allow_identical)
+    elif not path.exists():
+        raise UserError(
+            f"There is no baseline at {baseline}. Add --accept to this command to make it, and commit it, "
+            "or name a model's folder or NAME@ALIAS."
+        )
+    elif metrics.exists() and path.samefile(metrics):
+        raise UserError(f"{baseline} is the candidate itself. Give an earlier metrics.json, or NAME@ALIAS.")
+    else:
+        judgement = judge(read_metrics(path), read_metrics(metrics), tolerance)
     print(judgement.markdown)
-    return 1 if judgement.faults else 0
+    return judgement.status
+
+
+def _accept(baseline: Path, candidate: Path) -> None:
+    if found := flaws(read_metrics(candidate)):
+        raise UserError(f"{candidate} cannot be a baseline: {found[0]}.")
+    if baseline.exists() and not (baseline.is_file() and b'"protocol"' in baseline.read_bytes()):
+        raise UserError(f"{baseline} is not a baseline, so it was not replaced. Move it, or give another path.")
+    fileio.write_files({baseline: candidate.read_bytes()})
+    print(f"{baseline} now holds {candidate}. Commit it.")
 
 
 def selfcheck() -> int:
