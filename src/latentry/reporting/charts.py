@@ -59,9 +59,10 @@ def kl_weight(path: Path, epochs: int, weights: Sequence[float]) -> None:
         axes.set_ylim(bottom=0)
 
 
-def unit_kl(path: Path, kl: np.ndarray, active: np.ndarray) -> None:
-    order = np.argsort(-kl, kind="stable")
-    with chart(path, "latent units, by their KL", "KL, nats") as axes:
+def unit_kl(path: Path, kl: np.ndarray, signal: np.ndarray, threshold: float) -> None:
+    """With what decides whether a unit is active: `signal`, the variance of its posterior mean, above `threshold`."""
+    order, active = np.argsort(-kl, kind="stable"), signal > threshold
+    with chart(path, "latent units, by their KL", "bars: KL, nats") as axes:
         for chosen, label, colour in ((active[order], "active", BLUE), (~active[order], "inactive", ORANGE)):
             if chosen.any() and len(kl) <= 128:
                 axes.bar(np.flatnonzero(chosen) + 1, kl[order][chosen], color=colour, label=f"{chosen.sum()} {label}")
@@ -70,6 +71,11 @@ def unit_kl(path: Path, kl: np.ndarray, active: np.ndarray) -> None:
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.set_ylim(0, 1.25 * kl.max() + 1e-3)
         axes.legend(ncols=2, loc="upper right")
+        right, shown = axes.twinx(), signal[order].clip(threshold / 100)
+        right.semilogy(np.arange(len(kl)) + 1, shown, "o", color="black", markersize=4 if len(kl) <= 128 else 1)
+        right.axhline(threshold, color="black", linestyle="--", linewidth=1)
+        right.set(ylabel="dots: variance of the mean", ylim=(min(shown.min(), threshold) / 3, max(shown.max(), 1) * 8))
+        right.spines["top"].set_visible(False)
 
 
 def colours_of(labels: np.ndarray, classes: Sequence[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,18 @@ def inline(image: Path | Image.Image) -> str:
     return "data:image/png;base64," + base64.b64encode(content).decode()
 
 
+def with_contents(body: str) -> str:
+    """With links to its sections before the first, if it has several. A user's text in it is escaped already."""
+    above, *sections = re.split(r"^<h2>", str(body), flags=re.MULTILINE)
+    if len(sections) < 3:
+        return body
+    titles = [section.partition("</h2>")[0] for section in sections]
+    ids = ["section-" + re.sub(r"\W+", "-", title.lower()) for title in titles]
+    links = "".join(f'<li><a href="#{name}">{title}</a></li>' for name, title in zip(ids, titles, strict=True))
+    below = "".join(f'<h2 id="{name}">{section}' for name, section in zip(ids, sections, strict=True))
+    return f'{above}<nav aria-label="Contents"><ul>{links}</ul></nav>\n{below}'
+
+
 def write_page(path: Path, template: str, figures: Path, **values: Any) -> None:
     """The template can call `image(name)` for any PNG in `figures`."""
     environment = jinja2.Environment(
@@ -33,6 +46,7 @@ def write_page(path: Path, template: str, figures: Path, **values: Any) -> None:
     environment.globals |= {
         "image": lambda name: inline(figures / f"{name}.png"),
         "drawn": lambda name: (figures / f"{name}.png").exists(),
+        "with_contents": with_contents,
         "plus_minus": plus_minus,
         "standings": standings,
     }

@@ -88,8 +88,8 @@ def _latents(found: Findings, figures: Path) -> dict[str, Any]:
     elif means.shape[1] > 2 and len(means) >= 5 and means.std(0).max() > 0:
         charts.scatter(figures / "tsne.png", charts.tsne(means), labels, found.classes, "t-SNE")
     if "unit_kl" in found.scores:
-        active = found.scores["unit_signal"] > ACTIVE_VARIANCE
-        charts.unit_kl(figures / "kl-per-unit.png", found.scores["unit_kl"], active)
+        kl, signal = found.scores["unit_kl"], found.scores["unit_signal"]
+        charts.unit_kl(figures / "kl-per-unit.png", kl, signal, ACTIVE_VARIANCE)
 
     images, labels = evenly_spaced(found.images, 2 * SCATTER_POINTS), evenly_spaced(found.labels, 2 * SCATTER_POINTS)
     points = centres(found.vae_2d, images).numpy()

@@ -13,6 +13,8 @@ function cells(canvas, source, columns, rows, ready) {
 for (const [name, strip] of Object.entries(strips)) {
   const [canvas, select, input, output] = ["canvas", "select", "input", "output"].map((tag) =>
     document.querySelector(`#${name} ${tag}`));
+  // Otherwise Back restores them after the image is drawn, and fires no event.
+  input.autocomplete = select.autocomplete = "off";
   cells(canvas, strip.grid, strip.steps, strip.rows.length, (show) => {
     input.oninput = select.onchange = () => {
       const [low, high] = strip.ends;
@@ -21,6 +23,11 @@ for (const [name, strip] of Object.entries(strips)) {
     };
     input.oninput();
   });
+}
+
+// On a narrow screen each row of a wide table becomes a block, whose cells need their headings.
+for (const table of document.querySelectorAll(".wide table")) {
+  for (const cell of table.querySelectorAll("th, td")) cell.dataset.heading = table.rows[0].cells[cell.cellIndex].textContent;
 }
 
 const map = document.querySelector("#plane .map");
