@@ -192,7 +192,7 @@ class Registry:
         return {entry.path.rpartition("/")[2] for entry in entries}
 
     def _uri(self, version: ModelVersion, path: str) -> str:
-        return f"{self.client.get_model_version_download_uri(self.name, version.version)}/{path}"
+        return f"{self.client.get_model_version_download_uri(version.name, version.version)}/{path}"
 
     @contextmanager
     def _download(self, version: ModelVersion, path: str) -> Iterator[Path]:
