@@ -75,7 +75,9 @@ def unit_kl(path: Path, kl: np.ndarray, signal: np.ndarray, threshold: float) ->
         right.semilogy(np.arange(len(kl)) + 1, shown, "o", color="black", markersize=4 if len(kl) <= 128 else 1)
         right.axhline(threshold, color="black", linestyle="--", linewidth=1)
         right.set(ylabel="dots: variance of the mean", ylim=(min(shown.min(), threshold) / 3, max(shown.max(), 1) * 8))
-        right.spines["top"].set_visible(False)
+        right.minorticks_off()
+        right.yaxis.set_major_formatter("{x:g}")
+        right.spines["right"].set_visible(True)
 
 
 def colours_of(labels: np.ndarray, classes: Sequence[str]) -> list[str]:

@@ -14,7 +14,8 @@ from latentry.reporting.grids import image_grid
 from latentry.training.loop import Epoch
 from latentry.training.vae_run import VaeRun
 
-COLUMNS, MOST_EPOCHS = 8, 20
+SIDE = 4  # of a grid, in images: MLflow shows it in a square
+MOST_EPOCHS = 20
 SHARE_OF_TIME = 0.015  # of training, that images may take
 FIRST_SECONDS = 0.1  # a guess at their cost, until it is known
 
@@ -22,7 +23,7 @@ FIRST_SECONDS = 0.1  # a guess at their cost, until it is known
 class ImageLog:
     def __init__(self, run: VaeRun, validation: np.ndarray, log: Callable[[dict[str, Image.Image], int], None]) -> None:
         self.run, self.log = run, log
-        self.images = FixedPixels(run.vae.pixels)(evenly_spaced(validation, COLUMNS))
+        self.images = FixedPixels(run.vae.pixels)(evenly_spaced(validation, SIDE**2 // 2))
         self.resumed_at, self.started = run.done, time.monotonic()
         self.spent, self.cost = 0.0, FIRST_SECONDS
         self.progress, self.epochs = -1.0, set[int]()
@@ -48,10 +49,10 @@ class ImageLog:
             return
         modes = {module: module.training for module in vae.modules()}
         with seeded(0, vae.device):
-            pairs = torch.cat([self.images, vae.eval().reconstruct(self.images).cpu()])
-            grids = {"reconstructions": image_grid(pairs, len(self.images))}
+            pairs = torch.stack([self.images, vae.eval().reconstruct(self.images).cpu()], 1)
+            grids = {"reconstructions": image_grid(pairs.flatten(0, 1), SIDE)}
             if self.run.loops[-1].state.steps:  # a prior with a phase of its own is untrained before that
-                grids["samples"] = image_grid(vae.sample(2 * COLUMNS, seed=0), COLUMNS)
+                grids["samples"] = image_grid(vae.sample(SIDE**2, seed=0), SIDE)
         for module, training in modes.items():
             module.training = training
         self.log(grids, epoch)
