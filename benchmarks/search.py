@@ -65,7 +65,6 @@ def column(data):
         "Halving, default budget": above(*search(data, HALVING)),
         "The search of 0.2.0": above(*search(data, RELEASED, released=True)),
         "Gap recovered from a poor start, default budget": recovered(*search(data, HALVING | POOR)),
-        f"The same, `tune.budget: {QUARTER}`": recovered(*search(data, HALVING | POOR | {"tune.budget": QUARTER})),
     }
     for label, share in (("a ninth", 1 / 9), ("a third", 1 / 3)):
         short = pd.Series([run(data, setting, share, SEEDS[0])["neg_elbo"] for setting in SETTINGS])

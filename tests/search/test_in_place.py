@@ -58,6 +58,16 @@ def test_a_value_that_is_set_is_not_searched_and_tune_space_replaces_the_lists()
     assert names({"tune.space": {"model": {"width": [8, 16]}}}) == {"model.width"}
 
 
+def test_dvcs_override_pins_a_list_and_a_range(tmp_path):
+    from dvc.utils.hydra import apply_overrides
+
+    file = tmp_path / "params.yaml"
+    file.write_text("objective: {beta: [1, 2], warmup: [0.1, 0.2]}\nmodel: {width: {start: 8, low: 8, high: 64}}")
+    apply_overrides(file, ["objective.beta=4", "model.width=16"])
+    params = read_params(file)
+    assert (params.objective.beta, params.model.width, [*read_space(params)]) == (4, 16, ["objective.warmup"])
+
+
 def test_the_mnist_recipe_tries_what_its_committed_results_did():
     params = read_params(REPOSITORY / "pipelines/mnist/params.yaml")
     rows = [line.split(",") for line in (REPOSITORY / "pipelines/mnist/reports/search.csv").read_text().splitlines()]

@@ -89,7 +89,7 @@ def test_halving_decides_alike_in_any_order_and_measures_the_noise(tmp_path):
     ("early", "late", "words"),
     [
         (5, 5, "gained 5.00 in negative ELBO at 33%"),
-        (0.3, 0.3, "no gain beyond the noise"),
+        (0.3, 0.3, "no gain beyond seed noise"),
         (9, 2, "no gain that lasts"),
     ],
 )
@@ -137,10 +137,13 @@ def test_asha_compares_a_trial_only_with_those_as_far_past_their_warm_ups():
 
     def decision(name, warm, progress, score):
         result = {"warm": warm, "progress": progress, "score": score}
-        return scheduler.on_trial_result(None, SimpleNamespace(trial_id=name), result)
+        return scheduler.on_trial_result(
+            None, SimpleNamespace(trial_id=name, config={"number": name != "start"}), result
+        )
 
     scheduler = WarmupASHA()
     assert [decision("good", 0.05, progress, 100) for progress in (0.2, 0.4, 0.8)] == ["CONTINUE"] * 3
     assert [decision("slow", 0.5, progress, 900) for progress in (0.2, 0.4, 0.6, 0.8)] == ["CONTINUE"] * 4
     assert [decision("slow and bad", 0.6, progress, 999) for progress in (0.7, 0.8)] == ["CONTINUE", "STOP"]
     assert decision("bad", 0.1, 0.2, 200) == "STOP"
+    assert decision("start", 0.1, 0.2, 300) == "CONTINUE"

@@ -16,6 +16,7 @@ class WarmupASHA(FIFOScheduler):
     """At each rung after its warm-up, a trial stops if it is worse than the median of those that got there before.
 
     It is compared only with trials whose warm-ups ended between the same two rungs, and never at its last epoch.
+    Trial 0 always runs to its end, since a gain is measured against it.
     """
 
     def __init__(self) -> None:
@@ -32,4 +33,4 @@ class WarmupASHA(FIFOScheduler):
             return self.CONTINUE
         worse = bool(scores) and result["score"] > statistics.median(scores.values())
         scores[trial.trial_id] = result["score"]
-        return self.STOP if worse else self.CONTINUE
+        return self.STOP if worse and trial.config["number"] else self.CONTINUE

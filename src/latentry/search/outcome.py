@@ -24,25 +24,25 @@ class Outcome:
 
     def words(self, rule: Rule, start: Choice) -> str:
         choice, share = self.winner[0].choice, self.winner[0].params["tune.share"]
+        if math.isnan(self.gain) and choice == start:
+            return "kept the starting params"
         if math.isnan(self.gain):
-            return (
-                "kept the starting params" if choice == start else f"chose {describe(choice)} over a start that failed"
-            )
-        noise = f"seed noise ± {rule.format(self.error)}, {'measured' if self.measured else 'as recorded'}"
+            return f"chose {describe(choice)}, since the starting params failed or were over the KL budget"
+        noise = f"± {rule.format(self.error)}, {'measured' if self.measured else 'as recorded'}"
         gain = f"{rule.format(self.gain)} in {rule.label}" + (f" at {share:.0%} of a run" if share < 1 else "")
         if choice != start:
-            return f"gained {gain} ({noise}) with {describe(choice)}"
+            return f"gained {gain} (seed noise {noise}) with {describe(choice)}"
         if self.gain > self.error:
             return f"found no gain that lasts: a lead of {gain} shrinks as trials lengthen. The starting params stay"
-        return f"found no gain beyond the noise ({noise.removeprefix('seed noise ')}). The starting params stay"
+        return f"found no gain beyond seed noise ({noise}). The starting params stay"
 
 
 def by_choice(trials: Sequence[Record]) -> list[list[Record]]:
     """Each choice's trials, by their mean score. A tie goes to the earlier choice, and one that failed is left out."""
-    groups: dict[str, list[Record]] = {}
-    for trial in trials:
-        groups.setdefault(repr(trial.choice), []).append(trial)
-    whole = [group for group in groups.values() if all(trial.status == "FINISHED" for trial in group)]
+    groups: dict[str, dict[int, Record]] = {}
+    for trial in trials:  # Optuna can suggest a choice again, and with the same seed that is no second measurement
+        groups.setdefault(repr(sorted(trial.choice.items())), {}).setdefault(trial.params["seed"], trial)
+    whole = [[*group.values()] for group in groups.values() if all(t.status == "FINISHED" for t in group.values())]
     return sorted(whole, key=lambda group: statistics.fmean(trial.results["score"] for trial in group))
 
 
