@@ -52,8 +52,8 @@ def test_halving_keeps_to_its_budget_and_ends_with_a_rival_for_the_start(budget,
 
 
 def test_every_second_place_goes_to_a_choice_that_short_trials_underrate():
-    ranked = [{"model.latent_size": z, "objective.beta": b} for z, b in [(8, 0.5), (4, 0.5), (2, 0.5), (32, 1), (8, 1)]]
-    assert advance(ranked, 4) == [ranked[0], ranked[3], ranked[1], ranked[2]]
+    ranked = [{"model.latent_size": z, "objective.beta": b} for z, b in [(8, 1), (8, 2), (2, 1), (32, 1), (8, 4)]]
+    assert advance(ranked, 4) == [ranked[0], ranked[3], ranked[1], ranked[4]]
 
 
 def finish(history, number, score):

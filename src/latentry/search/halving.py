@@ -5,6 +5,7 @@ its schedules scaled to its length, since a run cannot be judged during its KL w
 """
 
 import math
+from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,17 +63,19 @@ def rungs(tune: Tune, available: int, kept: int) -> list[Rung]:
 def advance(ranked: list[dict[str, Any]], places: int) -> list[dict[str, Any]]:
     """The choices that go on, from those of a rung, best first.
 
-    Every second place goes to the best choice whose rank short trials may have lowered: no choice that goes on is as
-    slow to learn in each of the ways that SLOWER lists.
+    Every second place goes to the best choice that is slower to learn than all before it, by each param of SLOWER in
+    turn. A param by which no choice is slower gives its turn to the next.
     """
     chosen: list[dict[str, Any]] = []
-    waiting = list(ranked)
+    waiting, turns = list(ranked), deque(name for name in SLOWER if ranked and name in ranked[0])
     while waiting and len(chosen) < places:
-        slower = [choice for choice in waiting if not any(_as_slow(other, choice) for other in chosen)]
-        chosen.append(slower[0] if slower and len(chosen) % 2 else waiting[0])
+        slower = []
+        for _ in range(len(turns) if len(chosen) % 2 else 0):
+            name = turns[0]
+            turns.rotate(-1)
+            slowest = max(SLOWER[name] * choice[name] for choice in chosen)
+            if slower := [choice for choice in waiting if SLOWER[name] * choice[name] > slowest]:
+                break
+        chosen.append((slower or waiting)[0])
         waiting.remove(chosen[-1])
     return chosen
-
-
-def _as_slow(one: dict[str, Any], other: dict[str, Any]) -> bool:
-    return all(sign * one[name] >= sign * other[name] for name, sign in SLOWER.items() if name in one)
