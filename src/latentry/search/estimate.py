@@ -28,7 +28,7 @@ def announcement(params: Params, data: Prepared, history: TrialHistory, at_once:
         return f"{text}, of which {history.cost:.3g} are done."
     with contextlib.suppress(Exception):  # whatever is wrong with the starting params, their trial reports it
         runs = sum(rung.share * math.ceil(rung.trials / at_once) for rung in rungs)
-        text += f", about {duration(runs * _seconds_of_a_run(params, data))} at this machine's speed"
+        text += f", about {duration(runs * _seconds_of_a_run(params, data))} of updates at this machine's speed"
     torch.cuda.empty_cache()
     return f"{text}."
 
