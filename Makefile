@@ -19,7 +19,7 @@ run: install .git
 	@dvc repro
 
 test: install
-	pytest -m "not slow"
+	OMP_NUM_THREADS=1 pytest -m "not slow" --numprocesses 2 --dist loadfile
 
 test-slow: install
 	pytest -m slow
