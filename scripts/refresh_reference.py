@@ -111,6 +111,7 @@ def params_page():
         "Where that has a list to [search](../search.md), this is its first entry. "
         f"In a file that leaves them out, {', '.join(absent)}, and `tune.space` is empty.",
         f"The file is YAML 1.2, of at most {MAX_BYTES >> 10} kB, and its aliases may expand to {MAX_VALUES:,} values. "
+        "DVC reads the file before latentry can refuse it, so if `dvc repro` hangs at its start, run `latentry check`. "
         "It may have [sections of your own](../extend.md#add-a-stage-of-your-own).",
     ]
     for section, rows in sections.items():

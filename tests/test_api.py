@@ -65,10 +65,12 @@ def test_auto_pixels_follow_the_images(digits):
         ({"params": {"tune.trials": 3}}, "does not search"),
         ({"recipe": "foldr"}, "nearest is folder"),
         ({"labels": [1, 2]}, "for each image"),
+        ({"images": np.ones((50, 4, 4), np.uint8)}, "all but black"),
+        ({"params": {"train.init_from": "bsae"}}, "There is no folder bsae"),
         ({}, "too few different images"),
         ({"images": [np.zeros((4, 4)), np.zeros((5, 5))]}, "differ in size"),
     ],
 )
-def test_bad_input_is_refused(arguments, message, digits):
+def test_bad_input_is_refused(arguments, message, digits, here):
     with pytest.raises(UserError, match=message):
         latentry.fit(**{"images": digits[:5]} | arguments)

@@ -21,7 +21,7 @@ from latentry.data.fetched import Fetched
 from latentry.data.manifest import build_manifest, leave_out_seen, split_members
 from latentry.data.opening import fetch, fetch_for_model, open_source
 from latentry.data.prepared import Prepared, settle_pixels, write_prepared
-from latentry.data.source import SPLITS, Source
+from latentry.data.source import DIMMEST, SPLITS, Source
 from latentry.errors import UserError
 from latentry.evaluation.splits import HeldOut
 from latentry.models.folder import read_trained_on
@@ -56,6 +56,10 @@ def fit(images: Images, recipe: str, changes: Mapping[str, Any], labels: ArrayLi
 def evaluate(
     vae: VAE, images: Images, changes: Mapping[str, Any], labels: ArrayLike | None, split: str | None
 ) -> dict[str, Any]:
+    if not isinstance(vae, VAE):
+        raise UserError(
+            f"latentry.evaluate takes a model, not a {type(vae).__name__}. Open it with latentry.load first."
+        )
     if split not in (None, *SPLITS):
         raise UserError(f"`split` must be {', '.join(SPLITS)} or None, not {split!r}.")
     if others := [name for name in changes if not name.startswith("evaluate.")]:
@@ -119,6 +123,11 @@ def _array(values: Any) -> np.ndarray:
 
 def _prepare(fetched: Fetched, folder: Path, params: Params) -> Prepared:
     _say_unreadable(fetched)
+    if (brightest := fetched.rows["high"].max()) < DIMMEST:
+        raise UserError(
+            f"These images reach level {brightest} of 255, so they are all but black. "
+            "Give floats from 0 to 1, or scale them."
+        )
     with progress("Looking for copies", total=1) as bar:
         manifest = build_manifest(fetched, bar.update)
     if params.train.init_from:

@@ -89,6 +89,27 @@ class Summed(nn.Module):
     def forward(self, latents):
         return latents.sum()
 
+class Bounded(Wide):
+    def forward(self):
+        return D.Uniform(torch.full(self.shape, -9.0), 9.0)
+
+class Scalar(Wide):
+    def forward(self):
+        return D.Laplace(0.0, 1.0)
+
+class Unsaved(nn.Module):
+    def __init__(self, latent_shape):
+        super().__init__()
+        self.mean = torch.randn(latent_shape)
+    def forward(self):
+        return D.Normal(self.mean, 1.0)
+
+class Pair(nn.Linear):
+    def __init__(self, latent_size):
+        super().__init__(144, latent_size)
+    def encode(self, x):
+        return self(x.flatten(1)), self(x.flatten(1))
+
 class Typo(Wide):
     def forward(self):
         return D.Normal(torch.zeros(self.shap), 1)
@@ -214,6 +235,10 @@ def test_a_model_is_not_loaded_with_code_that_would_change_its_results(saved, fo
         ({"model__prior": "mine:Narrow"}, "has no Narrow. Its classes: Laplace"),
         ({"model__prior": "os:system"}, r"not a subclass of torch\.nn\.Module"),
         ({"model__prior": "mine:Typo"}, r"mine\.py, line \d+: AttributeError"),
+        ({"model__prior": "mine:Bounded"}, "the same support"),
+        ({"model__prior": "mine:Scalar"}, "Build it from `latent_shape`"),
+        ({"model__prior": "mine:Unsaved"}, "register_buffer"),
+        ({"model__network": "mine:Pair"}, "must give one tensor"),
         ({"model__prior": "mine:Positive"}, "gives no density to latents"),
         ({"model__posterior": "categorical", **MIXTURE}, "needs latents that are real"),
         ({"model__network": "mine:Undeclared"}, "declare `spatial = True`"),
@@ -230,6 +255,13 @@ def test_a_model_is_not_loaded_with_code_that_would_change_its_results(saved, fo
 def test_a_mistake_is_named(changes, message, patches):
     with pytest.raises(UserError, match=message):
         fit(small(**changes), *patches[:2])
+
+
+def test_a_file_edited_between_two_runs_in_one_process_is_imported_again(patches, folder, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    for scale in (2, 3):
+        (folder / "my_layers.py").write_text(f"SCALE = {scale}.0\n")
+        assert VaeRun(small(model__prior="mine:Wide"), *patches).vae.prior().stddev[0] == scale
 
 
 def test_options_are_logged_and_searched_where_they_apply():

@@ -10,12 +10,15 @@ from contextlib import contextmanager
 from functools import cache, reduce
 from importlib.metadata import packages_distributions
 from pathlib import Path
+from types import ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from latentry.errors import UserError
 from latentry.project import paths
 
 Code = dict[str, str]  # source text, by path from the folder that it is imported from
+_sources: WeakKeyDictionary[ModuleType, dict[Path, bytes]] = WeakKeyDictionary()  # as they were when first used
 
 
 class ModuleMissing(UserError):
@@ -28,6 +31,7 @@ def import_object(name: str) -> Any:
     if not all(word.isidentifier() for word in (*module.split("."), *attribute.split("."))) or module.endswith(".py"):
         raise UserError(f"{name} is not module:Class. Write my_components:Mixture for Mixture in my_components.py.")
     folder = paths.find_above(paths.PARAMS) or Path.cwd()
+    _forget_if_edited(module)
     try:
         with _on_path(folder):
             found = importlib.import_module(module)
@@ -36,11 +40,38 @@ def import_object(name: str) -> Any:
             file = f"{module.replace('.', '/')}.py"
             raise ModuleMissing(f"Cannot import {name}. Put {file} in {folder}, or install its package.") from None
         raise UserError(f"Importing {module} failed. {_describe(error)}") from error
+    if found not in _sources:
+        _sources[found] = {file: file.read_bytes() for file in _files_of(found)[1]}
     try:
         return reduce(getattr, attribute.split("."), found)
     except AttributeError:
+        if module == "__main__":
+            raise UserError(
+                f"{attribute} was defined in a script or a notebook. Define it here before loading."
+            ) from None
         classes = [key for key, value in vars(found).items() if isinstance(value, type) and value.__module__ == module]
         raise UserError(f"{found!r} has no {attribute}. Its classes: {', '.join(classes) or 'none'}.") from None
+
+
+def _forget_if_edited(module: str) -> None:
+    """In a notebook, a second `fit` must run the file as it is now, which is also what a saved model will carry."""
+    known = _sources.get(sys.modules[module], {}) if module in sys.modules else {}
+    if any(file.is_file() and file.read_bytes() != source for file, source in known.items()):
+        for name, loaded in list(sys.modules.items()):
+            if (file := Path(vars(loaded).get("__file__") or "") if isinstance(loaded, ModuleType) else None) in known:
+                del sys.modules[name]
+                Path(importlib.util.cache_from_source(str(file))).unlink(
+                    missing_ok=True
+                )  # it knows whole seconds alone
+
+
+def _files_of(module: ModuleType) -> tuple[Path, set[Path]]:
+    """The folder that a module of the user's is imported from, and the files there that it is made of."""
+    file = Path(vars(module).get("__file__") or "")
+    if module.__name__ == "__main__" or not (file.suffix == ".py" and _is_the_users(file)):
+        return Path(), set()
+    root = file.parents[module.__name__.count(".") + (file.stem == "__init__")]
+    return root, imported_files([module.__name__], root)
 
 
 @contextmanager
@@ -64,13 +95,10 @@ def _describe(error: Exception) -> str:
 
 def code_of(names: Iterable[str]) -> Code:
     """The files behind these `module:Class` names, unless they are installed or are the running script."""
-    code = {}
-    for module in {name.partition(":")[0] for name in names} - {"__main__"}:
-        file = Path(import_object(f"{module}:__dict__").get("__file__") or "")
-        if file.suffix == ".py" and _is_the_users(file):
-            root = file.parents[module.count(".") + (file.stem == "__init__")]
-            for path in imported_files([module], root):
-                code[path.relative_to(root).as_posix()] = importlib.util.decode_source(path.read_bytes())
+    code: Code = {}
+    for module in {name.partition(":")[0] for name in names}:
+        root, files = _files_of(sys.modules[import_object(f"{module}:__name__")])
+        code |= {file.relative_to(root).as_posix(): importlib.util.decode_source(file.read_bytes()) for file in files}
     return dict(sorted(code.items()))
 
 

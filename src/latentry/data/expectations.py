@@ -12,11 +12,10 @@ from great_expectations.data_context.types.base import ProgressBarsConfig
 
 from latentry.config.schema import Checks
 from latentry.data.manifest import COPIES, SEEN
-from latentry.data.source import NO_CLASS, SPLITS
+from latentry.data.source import DIMMEST, NO_CLASS, SPLITS
 from latentry.data.statuses import HARMLESS
 
 NAMED_ROWS = 10
-DIMMEST = 16
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 SPLITS = ("train", "validation", "test")
 NO_CLASS = "(none)"  # for the odd file beside the class folders
 LARGEST_KEPT_SIDE, FALLBACK_SIDE = 128, 64
+DIMMEST = 16  # a set whose brightest level is below this is all but black
 NAMES_SHOWN = 12
 
 

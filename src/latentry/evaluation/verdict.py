@@ -23,7 +23,7 @@ OVERFIT_SHARE = 0.10
 STRONG_WEIGHT_DECAY = 1.5
 # A learning rate that decays to 0 flattens the last few epochs of every run, so the fall is that of the second half.
 FALLING_SHARE, STEEP_SHARE, KEPT_AT_END = 0.01, 0.20, 0.9
-FULL_LATENT = 0.9  # the share of its units that are active
+FULL_LATENT = 0.9  # the share of its units that are active, and their mean KL in nats
 FEWEST_IMAGES = 30
 
 
@@ -43,8 +43,8 @@ BETA_OF_1 = Advice("objective.beta", "Raise {} to 1.")
 LOWER_BETA, RAISE_BETA = Advice("objective.beta", "Lower {}."), Advice("objective.beta", "Raise {}.")
 
 
-def is_collapsed(figures: Mapping[str, float]) -> bool:
-    return figures["kl"] < COLLAPSED_KL or figures["active_units"] == 0
+def is_collapsed(metrics: Mapping[str, float]) -> bool:
+    return metrics["kl"] < COLLAPSED_KL or metrics["active_units"] == 0
 
 
 def verdict(metrics: Mapping[str, Any], training: Record) -> dict[str, str]:
@@ -108,8 +108,8 @@ class _Judge:
         if self.looseness and kl_to_blame:
             yield self.looseness
         if lost:
-            figures = (f"{one.label} ({one.model:,.2f} {one.unit} against {one.baseline:,.2f})" for one in lost)
-            yield Finding("worse than a baseline", f"It loses to {' and to '.join(figures)}.", self._to_catch_up(lost))
+            losses = (f"{one.label} ({one.model:,.2f} {one.unit} against {one.baseline:,.2f})" for one in lost)
+            yield Finding("worse than a baseline", f"It loses to {' and to '.join(losses)}.", self._to_catch_up(lost))
         if self.looseness and not kl_to_blame:
             yield self.looseness
         gap = self.held[self.term] - self.train[self.term]
@@ -182,7 +182,8 @@ class _Judge:
         if self.peaked and self.curve[-1][1] - min(value for _, value in self.curve) > FALLING_SHARE * self.size:
             return MORE_IMAGES
         # PCA's size follows the latent's, so a wider latent is no way to pass it.
-        if self.held["active_units"] >= FULL_LATENT * self.units and any(one.metric != "psnr" for one in lost):
+        full = min(self.held["active_units"], self.held["kl"]) >= FULL_LATENT * self.units
+        if full and any(one.metric != "psnr" for one in lost):
             return Advice("model.latent_size", "Raise {}: the latent is full.")
         if self.fall > FALLING_SHARE * self.size or "model.width" not in self.params:
             return self.longer

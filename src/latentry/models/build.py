@@ -50,9 +50,10 @@ def build_vae(
     with reported(chosen["network"].label):
         latent_shape = posterior.latent_shape(network.positions_for(shape))
     prior = chosen["prior"].build(latent_shape=latent_shape, image_shape=shape)
-    vae = VAE(network, posterior, prior, likelihood, shape, pixels).to(memory_format=torch.channels_last)
+    vae = VAE(network, posterior, prior, likelihood, shape, pixels)
     if own:
         check_contracts(vae, chosen)
+    vae.to(memory_format=torch.channels_last)
     vae.code = code_of(own)
     options = {name.removeprefix("model."): value for name, value in option_values(list(chosen.values())).items()}
     vae.about = {

@@ -27,6 +27,11 @@ def check_contracts(vae: VAE, chosen: Mapping[str, Chosen]) -> None:
         with reported(network):
             encoded = vae.encoded(x)
         if not vae.network.own_posterior:
+            if not isinstance(encoded, Tensor):
+                raise UserError(
+                    f"The encoder of {network} must give one tensor of `encoder_outputs` values, not a "
+                    f"{type(encoded).__name__}. Join means and log variances with torch.cat([mean, log_variance], 1)."
+                )
             hint = " For latents on a map, declare `spatial = True`." * (encoded.dim() == 4 and not positions)
             _require_shape(
                 f"The encoder of {network}", encoded.shape, (len(x), module.encoder_outputs, *positions), hint
@@ -44,10 +49,12 @@ def check_contracts(vae: VAE, chosen: Mapping[str, Chosen]) -> None:
         if odd := set(vae.prior_module.inputs()) - set(PRIOR_INPUTS):
             raise UserError(f"The forward of {prior} asks for {min(odd)}. It can ask for {', '.join(PRIOR_INPUTS)}.")
         with reported(prior):
-            p = vae.prior()
+            if not isinstance(p := vae.prior_as_given(), Distribution):
+                raise UserError(f"{prior} must give a torch distribution, not a {type(p).__name__}.")
             _require_shape(prior, p.batch_shape + p.event_shape, vae.latent_shape, " Build it from `latent_shape`.")
-            p.sample()
-            inside = _support(p) is None or p.support.check(z).all()  # type: ignore[union-attr]
+            (p := vae.prior()).sample()
+            covers = module.bounded_support or not module.real or _support(p) is constraints.real
+            inside = _support(p) is None or (covers and p.support.check(z).all())  # type: ignore[union-attr]
             if not (inside and p.log_prob(z).isfinite().all()):
                 raise UserError(f"{prior} gives no density to latents of {posterior}. Give them the same support.")
         with reported(network):

@@ -1,7 +1,7 @@
 """Save and load a VAE. The folder describes itself, and holds no pickle, run id, time or path."""
 
 import io
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,9 @@ from latentry.models.folder import CODE, CONFIG, TRAINED_ON, WEIGHTS, read_confi
 from latentry.models.migrations import current_names
 from latentry.models.vae import VAE
 from latentry.project import paths
+
+ALIKE: dict[str, Any] = {"rtol": 1e-3, "atol": 1e-2}
+REBUILD_SEED = 2**32 - 1  # unlike the seed of any run; the CPU generator reads only 32 bits
 
 
 def weights_of(module: nn.Module) -> bytes:
@@ -54,7 +57,9 @@ def load_vae(folder: Path, trust: bool = False) -> VAE:
         _require_named_by_project(own, config)
     files = {path.relative_to(folder / CODE).as_posix(): path for path in (folder / CODE).rglob("*.py")}
     code = {name: files[name].read_text(encoding="utf-8") for name in config.get("code", ()) if name in files}
-    changed = f"The code of {', '.join(own)} has changed since this model was saved, and no longer gives its results. "
+    changed = (
+        f"The code of {' or '.join(own)} has changed since this model was saved, and no longer gives its results. "
+    )
     changed += (
         "Pass trust=True or --trust to run the copy that is saved with it." if code and not trust else "Restore it."
     )
@@ -63,13 +68,32 @@ def load_vae(folder: Path, trust: bool = False) -> VAE:
         with seeded(0), importable(code) if trust else nullcontext():
             vae = build_vae(model, tuple(config["shape"]), config["pixels"], config.get("network_settings")).eval()
             vae.load_state_dict(current_names(safetensors.torch.load_file(folder / WEIGHTS)))
-            if own and not np.allclose(_check_values(vae), config["check_values"], rtol=1e-3, atol=1e-2):
+            if own and not np.allclose(_check_values(vae), config["check_values"], **ALIKE):
                 raise UserError(changed)
+    except FileNotFoundError as error:
+        name = Path(error.filename or "").name
+        raise UserError(
+            f"A component reads {name}, which is not saved with the model. Load it in its project, without trust."
+        ) from None
     except (KeyError, TypeError, ValueError, RuntimeError):
         damaged = f"{folder / CONFIG} does not describe the weights beside it. Restore the folder."
         raise UserError(changed if own else damaged) from None
     vae.about, vae.code, vae.trained_on = config, code, read_trained_on(folder)
     return vae
+
+
+def require_reloadable(vae: VAE) -> None:
+    """Before training: built afresh from its code and given its weights, a model must give the same results."""
+    model = validated(Model, vae.about["model"])
+    if own := _own_components(model):
+        with suppress(FileNotFoundError), seeded(REBUILD_SEED), importable(vae.code):  # a data file is not copied
+            again = build_vae(model, vae.shape, vae.pixels, vae.about["network_settings"])
+            again.load_state_dict(vae.state_dict())
+            if not np.allclose(_check_values(again), _check_values(vae), **ALIKE):
+                raise UserError(
+                    f"Once saved, {' or '.join(own)} would not give the same results. Keep random tensors in "
+                    "parameters or with register_buffer. If you edited the file after importing it, import it again."
+                )
 
 
 def _own_components(model: Model) -> list[str]:

@@ -80,13 +80,17 @@ class VAE(nn.Module):
 
     def prior(self) -> Distribution:
         """p(z)."""
+        return with_event_dims(self.prior_as_given(), len(self.latent_shape))
+
+    def prior_as_given(self) -> Distribution:
         given = {"network": self.network, "posterior": self.posterior_module, "device": self.device}
-        prior = self.prior_module(**{name: given[name] for name in self.prior_module.inputs()})
-        return with_event_dims(prior, len(self.latent_shape))
+        return self.prior_module(**{name: given[name] for name in self.prior_module.inputs()})
 
     @torch.no_grad()
     def sample(self, count: int, seed: int | None = None, temperature: float = 1.0) -> Tensor:
         """The images of `count` samples from the prior. A `temperature` below 1 scales its standard deviations."""
+        if not temperature >= 0:
+            raise ValueError(f"A temperature must be at least 0, not {temperature}.")
         if temperature != 1 and not isinstance(self.prior(), StandardNormal):
             raise ValueError("A temperature scales a standard normal prior, and this model has another. Leave it at 1.")
         generator = torch.default_generator if seed is None else torch.Generator().manual_seed(seed)

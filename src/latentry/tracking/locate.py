@@ -1,11 +1,13 @@
 """Find a model from what a user typed: a folder, or a name in the registry."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from latentry.errors import UserError
+from latentry.project import paths
 
 if TYPE_CHECKING:
     from latentry.tracking.registry import Registry
@@ -26,7 +28,11 @@ def resolved(name: str) -> Iterator[tuple[Path, dict[str, str | int]]]:
         yield path, {}
         return
     head, slash, tail = name.rpartition("/")
-    if slash and not name.startswith("models:/") and ("/" in head or not head or not tail.isdigit()):
+    in_registry = name.startswith("models:/") or "@" in name
+    no_store = not (os.environ.get("MLFLOW_TRACKING_URI") or paths.find_above(".dvc") or paths.find_above(paths.PARAMS))
+    if (no_store and not in_registry) or (
+        slash and not name.startswith("models:/") and ("/" in head or not head or not tail.isdigit())
+    ):
         raise UserError(f"There is no folder {name}. Give a saved model's folder, or a name such as NAME@champion.")
     with registered(name) as (registry, version), registry.fetched(version) as folder:
         yield folder, {"name": registry.name, "version": int(version.version)}

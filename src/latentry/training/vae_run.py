@@ -18,6 +18,7 @@ from latentry.evaluation.protocol import make_protocol
 from latentry.metrics.elbo import elbo, latent_statistics
 from latentry.metrics.sampling import evenly_spaced
 from latentry.models.build import initial_vae
+from latentry.models.saved import require_reloadable
 from latentry.models.vae import VAE
 from latentry.training.init_from import all_trained_on, from_parent
 from latentry.training.run import TrainingRun
@@ -47,6 +48,7 @@ class VaeRun(TrainingRun):
         if vae is None:
             seen = ImageBatches(params.train, train.shape[1:], params.pixels, any_size=True).shape
             vae = initial_vae(params.model, train.shape[1:], params.pixels, params.seed, seen)
+            require_reloadable(vae)
             _start(vae, params, torch.from_numpy(evenly_spaced(train, max(8, VALUES_FOR_MEAN // train[0].size))) / 255)
         self.vae: VAE = vae
         classes = torch.full((len(train),), -1) if labels is None else torch.tensor(labels, dtype=torch.long)
