@@ -85,6 +85,13 @@ def code_files(stage: str, params: Params) -> list[str]:
     return sorted(names | {file.relative_to(paths.PACKAGE).as_posix() for file in assets})
 
 
+def _pretrained_files(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path, *path.parent.glob("config.json")]
+    folder = path if (path / "config.json").exists() else path / "vae"
+    return [*sorted(folder.glob("*.safetensors")), *folder.glob("config.json")]
+
+
 def users_fingerprint(stage: str, params: Params) -> str:
     """Of the user's own components that the stage runs, and of a pretrained model's files or a parent's."""
     kinds = STAGES[stage][1]
@@ -93,7 +100,7 @@ def users_fingerprint(stage: str, params: Params) -> str:
     own += [(rule.kind, rule.name)] if rule and ":" in rule.name else []
     installed = {Path(sys.modules[find(kind, name).__module__].__file__ or "") for kind, name in own}
     folder = location.find(params.model.pretrained) if params.model.pretrained and "loss" in kinds else None
-    pretrained = [*sorted(folder.glob("*.safetensors")), *folder.glob("config.json")] if folder else []
+    pretrained = _pretrained_files(folder) if folder else []
     options = [rule.values] if rule else []  # they are in the evaluate section, which these stages do not list
     code = code_of(name for _, name in own)
     texts = sorted(file.read_text(encoding="utf-8") for file in installed if file.suffix == ".py")

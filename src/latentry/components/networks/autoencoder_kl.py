@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
+from latentry.components.networks.autoencoder_files import read_autoencoder
 from latentry.components.networks.base import Blocks, Network, Pretrained, Width
 from latentry.components.optional import library
 from latentry.config.schema import Params, Shape
@@ -93,27 +93,7 @@ class Autoencoder(Network):
 
     @classmethod
     def read_pretrained(cls, name: str) -> Pretrained:
-        """The settings and weights of an AutoencoderKL in a folder or on the Hugging Face hub. Only safetensors."""
-        kind, location = library("diffusers").AutoencoderKL, str(Path(name).expanduser())
-        try:
-            found = kind.load_config(location).get("_class_name")
-            if found != "AutoencoderKL":
-                raise UserError(
-                    f"model.pretrained {name!r} is a {found or 'model of another kind'}, not an AutoencoderKL."
-                )
-            model, loading = kind.from_pretrained(
-                location, use_safetensors=True, low_cpu_mem_usage=False, output_loading_info=True
-            )
-        except (OSError, ValueError, RuntimeError) as error:
-            raise UserError(
-                f"Cannot load model.pretrained {name!r}: {str(error).splitlines()[0]}\n"
-                "Give a folder with an AutoencoderKL's config.json and safetensors, or its name on huggingface.co."
-            ) from None
-        if missing := sorted(loading["missing_keys"]):
-            raise UserError(
-                f"The weights of model.pretrained {name!r} lack {len(missing)} of its tensors, such as {missing[0]}. "
-                "Give a whole copy."
-            )
+        model = read_autoencoder(name)
         settings = {key: value for key, value in model.config.items() if not key.startswith("_")}
         return Pretrained(settings["latent_channels"], settings, model.state_dict(prefix="autoencoder."))
 
