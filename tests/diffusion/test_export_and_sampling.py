@@ -2,15 +2,19 @@
 
 import json
 import re
+import shutil
+import sys
 from types import SimpleNamespace
 
 import pytest
 import safetensors.torch
 import torch
 from diffusers import AutoencoderKL
+from projects import shell
 
 from latentry.config.schema import Model
-from latentry.diffusion.denoiser import Denoiser, Pipeline, timesteps, unet_settings
+from latentry.diffusion.denoiser import Denoiser, Pipeline, unet_settings
+from latentry.diffusion.pipeline import ddim, timesteps
 from latentry.errors import UserError
 from latentry.export.diffusers import write_diffusers
 from latentry.models.build import initial_vae
@@ -36,7 +40,7 @@ def start(tmp_path):
 
 def test_every_count_of_steps_has_that_many_valid_timesteps():
     for steps in range(1, 1001):
-        times = timesteps(steps)
+        times = timesteps(steps, 1000)
         assert (len(times), times[0]) == (steps, 999)
         assert times == sorted(set(times), reverse=True)
         assert times[-1] >= 0
@@ -44,10 +48,11 @@ def test_every_count_of_steps_has_that_many_valid_timesteps():
 
 @pytest.mark.parametrize("steps", [61, 103, 250, 600])
 def test_the_exact_denoiser_of_standard_normal_latents_samples_them(steps):
-    denoiser = Denoiser(unet_settings((1, 4, 4), 4, 1))
-    del denoiser.unet
-    denoiser.unet = lambda latents, time: SimpleNamespace(sample=torch.zeros_like(latents))
-    sampled = denoiser.sample((1000, 1, 4, 4), steps, torch.Generator().manual_seed(0))
+    def exact(latents, time):
+        return SimpleNamespace(sample=torch.zeros_like(latents))
+
+    exact.dtype, alphas = torch.float32, Denoiser(unet_settings((1, 4, 4), 4, 1)).scheduler.alphas_cumprod
+    sampled = ddim(exact, alphas, (1000, 1, 4, 4), steps, torch.Generator().manual_seed(0))
     assert sampled.std().item() == pytest.approx(1, abs=0.06)
 
 
@@ -83,3 +88,85 @@ def test_tiling_keeps_an_images_size(side, downsample, tmp_path):
         latents = exported.encode(x).latent_dist.mean
         assert latents.shape[2:] == (2 * side // downsample, 3 * side // downsample)
         assert exported.decode(latents).sample.shape == x.shape
+
+
+def test_a_denoisers_card_gives_our_samples_with_diffusers_alone(tmp_path):
+    vae = autoencoder()
+    vae.about["latents"] = {"mean": 5.0, "std": 50.0}  # so that an untrained decoder shows its latents
+    ours = Pipeline(Denoiser(unet_settings(vae.latent_shape, 4, 1)).eval(), vae)
+    expected = ours.sample(3, seed=1, steps=7)
+    write_diffusers(ours, tmp_path / "out", "pair")
+    code = re.search(r"```python\n(.*?)```", (tmp_path / "out/README.md").read_text(), re.DOTALL)[1]
+    script = f"""
+import sys, torch, safetensors.torch
+sys.modules["latentry"] = None
+{code.replace("path/to/this/folder", "out")}
+assert [image.size for image in images] == [(16, 16)] * 4
+x = pipeline(3, 7, torch.Generator().manual_seed(1), "pt").images
+safetensors.torch.save_file({{"x": x.contiguous()}}, "found")
+"""
+    shell(tmp_path, sys.executable, "-c", script, HF_MODULES_CACHE=str(tmp_path / "modules"))
+    assert expected.std(0).mean() > 0.01
+    assert torch.allclose(safetensors.torch.load_file(tmp_path / "found")["x"], expected, atol=1e-4)
+
+
+def as_in_latent_diffusion(weights, levels):
+    """diffusers' names for an autoencoder's tensors, back to those of CompVis/latent-diffusion."""
+    renames = {
+        r"down_blocks\.(\d)\.resnets": r"down.\1.block",
+        r"down_blocks\.(\d)\.downsamplers\.0": r"down.\1.downsample",
+        r"up_blocks\.(\d)\.resnets": lambda found: f"up.{levels - 1 - int(found[1])}.block",
+        r"up_blocks\.(\d)\.upsamplers\.0": lambda found: f"up.{levels - 1 - int(found[1])}.upsample",
+        r"mid_block\.resnets\.(\d)": lambda found: f"mid.block_{int(found[1]) + 1}",
+        r"mid_block\.attentions\.0": "mid.attn_1",
+        r"to_out\.0": "proj_out",
+        r"to_([qkv])": r"\1",
+        "group_norm": "norm",
+        "conv_norm_out": "norm_out",
+        "conv_shortcut": "nin_shortcut",
+    }
+    for old, new in renames.items():
+        weights = {re.sub(old, new, name): x for name, x in weights.items()}
+    return {name: x[..., None, None] if x.dim() == 2 else x for name, x in weights.items()}
+
+
+@pytest.mark.parametrize("channels", [4, 16])
+@pytest.mark.parametrize("form", ["pipeline", "fp16", "file and config", "original file", "whole checkpoint"])
+def test_a_pretrained_model_is_read_as_it_is_published(form, channels, tmp_path):
+    quantised = dict.fromkeys(["use_quant_conv", "use_post_quant_conv"], channels == 4)  # FLUX's has neither
+    blocks = (["DownEncoderBlock2D"] * 2, ["UpDecoderBlock2D"] * 2, [32, 64])
+    original = AutoencoderKL(1, 1, *blocks, latent_channels=channels, scaling_factor=0.25, **quantised).half()
+    original.save_pretrained(tmp_path / "start/vae", variant="fp16" if form == "fp16" else None)
+    source = tmp_path / "start"
+    if form == "file and config":
+        source = shutil.move(next(source.glob("vae/*.safetensors")), source / "vae/mine.safetensors")
+    elif form in ("original file", "whole checkpoint"):
+        weights = as_in_latent_diffusion(original.state_dict(), 2)
+        if form == "whole checkpoint":
+            weights = {f"first_stage_model.{name}": x for name, x in weights.items()} | {"model.x": torch.ones(1)}
+        safetensors.torch.save_file(weights, source := tmp_path / "ae.safetensors")
+    vae, x = autoencoder(pretrained=str(source)), torch.linspace(0, 1, 256).view(1, 1, 16, 16)
+    with torch.no_grad():
+        latents = original.float().encode(2 * x - 1).latent_dist.mean
+        assert torch.allclose(vae.encode(x).mean, latents, atol=1e-4)
+        assert torch.allclose(vae.decode(latents).mean, original.decode(latents).sample / 2 + 0.5, atol=1e-4)
+    write_diffusers(vae, tmp_path / "out", "kept")
+    bare = form in ("original file", "whole checkpoint")
+    assert AutoencoderKL.load_config(tmp_path / "out")["scaling_factor"] == (0.5 if bare else 0.25)
+    assert ("gave none" in (tmp_path / "out/README.md").read_text()) == bare
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("model.ckpt", b"pickled", "unpickles nothing"),
+        ("cut.safetensors", b"cut short", "Cannot load"),
+        ("lora.safetensors", safetensors.torch.save({"lora": torch.ones(1)}), "holds no autoencoder"),
+        ("bare.safetensors", safetensors.torch.save({"encoder.conv_in.weight": torch.ones(1)}), "config.json beside"),
+    ],
+    ids=["pickled", "cut", "other", "bare"],
+)
+def test_a_pretrained_file_that_cannot_be_read_says_why(name, content, cause, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match=cause):
+        autoencoder(pretrained=str(tmp_path / name))

@@ -66,26 +66,10 @@ class Denoiser(nn.Module):
         noisy = (signal * latents + rest * noise).contiguous(memory_format=torch.channels_last)
         return (self.unet(noisy, time).sample.float() - (signal * noise - rest * latents)).square().mean((1, 2, 3))
 
-    @torch.no_grad()
     def sample(self, shape: tuple[int, ...], steps: int, generator: torch.Generator | None) -> Tensor:
-        """DDIM with eta 1 (Song et al. 2021). diffusers' own step is right only if `steps` divides the timesteps."""
-        latents, times = torch.randn(shape, generator=generator).to(self.signal.device), timesteps(steps)
-        for time, earlier in zip(times, [*times[1:], None], strict=True):
-            v = self.unet(latents.contiguous(memory_format=torch.channels_last), time).sample
-            now, then = (
-                self.signal[time].square(),
-                self.signal.new_ones(()) if earlier is None else self.signal[earlier].square(),
-            )
-            clean, noise = now.sqrt() * latents - (1 - now).sqrt() * v, now.sqrt() * v + (1 - now).sqrt() * latents
-            variance = (1 - then) / (1 - now) * (1 - now / then)
-            fresh = torch.randn(shape, generator=generator).to(latents.device)
-            latents = then.sqrt() * clean + (1 - then - variance).clamp(min=0).sqrt() * noise + variance.sqrt() * fresh
-        return latents
+        from latentry.diffusion.pipeline import ddim  # it needs diffusers
 
-
-def timesteps(steps: int) -> list[int]:
-    """Evenly spaced, from the last down: diffusers' trailing spacing, whose rounding can add a timestep of -1."""
-    return [round(TIMESTEPS * (steps - step) / steps) - 1 for step in range(steps)]
+        return ddim(self.unet, self.scheduler.alphas_cumprod.to(self.signal.device), shape, steps, generator)
 
 
 @dataclass(frozen=True)

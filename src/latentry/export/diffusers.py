@@ -1,6 +1,9 @@
 """Write a model in diffusers' own layout, with the measured scale and shift of its latents."""
 
+import json
 import math
+import shutil
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -51,14 +54,39 @@ KEPT = (
     "The encoder is that of `{pretrained}`, unchanged, so `scaling_factor` and `shift_factor` are its own too, and "
     "diffusion models trained with it keep working."
 )
+UNKNOWN = (
+    "`shift_factor` and `scaling_factor` are measured, because `{pretrained}` gave none. Its encoder is unchanged, so "
+    "a diffusion model trained with it keeps working once you put that model's two values in config.json."
+)
+PIPELINE_CARD = """\
+---
+library_name: diffusers
+tags: [unconditional-image-generation, latentry]
+---
+
+# {title}
+
+A latent diffusion model from latentry. Loading it runs `pipeline.py`, which needs only diffusers and torch.
+
+```python
+from diffusers import DiffusionPipeline
+
+pipeline = DiffusionPipeline.from_pretrained("path/to/this/folder", trust_remote_code=True)
+images = pipeline(batch_size=4, num_inference_steps=50).images
+```
+"""
+MODEL_INDEX = {
+    "_class_name": ["pipeline", "LatentDiffusionPipeline"],
+    "scheduler": ["diffusers", "DDIMScheduler"],
+    "unet": ["diffusers", "UNet2DModel"],
+    "vae": ["diffusers", "AutoencoderKL"],
+}
 
 
 def write_diffusers(model: VAE | Pipeline, folder: Path, title: str, for_denoiser: bool = False) -> None:
     """An unchanged encoder keeps its own scale, except beside a denoiser that learned on the measured one."""
     if isinstance(model, Pipeline):
-        write_diffusers(model.vae, folder / "vae", f"The autoencoder of {title}", for_denoiser=True)
-        _contiguous(model.denoiser.unet).save_pretrained(folder / "unet")
-        model.denoiser.scheduler.save_pretrained(folder / "scheduler")
+        _write_pipeline(model, folder, title)
         return
     settings = model.about["model"]
     if not isinstance(model.network, Autoencoder):
@@ -72,7 +100,8 @@ def write_diffusers(model: VAE | Pipeline, folder: Path, title: str, for_denoise
             "Train with data.pixels levels and model.likelihood gaussian."
         )
     latents, autoencoder = model.about["latents"], model.network.autoencoder
-    if kept := model.about.get("encoder_unchanged") and not for_denoiser:
+    unchanged = model.about.get("encoder_unchanged") and not for_denoiser
+    if kept := unchanged and autoencoder.config.scaling_factor:
         autoencoder.register_to_config(shift_factor=autoencoder.config.shift_factor or 0.0)
     else:
         scale = {"scaling_factor": 1 / latents["std"], "shift_factor": latents["mean"]}
@@ -95,9 +124,21 @@ def write_diffusers(model: VAE | Pipeline, folder: Path, title: str, for_denoise
         sha=model.about["weights_sha256"],
         mean=latents["mean"],
         std=latents["std"],
-        scaling=KEPT.format(pretrained=settings["pretrained"]) if kept else MEASURED,
+        scaling=(KEPT if kept else UNKNOWN if unchanged else MEASURED).format(pretrained=settings["pretrained"]),
     )
     (folder / "README.md").write_text(card, encoding="utf-8")
+
+
+def _write_pipeline(model: Pipeline, folder: Path, title: str) -> None:
+    from latentry.diffusion import pipeline  # it needs diffusers
+
+    write_diffusers(model.vae, folder / "vae", f"The autoencoder of {title}", for_denoiser=True)
+    _contiguous(model.denoiser.unet).save_pretrained(folder / "unet")
+    model.denoiser.scheduler.save_pretrained(folder / "scheduler")
+    shutil.copyfile(pipeline.__file__, folder / "pipeline.py")
+    index = MODEL_INDEX | {"_diffusers_version": version("diffusers")}
+    (folder / "model_index.json").write_text(json.dumps(index, indent=2), encoding="utf-8")
+    (folder / "README.md").write_text(PIPELINE_CARD.format(title=title), encoding="utf-8")
 
 
 def _contiguous(module: Any) -> Any:
