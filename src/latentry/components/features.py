@@ -1,25 +1,37 @@
-"""Features of an ImageNet classifier, for the perceptual loss and the Fréchet distance."""
+"""Features of ImageNet classifiers, for perceptual distances and the Fréchet distance."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from latentry.components.base import Component
 from latentry.components.optional import library
+from latentry.config.schema import Params
 from latentry.errors import UserError
 
-FEATURE_NETWORK = "timm/resnet18.a1_in1k"
+FEATURE_NETWORK, LPIPS_NETWORK = "timm/resnet18.a1_in1k", "timm/vgg16.tv_in1k"
 POOLED_SIDE = 64
+LPIPS_HEADS = "functional/image/lpips_models/vgg.pth"  # in torchmetrics
+LPIPS_SIDE = 16  # VGG-16 halves an image four times
 
 
 class Features(nn.Module):
-    def __init__(self) -> None:
+    def __init__(
+        self, name: str = FEATURE_NETWORK, without: str = "objective.perceptual 0 and generate.frechet false"
+    ) -> None:
         super().__init__()
         try:
-            self.network = library("timm").create_model(f"hf-hub:{FEATURE_NETWORK}", True, features_only=True)
+            self.network = library("timm").create_model(
+                f"hf-hub:{name}", True, features_only=True, out_indices=tuple(range(5))
+            )
         except (OSError, RuntimeError) as error:
             raise UserError(
-                f"Cannot get {FEATURE_NETWORK} from huggingface.co ({str(error).splitlines()[0]}). Run once with "
-                "a network, or do without it: objective.perceptual 0 and generate.frechet false."
+                f"Cannot get {name} from huggingface.co ({str(error).splitlines()[0]}). Run once with "
+                f"a network, or do without it: {without}."
             ) from None
         self.mean, self.std = (
             nn.Buffer(torch.tensor(self.network.pretrained_cfg[key]).view(3, 1, 1)) for key in ("mean", "std")
@@ -35,3 +47,31 @@ class Features(nn.Module):
         if min(x.shape[2:]) < POOLED_SIDE:
             x = F.interpolate(x, scale_factor=POOLED_SIDE / min(x.shape[2:]), mode="bilinear")
         return self(x)[-1].mean((2, 3))
+
+
+class LpipsDistance(Component):
+    """LPIPS (Zhang et al. 2018), version 0.1: VGG-16 with the published linear heads."""
+
+    binary_pixels = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        heads = torch.load(Path(library("torchmetrics").__path__[0], LPIPS_HEADS), "cpu", weights_only=True)
+        self.heads = nn.ParameterList(heads[f"lin{depth}.model.1.weight"] for depth in range(5)).requires_grad_(False)
+        self.features = Features(LPIPS_NETWORK, "take lpips out of params.yaml")
+
+    @classmethod
+    def check_params(cls, params: Params, options: Mapping[str, Any]) -> None:
+        super().check_params(params, options)
+        _require_side(min(*(params.data.sides or [LPIPS_SIDE]), params.train.crop_side or LPIPS_SIDE))
+
+    def forward(self, images: Tensor, reconstructions: Tensor) -> Tensor:
+        _require_side(min(images.shape[2:]))
+        maps = zip(self.heads, self.features(reconstructions), self.features(images), strict=True)
+        gaps = [(head * (F.normalize(a.float()) - F.normalize(b.float())).square()).sum(1) for head, a, b in maps]
+        return torch.stack([gap.mean((1, 2)) for gap in gaps]).sum(0)
+
+
+def _require_side(side: int) -> None:
+    if side < LPIPS_SIDE:
+        raise UserError(f"lpips needs {LPIPS_SIDE} pixels a side, not {side}. Raise data.size or train.crop.")

@@ -13,5 +13,5 @@ def library(name: str) -> ModuleType:
             return importlib.import_module(name)
     except ModuleNotFoundError as error:
         raise UserError(
-            f"This needs {error.name}, from latentry's `diffusion` extra: run `pip install diffusers timm`."
+            f"This needs {error.name}, of latentry's `diffusion` extra: run `pip install diffusers timm torchmetrics`."
         ) from None

@@ -1,0 +1,8 @@
+"""LPIPS between images and their reconstructions."""
+
+from latentry.components.features import LpipsDistance
+from latentry.metrics.base import Metric
+
+
+class Lpips(LpipsDistance, Metric):
+    higher_is_better = False
