@@ -11,7 +11,7 @@ TORCH_INDEX ?=
 PIPELINE ?= .
 BASELINE ?= baseline.json
 
-.PHONY: own-images run test test-slow lint install gate gpu bench search seeds growth soak components parts gradients recipes reference
+.PHONY: own-images run test test-slow lint install gate gpu bench search seeds growth soak components parts gradients recipes reference screenshots
 
 # A kill can leave DVC's lock file empty, and DVC then refuses to run.
 run: install .git
@@ -65,6 +65,9 @@ search seeds growth soak components gradients: install
 
 # The name that release 0.2.0's manual gives.
 parts: components
+
+screenshots: install
+	python scripts/screenshots.py
 
 # After a change to src/latentry/project/templates.
 recipes: install

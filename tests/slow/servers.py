@@ -48,10 +48,20 @@ def background(folder, *command, log=subprocess.DEVNULL, **environment):
 
 
 @contextlib.contextmanager
-def mlflow_server(folder, port, backend="sqlite:///server.db"):
+def mlflow_server(folder, port, backend="sqlite:///server.db", more=()):
     """It proxies artifacts."""
     folder.mkdir(exist_ok=True)
-    options = ("--backend-store-uri", backend, "--artifacts-destination", "files", "--workers", 1, "--port", port)
+    options = (
+        "--backend-store-uri",
+        backend,
+        "--artifacts-destination",
+        "files",
+        "--workers",
+        1,
+        "--port",
+        port,
+        *more,
+    )
     with background(folder, "mlflow", "server", *options, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false") as server:
         wait_for(lambda: answers(port), "the MLflow server")
         yield server

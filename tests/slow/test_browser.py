@@ -1,24 +1,36 @@
 import contextlib
+import re
 
 import pytest
 from PIL import Image
-from projects import make_project, set_params, stages
-from servers import answers, background, free_port, wait_for
+from playwright.sync_api import expect
+from projects import REPOSITORY, all_runs, champion, make_project, read, set_params, stages, weights
+from servers import answers, background, descendants, free_port, mlflow_server, wait_for
+
+import latentry
+from latentry.tracking.logged_models import model_id
 
 pytestmark = pytest.mark.slow
 MARKUP = "<img src=x onerror=alert(1)>$\\x{{7}}$"
+SCORE, PATIENCE = "metrics.`validation_neg_elbo`", 90_000
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory, digits, digit_labels):
-    folder, images = make_project(tmp_path_factory.mktemp("page"), digits[:1]), tmp_path_factory.mktemp("images")
+    """A search and a model, and then a longer and better one."""
+    folder, images = (
+        make_project(tmp_path_factory.mktemp("page"), digits[:1]),
+        tmp_path_factory.mktemp("own") / "images",
+    )
     for number, (image, label) in enumerate(zip(digits[:300], digit_labels, strict=False)):
-        (images / f"{MARKUP}{label % 2}").mkdir(exist_ok=True)
+        (images / f"{MARKUP}{label % 2}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(image[0]).save(images / f"{MARKUP}{label % 2}" / f"<script>alert({number}).png")
     (images / f"{MARKUP}0" / "<b>broken.png").touch()
-    set_params(folder, data__source=str(images))
+    set_params(folder, data__source=str(images), train__batch_size=8, tune__trials=2)
     with contextlib.chdir(folder):
-        stages()
+        stages("fetch", "validate", "prepare", "tune", "train", "train-2d", "evaluate", "register")
+        set_params(folder, train__epochs=5)
+        stages("train", "evaluate", "report", "register")
     return folder
 
 
@@ -55,16 +67,124 @@ def test_the_report(width, folder, browser):
     assert events == []
 
 
-def test_the_mlflow_ui_opens_from_a_subfolder_on_loopback(folder, browser):
-    from projects import all_runs
-    from servers import descendants
+def test_the_report_has_contents_and_a_trial_table_that_fits_a_phone(folder, browser):
+    page = browser.new_page(viewport={"width": 360, "height": 800})
+    page.goto((folder / "reports/index.html").as_uri())
+    assert page.locator("nav a").all_inner_texts() == page.locator("main > h2").all_inner_texts()
+    page.locator("nav").get_by_text("Search").click()
+    expect(page.locator("#trials")).to_be_in_viewport()
+    cells = page.locator("#trials tr.winner td:visible").evaluate_all(
+        "cells => cells.map(cell => [getComputedStyle(cell, '::before').content, cell.getBoundingClientRect().right])"
+    )
+    assert {'"Negative ELBO"', '"Seed"'} <= {heading for heading, _ in cells}
+    assert max(right for _, right in cells) <= 360
 
-    port = free_port()
-    with background(folder / "reports", "latentry", "ui", "--port", port) as ui:
+
+def test_after_back_the_reports_sliders_agree_with_their_images(folder, browser):
+    page = browser.new_page()
+    page.goto((folder / "reports/index.html").as_uri())
+    page.locator("#traversal input").press("End")
+    page.select_option("#traversal select", index=2)
+    page.goto("about:blank")
+    page.go_back()
+    page.wait_for_selector("#traversal output:has-text('at')")
+    shown = (
+        "() => [...document.querySelectorAll('#traversal :is(canvas, output)')].map(e => e.toDataURL?.() ?? e.value)"
+    )
+    before = page.evaluate(shown)
+    page.locator("#traversal input").dispatch_event("input")  # draws what the controls now say
+    assert page.evaluate(shown) == before
+
+
+@pytest.fixture(scope="module")
+def ui(folder, tmp_path_factory):
+    """The address that `latentry ui` prints from a subfolder."""
+    port, log = free_port(), tmp_path_factory.mktemp("ui") / "log"
+    with log.open("w") as file, background(folder / "reports", "latentry", "ui", "--port", port, log=file) as process:
         wait_for(lambda: answers(port), "the UI")
-        listening = {c.laddr.ip for p in descendants(ui) for c in p.net_connections() if c.status == "LISTEN"}
+        listening = {c.laddr.ip for p in descendants(process) for c in p.net_connections() if c.status == "LISTEN"}
         assert listening == {"127.0.0.1"}
-        page = browser.new_page()
-        page.goto(f"http://127.0.0.1:{port}/#/experiments/{all_runs(folder)[0].info.experiment_id}/runs")
-        page.get_by_text("final: residual-mlp z=24 beta=1 linear").first.wait_for(timeout=120_000)
+        yield re.search(r"http://\S+", log.read_text())[0]
     assert not list((folder / "reports").glob("ml*"))
+
+
+@pytest.fixture
+def page(browser):
+    expect.set_options(timeout=PATIENCE)
+    with browser.new_context(viewport={"width": 2600, "height": 1200}) as context:
+        context.set_default_timeout(PATIENCE)
+        yield context.new_page()
+
+
+def column(page, name):
+    """The runs table's cells, from the top."""
+    cells = page.locator(f'.ag-cell[col-id="{name}"]')
+    cells.first.wait_for()
+    return [cell.inner_text() for cell in sorted(cells.all(), key=lambda cell: cell.bounding_box()["y"])]
+
+
+def test_the_printed_address_shows_the_runs_the_best_first_with_what_differs(folder, ui, page):
+    page.goto(ui)
+    assert column(page, "params.`train.epochs`") == ["5", "3"]
+    assert column(page, "attributes.`Run Name`")[0].endswith("final: epochs=5")
+    assert float(column(page, SCORE)[0]) == read(folder / "reports/metrics.json")["validation"]["neg_elbo"]
+
+    page.get_by_role("button", name="Trained models").click()
+    page.get_by_text("Search trials").click()
+    expect(page.get_by_text("trial 0").first).to_be_visible()
+    trials = [run for run in all_runs(folder) if run.data.tags["stage"] == "trial"]
+    assert [*map(float, column(page, SCORE))] == sorted(run.data.metrics["validation_neg_elbo"] for run in trials)
+    assert max(map(float, column(page, "metrics.`epochs_trained`"))) <= 3
+    assert not any("train.epochs" in run.data.params for run in trials)
+    (search,) = (run for run in all_runs(folder) if run.data.tags["stage"] == "tune")
+    assert not any(key.startswith("validation") for key in search.data.metrics)
+
+
+def test_a_run_shows_its_images(folder, ui, page):
+    page.goto(ui)
+    page.get_by_text("final: epochs=5").click()
+    page.get_by_role("tab", name="Model metrics").click()
+    page.get_by_placeholder("Search metric charts").fill("samples")
+    expect(page.get_by_text("epoch/reconstructions")).to_be_visible()
+    page.wait_for_function("[...document.images].filter(i => i.src.startsWith('blob:') && i.naturalWidth).length == 2")
+
+
+def test_the_registered_model_says_what_it_is_and_its_version_has_the_card(folder, ui, page):
+    metrics = read(folder / "reports/metrics.json")
+    page.goto(f"{ui.partition('#')[0]}#/models/digits")
+    expect(page.get_by_text("the champion was version 2")).to_contain_text(f"{metrics['validation']['neg_elbo']:.2f}")
+    expect(page.get_by_text('latentry.load("models:/digits@champion")')).to_be_visible()
+    page.keyboard.press("Escape")  # MLflow's own notice
+    page.get_by_role("link", name="Version 2").click()
+    expect(page.get_by_role("row").filter(has_text="NLL")).to_contain_text(f"{metrics['test']['nll']:.2f}")
+    expect(page.get_by_role("row").filter(has_text="Independent pixels")).to_be_visible()
+    assert "scores." not in page.inner_text("body")
+
+
+def test_the_logged_model_has_its_record_and_its_button_makes_a_version_that_loads(folder, ui, page):
+    page.goto(ui.partition("/runs")[0] + f"/models/{model_id(champion(folder))}")
+    for text in ("validation_neg_elbo", "data.pixels", "images-validation", "v2"):
+        expect(page.get_by_text(text).first).to_be_visible()
+    page.get_by_role("button", name="Register model").click()
+    page.get_by_role("dialog").get_by_role("combobox").click()
+    page.get_by_text("Create New Model", exact=True).click()
+    page.get_by_placeholder("Input a model name").fill("by-hand")
+    with page.expect_response("**/model-versions/create") as answer:
+        page.get_by_role("button", name="Register", exact=True).click()
+    assert answer.value.ok, answer.value.text()
+    with contextlib.chdir(folder):
+        assert latentry.load("models:/by-hand/1").about["weights_sha256"] == weights(folder)
+
+
+def test_the_manuals_server_answers_a_browser_by_its_host_name(folder, page, tmp_path, monkeypatch):
+    port, manual = free_port(), (REPOSITORY / "docs/scale.md").read_text(encoding="utf-8")
+    options = re.findall(
+        r"--(?:allowed-hosts|cors-allowed-origins) \S+", manual.split("mlflow server --")[1].split("```")[0]
+    )
+    options = " ".join(options).replace("HOST:5000", f"team.test:{port},127.0.0.1:{port}").split()
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
+    with mlflow_server(tmp_path, port, more=options):
+        printed = re.search(r"http://\S+", stages("register"))[0]
+        page.goto(printed.replace("127.0.0.1", "team.test"))
+        assert column(page, "attributes.`Models`")[0].split() == ["digits", "v1"]

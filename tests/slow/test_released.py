@@ -1,5 +1,6 @@
 """A project that release 0.2.0 made and ran, under today's latentry."""
 
+import contextlib
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,8 @@ import sys
 import numpy as np
 import pytest
 from projects import REPOSITORY, TINY, champion, commit, ran, set_params, shell, weights
+
+from latentry.tracking import store
 
 pytestmark = pytest.mark.slow
 RELEASE = "dfc60d1"
@@ -52,6 +55,9 @@ def test_it_keeps_running_with_its_store_before_and_after_upgrade(old):
     set_params(old, train__epochs=6)
     assert "keep-model" not in shell(old, "dvc", "repro")
     assert champion(old).tags["weights_sha256"] == weights(old) != first
+    assert "digits version 1. Both were scored" in shell(old, "latentry", "gate", "--baseline", "digits/1")
+    with contextlib.chdir(old), store.connect() as client:
+        assert "Validation negative ELBO" in client.get_model_version("digits", "1").description
 
 
 def test_its_model_is_kept_even_after_a_run_that_was_cut_short(old):

@@ -21,7 +21,7 @@ METRICS = {
     "bits_per_dim": "Bits per dimension",
     "psnr": "PSNR (dB, higher is better)",
     "ssim": "SSIM (higher is better)",
-    "active_units": "Active latent units (a count)",
+    "active_units": "Active latent units",
 }
 BASELINES = {"png": "PNG", "webp": "Lossless WebP", "pca": "PCA", "independent_pixels": "Independent pixels"}
 COMPONENTS = ("network", "posterior", "prior", "likelihood")
@@ -121,7 +121,7 @@ def _metrics(metrics: Mapping[str, Any]) -> str:
     if "nll_samples" in test:
         labels["nll"] = f"NLL{' at most' * test.get('nll_is_bound', False)} (nats; test K = {test['nll_samples']:,})"
     rows = [(label, _value(validation, key), _value(test, key)) for key, label in labels.items() if key in test]
-    text = "Lower is better, unless a row says otherwise. ± is the standard error over images.\n\n"
+    text = "A lower negative ELBO, NLL or bit count is better. ± is the standard error over images.\n\n"
     text += _table(("Metric", "Validation", "Test"), *rows)
     beside = [
         (

@@ -23,6 +23,7 @@ Scores compare only between runs with the same validation data set and `likeliho
 - **final** runs train the models that are registered. Each is named for what differs from the first. \
 Their `validation_*` and `test_*` metrics are of the weights that were kept, and `epoch/*` are the curves.
 - A **search** holds short **trials**: `epochs_trained` says how short. \
+The `winner` can be the starting params in spite of a better score: the search's `summary` tag says why. \
 The **2-D model** serves the report's plots alone.
 - Choose by `validation_*`, never by `test_*`. `baseline_*` are simple methods on the same images.
 """
