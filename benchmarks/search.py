@@ -50,7 +50,7 @@ def column(data):
     best, poor = grid["full"].min(), truth(data, POOR)
 
     def above(value, cost=0):
-        return f"{value / best - 1:.2%}" + (f" ({cost:.1f})" if cost else "")
+        return f"{value / best - 1:z.2%}" + (f" ({cost:.1f})" if cost else "")
 
     def recovered(value, cost):
         return f"{(poor - value) / (poor - best):.0%} ({cost:.1f})"
