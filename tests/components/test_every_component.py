@@ -2,7 +2,7 @@ import contextlib
 import re
 import sys
 from functools import partial
-from types import SimpleNamespace
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -139,7 +139,8 @@ def test_skips_and_a_hierarchy_keep_more_units_active_under_a_deep_decoder(digit
         params = small(**sizes, train__optimiser="adam", train__epochs=12, train__weight_decay=0, **changes)
         return elbo(fit(params, digits[:9500], digits[-100:]), digits[-500:]).active_units
 
-    monkeypatch.setitem(sys.modules, "deep", SimpleNamespace(Deep=Deep))
+    monkeypatch.setitem(sys.modules, "deep", module := ModuleType("deep"))
+    module.Deep = Deep
     found = active(), active(model__skip=True), active(model__hierarchy=2)
     assert min(found[1:]) >= found[0] + 2, found
 

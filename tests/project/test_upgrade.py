@@ -12,6 +12,8 @@ from latentry.config.schema import Params
 from latentry.project import graph, merging
 from latentry.project.init import pipeline_files
 
+NEW_OPTIONS = {"model.pixel_modes": None}  # of components, at their defaults
+
 
 def load(text):
     return YAML(typ="safe", pure=True).load(text)
@@ -60,7 +62,7 @@ def test_an_untouched_project_gets_todays_files_and_keeps_its_behaviour(released
         {k: list(v) for k, v in load(t).items() if k != "seed"} for t in (Path("params.yaml"), today["params.yaml"])
     ]
     assert keys[0] == keys[1]
-    assert read_params(Path("params.yaml")) == before
+    assert read_params(Path("params.yaml")) == before.replace(NEW_OPTIONS)
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
@@ -76,7 +78,7 @@ def test_the_users_changes_stay_and_a_second_run_changes_nothing(line_end, relea
     params = read_params(Path("params.yaml"))
     assert "+  min_images: 20" in latentry("upgrade")
 
-    assert read_params(Path("params.yaml")) == params
+    assert read_params(Path("params.yaml")) == params.replace(NEW_OPTIONS)
     assert "  # my reason\n  epochs: 7  # enough\n".replace("\n", line_end).encode() in Path("params.yaml").read_bytes()
     stages = load(text := Path("dvc.yaml").read_text())["stages"]
     assert (stages["plot"], stages["probe"]["cmd"]) == ({"cmd": "python plot.py"}, "latentry probe")
