@@ -19,7 +19,7 @@ checks:
 # A network, posterior, prior or likelihood of your own is module:Class, and its options go here too.
 model:
   network: ladder            # conv, residual-mlp, mlp; ladder (a spatial hierarchy); conv-grid, autoencoder-kl (a map)
-  latent_size: 16            # channels, for a map of latents; those of the top level, for the ladder
+  latent_size: [16, 8, 32]   # channels, for a map of latents; those of the top level, for the ladder
   width: 32
   blocks: 1                  # residual blocks at each stage; mlp has none
   likelihood: auto           # bernoulli for binary pixels; for levels, logistic, coupled-logistic, logistic-mixture, categorical or gaussian
@@ -39,8 +39,8 @@ model:
   latent_width: 128          # of the networks in iaf, flow, autoregressive and a hierarchy
 
 objective:
-  beta: [1.0, 0.5, 0.8, 2.0] # the weight on the KL term; metrics are always at weight 1
-  schedule: [linear, constant, sigmoid, cyclical] # how the weight rises from 0: constant, linear, sigmoid or cyclical
+  beta: [1.0, 0.8]           # the weight on the KL term; metrics are always at weight 1
+  schedule: [linear, constant] # how the weight rises from 0: constant, linear, sigmoid or cyclical
   warmup: 0.1                # the rise's share of the run, or of each cycle
   cycles: 4
   free_bits: 0.0             # nats per latent unit that cost nothing
@@ -59,7 +59,7 @@ train:
   batch_size: null           # null takes about 16,000 pixels, so that a step costs the same at any size
   accumulate: 1              # micro-batches that a batch is passed in, to save memory
   optimiser: muon            # muon (for hidden layers, with Adam for the rest) or adam
-  learning_rate: 8e-3
+  learning_rate: [8e-3, 4e-3, 1.6e-2]
   rate_schedule: linear      # linear (a brief rise, then down to 0) or constant
   weight_decay: 0.05
   adam_beta2: 0.99
@@ -87,13 +87,11 @@ tune:
   trials: 0                  # choices to try: auto is as many as the budget pays for, and 0 skips the search
   budget: 1.5                # what the search costs, in training runs
   search: halving            # halving or random (both repeat exactly), or asha (with Optuna, for clusters)
-  share: 0.15                # the longest trials, as a share of the final run; null follows the budget
+  share: null                # the longest trials, as a share of the final run; null follows the budget
   seeds: 1                   # runs of each finalist; their mean is ranked
   show_betas: []             # the report shows these trials' images side by side
-  space:                     # lists and ranges to search instead of those above
+  space: {}                  # lists and ranges to search instead of those above
 
-    model:
-      latent_size: [8, 16, 32]
 evaluate:
   elbo_samples: 1            # latents per image in the reconstruction term
   nll_samples: 10            # K

@@ -51,20 +51,20 @@ folder:
   data.pixels: levels
   checks.max_class_ratio: null
   model.network: ladder
-  model.latent_size: 16
+  model.latent_size: [16, 8, 32]
   model.blocks: 1
+  objective.beta: [1.0, 0.8]
+  objective.schedule: [linear, constant]
   objective.warmup: 0.1
   train.epochs: 40
   train.budget: 100
   train.batch_size: null
-  train.learning_rate: 8e-3
+  train.learning_rate: [8e-3, 4e-3, 1.6e-2]
   train.weight_decay: 0.05
   train.ema: 0.99
   train.crop: auto
   train_2d.steps: 500
   tune.trials: 0
-  tune.share: 0.15
-  tune.space.model.latent_size: [8, 16, 32]
   evaluate.elbo_samples: 1
   evaluate.nll_samples: 10
 
@@ -72,18 +72,19 @@ cifar10:
   data.source: cifar10
   data.pixels: levels
   model.network: ladder
-  model.latent_size: 32
+  model.latent_size: [32, 16, 64]
   model.width: 192
   model.blocks: 4
   model.pixel_modes: 5
+  objective.beta: [1.0, 0.8]
+  objective.schedule: [linear, constant]
   objective.warmup: 0.01
   train.epochs: 300
   train.batch_size: 128
-  train.learning_rate: 2e-3
+  train.learning_rate: [2e-3, 1e-3, 4e-3]
   train.weight_decay: 0.05
   train.ema: 0.999
   tune.trials: 0
-  tune.space.model.latent_size: [16, 32, 64]
   evaluate.elbo_samples: 1
   evaluate.nll_samples: 100
 
