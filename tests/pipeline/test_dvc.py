@@ -47,7 +47,7 @@ def test_the_search_is_recorded_with_its_failure(first_run):
     assert {name: run.info.status for name, run in runs.items() if run.info.status != "FINISHED"} == {
         "trial 2": "FAILED"
     }
-    assert set(runs) == {"search", "trial 0", "trial 1", "trial 2", "final", "2-D picture model"}
+    assert set(runs) == {"search", "trial 0", "trial 1", "trial 2", "final", "2-D model"}
     head = shell(first_run[0], "git", "rev-parse", "HEAD").strip()
     for name in ("trial 1", "final"):
         data = runs[name].data

@@ -82,7 +82,7 @@ def test_a_second_clone_pulls_and_trains_nothing(unbroken, tmp_path):
     shell(first, "git", "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m", "Results")
     shell(tmp_path, "git", "clone", first, "second")
     shell(tmp_path / "second", "dvc", "pull")
-    assert ran(shell(tmp_path / "second", "dvc", "repro")) == ["check", "register"]
+    assert ran(shell(tmp_path / "second", "dvc", "repro")) == ["check", "report", "register"]  # git has no plots
     assert champion(tmp_path / "second").tags["weights_sha256"] == weights(first)
 
 

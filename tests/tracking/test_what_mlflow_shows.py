@@ -69,7 +69,8 @@ def test_the_card_is_the_description_and_the_readme_and_its_lines_run(project, c
     assert (champion(project).description, client.get_registered_model("digits").description) == ("Mine.", "Ours.")
     client.update_model_version("digits", "1", "")
     latentry("pull", "digits@champion", "out")
-    assert Path("out/README.md").read_text() == f"# digits version 1\n\n{card.replace('&emsp;', '')}\n"
+    pulled = card.replace("&emsp;", "").replace("models:/digits/1", "path/to/this/folder")
+    assert Path("out/README.md").read_text() == f"# digits version 1\n\n{pulled}\n"
     Path("theirs").mkdir()
     Path("theirs/README.md").write_text("mine")
     for _ in range(2):

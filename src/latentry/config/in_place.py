@@ -11,6 +11,7 @@ from latentry.config.validation import convert, flatten, hints, validated
 from latentry.errors import UserError
 
 SECTIONS = ("objective", "model", "train")
+ENDS = {"start": "its first trial's value", "low": "a low end", "high": "a high end"}
 
 
 def with_lists_searched(values: Any) -> Params:
@@ -59,6 +60,12 @@ def _start_and_choices(name: str, entry: Any) -> tuple[Any, Any]:
     if not isinstance(entry, Mapping):
         numbers = all(type(choice) in (int, float) for choice in entry)
         return entry[0], sorted(entry) if numbers else list(entry)
-    if "start" not in entry:
-        raise UserError(f"The range of {name} needs its first trial's value, as in {{start: 2, low: 1, high: 4}}.")
+    example = "as in {start: 2, low: 1, high: 4, log: true}"
+    if odd := [key for key in entry if key not in (*ENDS, "log")]:
+        raise UserError(f"The range of {name} has no setting {odd[0]!r}. Write it {example}.")
+    if missing := [meaning for key, meaning in ENDS.items() if key not in entry]:
+        raise UserError(f"The range of {name} needs {missing[0]}, {example}.")
+    start, low, high = (entry[key] for key in ENDS)
+    if all(isinstance(x, int | float) for x in (start, low, high)) and low < high and not low <= start <= high:
+        raise UserError(f"The range of {name} starts at {start}, outside {low} to {high}. Move its start, or widen it.")
     return entry["start"], {key: value for key, value in entry.items() if key != "start"}

@@ -97,6 +97,8 @@ def _dimension(entry: Any, hint: Any, where: str) -> list[Any] | Range:
         raise UserError(f"{where} must be a list of choices, a range such as {{low: 1, high: 4, log: true}}, or null.")
     low, high = (convert(hint, entry[end], f"{where}.{end}") for end in ("low", "high"))
     log = convert(bool, entry.get("log", False), f"{where}.log")
-    if {type(low), type(high)} - {int, float} or low >= high or (log and low <= 0):
-        raise UserError(f"{where} needs numbers with low below high, and low above 0 on a log scale.")
+    if {type(low), type(high)} - {int, float} or low >= high:
+        raise UserError(f"{where} needs numbers with low below high, not {low} and {high}.")
+    if log and low <= 0:
+        raise UserError(f"{where} needs low above 0 on a log scale, not {low}.")
     return Range(low, high, log)

@@ -29,7 +29,8 @@ def show_training(
         say(f"Skipped {run.skipped:,} of {run.steps:,} steps, whose gradients were not finite.")
     if run.best:
         averaged = ", averaged" if run.best.get("averaged") else ""
-        say(f"Kept epoch {run.best['epoch']} of {epoch['epoch']}{averaged}: validation {_headline(run.best)}.")
+        how = ", from one latent per image" if "validation_neg_elbo" in run.best else ""
+        say(f"Kept epoch {run.best['epoch']} of {epoch['epoch']}{averaged}: validation {_headline(run.best)}{how}.")
 
 
 def _headline(epoch: dict[str, Any]) -> str:

@@ -12,6 +12,7 @@ from latentry.project.paths import METRICS
 from latentry.tracking.locate import registered, resolved
 
 RECEIPT, README = "pulled.json", "README.md"
+HERE = "path/to/this/folder"
 
 
 def pull(model: str, out: Path, layout: str, trust: bool) -> None:
@@ -26,7 +27,10 @@ def pull(model: str, out: Path, layout: str, trust: bool) -> None:
                 write_diffusers(load_any(folder, trust), draft, title)
             else:
                 shutil.copytree(folder, draft, dirs_exist_ok=True, ignore=shutil.ignore_patterns(RECEIPT, draft.name))
-            _add_card(draft, title, _card(folder, origin))
+            card = _card(folder, origin)
+            if origin and layout != "diffusers":  # the copy loads without the store
+                card = card.replace(f'"models:/{origin["name"]}/{origin["version"]}"', f'"{HERE}"')
+            _add_card(draft, title, card)
             if (out / README).exists() and README not in earlier:  # the user's own
                 (draft / README).replace(draft / "MODEL_CARD.md")
             paths = [path for path in sorted(draft.rglob("*")) if path.is_file()]
@@ -54,7 +58,7 @@ def _card(folder: Path, origin: dict[str, str | int]) -> str:
     if not isinstance(metrics, dict) or metrics.get("model", {}).get("weights_sha256") != config["weights_sha256"]:
         metrics = {}
     count = None if trained_on is None else len(trained_on)
-    return model_card(Facts("path/to/this/folder", config, metrics, training_images=count))
+    return model_card(Facts(HERE, config, metrics, training_images=count))
 
 
 def _add_card(draft: Path, title: str, card: str) -> None:
