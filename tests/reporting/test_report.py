@@ -17,7 +17,7 @@ def test_the_page_leads_with_the_verdict_and_holds_every_picture(finished):
         < page.index("<img")
     )
     assert f"<td>{metrics['baselines']['independent_pixels']['neg_elbo']:.2f}</td>" in page
-    assert not re.search(r"""(src|href)=["'](?!data:)""", page)
+    assert not re.search(r"""(src|href)=["'](?!data:|#)""", page)
     names = {path.stem for path in (finished / "reports/figures").glob("*.png")}
     assert {
         "reconstructions",
