@@ -39,7 +39,8 @@ def background(folder, *command, log=subprocess.DEVNULL, **environment):
     """In a process group of its own, which is killed at the end."""
     environment = os.environ | SETTINGS | environment
     options = {"cwd": folder, "env": environment, "stdout": log, "stderr": log, "start_new_session": True}
-    with subprocess.Popen(list(map(str, command)), **options) as process:
+    # A shell starts its background jobs with SIGINT ignored, and their children would inherit that.
+    with subprocess.Popen(["env", "--default-signal=INT", *map(str, command)], **options) as process:
         try:
             yield process
         finally:
