@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import torch
 
 from latentry.errors import UserError
+from latentry.training.allocator import reused_memory
 
 RESIDENT_SHARE = 0.2
 
@@ -37,8 +38,10 @@ def resident(data: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 @contextmanager
 def memory_advice() -> Iterator[None]:
+    """Around all heavy work: it reuses the memory that it frees, and running out becomes a short message."""
     try:
-        yield
+        with reused_memory():
+            yield
     except RuntimeError as error:
         if not isinstance(error, torch.OutOfMemoryError) and not any(
             sign in str(error) for sign in ("out of memory", "can't allocate memory")
