@@ -9,6 +9,7 @@ data:
   size: null                 # a side, or [height, width]; null keeps a common size up to 128, else takes 64
   channels: null             # 1 or 3; null follows the images
   bit_depth: null            # the bits that 16-bit images fill, such as 12; null takes it from the brightest value
+  crops: 0                   # more views of each larger image to train on, from its own resolution down; or auto
 
 checks:
   min_images: 20

@@ -136,7 +136,9 @@ def _prepare(fetched: Fetched, folder: Path, params: Params) -> Prepared:
     if sum(map(len, members.values())) < params.checks.min_images or not all(map(len, members.values())):
         found = ", ".join(f"{len(rows):,} {split}" for split, rows in members.items())
         raise UserError(f"There are too few different images for three splits ({found}). Add images.")
-    write_prepared(folder, fetched.images, fetched.rows, members, fetched.classes, bit_depth=fetched.bit_depth)
+    write_prepared(
+        folder, fetched.images, fetched.rows, members, fetched.classes, int, fetched.bit_depth, fetched.crops
+    )
     data = Prepared.open(folder)
     counts = ", ".join(f"{len(rows):,} {split}" for split, rows in members.items())
     say(f"Images: {counts}, as {' x '.join(map(str, fetched.images.shape[1:]))}, {settle_pixels(params, data).pixels}.")

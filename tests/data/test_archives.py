@@ -99,5 +99,5 @@ def test_each_compression_is_read(method, here):
         for number, image in enumerate(images):
             archive.writestr(f"{number}.png", png(image[0]))
     with ExitStack() as stack:
-        found = [pixels for _, _, pixels, _ in read_items(path_source(here / "a.zip", stack), images.shape[1:])]
+        found = [one.pixels for one in read_items(path_source(here / "a.zip", stack), images.shape[1:])]
     assert np.array_equal(found, images)

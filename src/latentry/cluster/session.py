@@ -24,6 +24,7 @@ from latentry.cluster import reaper
 from latentry.config.components import named
 from latentry.config.imports import code_of
 from latentry.config.schema import Params
+from latentry.data.crops import Crops
 from latentry.data.prepared import Prepared
 from latentry.errors import UserError
 from latentry.project.paths import PACKAGE
@@ -95,6 +96,13 @@ class Inputs:
     def __init__(self, params: Params, data: Prepared) -> None:
         self.params, self.data, self.code = params, data, code_of(name for _, name in named(params))
         self.sent = [ray.put(np.asarray(array)) for array in self._arrays()] if address() else None
+        crops = data.crops(params) if address() else None
+        self.sent_crops = [ray.put(np.asarray(array)) for array in crops or ()]
+
+    def crops(self) -> Crops | None:
+        if self.sent:
+            return Crops(*ray.get(self.sent_crops)) if self.sent_crops else None
+        return self.data.crops(self.params)
 
     def arrays(self) -> list[np.ndarray]:
         """The training images, the validation images, and the labels of each."""

@@ -74,7 +74,10 @@ def _worker(job: dict[str, Any]) -> None:
         with importable(inputs.code):
             params = inputs.params.replace({"train.device": job["device"]})
             train, validation, labels, validation_labels = inputs.arrays()
-            for epoch in VaeRun(params, train, validation, labels, 1, job["checkpoint"], validation_labels).epochs():
+            run = VaeRun(
+                params, train, validation, labels, 1, job["checkpoint"], validation_labels, crops=inputs.crops()
+            )
+            for epoch in run.epochs():
                 if ProcessGroup().rank == 0:
                     job["messages"].put(epoch)
     except UserError as error:  # trying again would not help

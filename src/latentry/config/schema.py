@@ -45,6 +45,7 @@ class Data(Section):
     size: Side | tuple[Side, Side] | None = None
     channels: Literal[1, 3] | None = None
     bit_depth: Annotated[int, Field(ge=1, le=16)] | None = None
+    crops: Annotated[int, Field(ge=0, le=1024)] | Literal["auto"] = 0
 
     @property
     def sides(self) -> tuple[int, int] | None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from latentry.config.schema import Pixels, Shape, Train
+from latentry.data.crops import Crops
 from latentry.data.pixels import preprocess
 
 PIXELS_PER_MICRO_BATCH = 128 * 128  # of a batch whose size is not given
@@ -57,6 +58,15 @@ def automatic_crop(count: int, shape: Shape) -> int | None:
     if (side := max(shape[1:])) > LARGE_CROP * 3 // 2:
         return LARGE_CROP
     return SMALL_CROP if side > LARGE_CROP or (side > SMALL_CROP and count < FEW_IMAGES) else None
+
+
+def whole_or_cropped(levels: Tensor, rows: Tensor, crops: Crops, generator: torch.Generator) -> Tensor:
+    """For each image, itself or one of its stored crops, all equally likely. Only those chosen are read."""
+    start, stop = crops.bounds(rows.numpy(force=True))
+    chosen = torch.randint(1 << 30, rows.shape, generator=generator, device=levels.device).numpy(force=True)
+    chosen = start + chosen % (stop - start + 1)
+    cropped = torch.from_numpy(chosen < stop).to(levels.device)
+    return levels.index_put((cropped,), torch.from_numpy(crops.images[chosen[chosen < stop]]).to(levels.device))
 
 
 def random_crops(levels: Tensor, side: int, generator: torch.Generator) -> Tensor:

@@ -1,7 +1,7 @@
 """The fetched store: every image decoded once to one shape, with a row for each image or unreadable file.
 
 images.npy is uint8 (rows, C, H, W); rows.npy has the facts of ROW; paths.jsonl has a name on each line; about.json
-has the class names and statuses that the rows' codes stand for.
+has the class names and statuses that the rows' codes stand for. Any crops are as crops.py has them.
 """
 
 import json
@@ -11,12 +11,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from latentry import fileio
 from latentry.config.schema import Shape
 from latentry.data.arrays import array_source
+from latentry.data.crops import Crops, crops_writer, cut_crops
 from latentry.data.files import WORKERS, file_source
 from latentry.data.images import digest, fit
 from latentry.data.npy import npy_writer
@@ -36,27 +38,37 @@ def path_source(path: Path, stack: ExitStack, advance: Callable[[int], object] =
     return file_source(path, stack, advance)
 
 
-def read_items(
-    source: Source, shape: Shape, bit_depth: int | None = None
-) -> Iterator[tuple[Item, str, np.ndarray, int]]:
-    """In order: each item, its status, its pixels at `shape`, and the digest of its pixels at their own size.
+class Decoded(NamedTuple):
+    item: Item
+    status: str
+    pixels: np.ndarray  # at the shape that was asked for
+    split: str  # empty if it is unreadable
+    crops: np.ndarray
+
+
+def read_items(source: Source, shape: Shape, bit_depth: int | None = None, crops: int = 0) -> Iterator[Decoded]:
+    """Each item in order, with up to `crops` crops of a training image.
 
     16-bit images are read at `bit_depth`, or else at the depth that the source's data fills.
     """
     bit_depth = bit_depth or source.peak.bit_depth or 16
 
-    def read(item: Item) -> tuple[Item, str, np.ndarray, int]:
+    def read(item: Item) -> Decoded:
         try:
             pixels = item.read()
         except Unreadable as fault:
-            return item, str(fault), np.zeros(shape, np.uint8), 0
+            return Decoded(item, str(fault), np.zeros(shape, np.uint8), "", np.zeros((0, *shape), np.uint8))
         if isinstance(pixels, Samples):
-            return item, "ok", fit(pixels.levels(bit_depth), shape), _digest_at_any_depth(pixels)
-        return item, "ok", fit(pixels, shape), digest(pixels)
+            pixels, content = pixels.levels(bit_depth), _digest_at_any_depth(pixels)
+        else:
+            content = digest(pixels)
+        split = item.split or source.split_by_content(content)
+        cut = cut_crops(pixels, shape, crops if split == "train" else 0, content)
+        return Decoded(item, "ok", fit(pixels, shape), split, cut)
 
     items = iter(source.items)
     with ThreadPoolExecutor(WORKERS) as pool:
-        while some := list(islice(items, 16 * WORKERS)):
+        while some := list(islice(items, max(16 // (1 + crops), 2) * WORKERS)):
             yield from (pool.map if source.encoded else map)(read, some)
 
 
@@ -67,7 +79,12 @@ def _digest_at_any_depth(samples: Samples) -> int:
 
 
 def write_fetched(
-    source: Source, shape: Shape, folder: Path, advance: Callable[[int], object] = int, bit_depth: int | None = None
+    source: Source,
+    shape: Shape,
+    folder: Path,
+    advance: Callable[[int], object] = int,
+    bit_depth: int | None = None,
+    crops: int = 0,
 ) -> None:
     if source.ambiguity:
         raise UserError(f"The splits are ambiguous: {printable(source.ambiguity)}")
@@ -78,13 +95,15 @@ def write_fetched(
     with (
         npy_writer(folder / "images.npy", np.uint8, (source.count, *shape)) as add_image,
         npy_writer(folder / "rows.npy", ROW, (source.count,)) as add_row,
+        crops_writer(folder, shape) as add_crops,
         (folder / "paths.jsonl").open("w", encoding="ascii") as paths,
     ):
-        for item, status, pixels, content in read_items(source, shape, bit_depth):
-            split = SPLITS.index(item.split or source.split_by_content(content)) if status == "ok" else -1
+        for row, (item, status, pixels, name, cut) in enumerate(read_items(source, shape, bit_depth, crops)):
+            split = SPLITS.index(name) if name else -1
             code = statuses.setdefault(status, len(statuses))
             add_row((code, split, classes.get(item.label, -1), digest(pixels), pixels.min(), pixels.max()))
             add_image(pixels)
+            add_crops(row, cut)
             paths.write(json.dumps(printable(item.path)) + "\n")
             advance(1)
     about = {"classes": list(map(printable, classes)), "statuses": list(statuses)}
@@ -110,6 +129,10 @@ class Fetched:
     def open(cls, folder: Path) -> "Fetched":
         about = fileio.read_json(paths.need(folder / "about.json", "fetch"))
         return cls(folder, np.load(folder / "images.npy", "r"), np.load(folder / "rows.npy", "r"), **about)
+
+    @property
+    def crops(self) -> Crops | None:
+        return Crops.open(self.folder)
 
     def paths(self) -> Iterator[str]:
         with (self.folder / "paths.jsonl").open(encoding="ascii") as lines:

@@ -7,6 +7,7 @@ from pathlib import Path
 from latentry.config.schema import Data, Shape
 from latentry.console import progress, say
 from latentry.data.catalogue import CATALOGUE
+from latentry.data.crops import Crops, crops_each
 from latentry.data.depth import Peak
 from latentry.data.fetched import Fetched, path_source, printable, write_fetched
 from latentry.data.location import locate
@@ -34,11 +35,13 @@ def fetch(source: Source, data: Data, folder: Path, quiet: bool = False) -> None
         )
     channels, height, width = shape = source.shape(data)
     with progress("Decoding", total=source.count, unit=" images") as bar:
-        write_fetched(source, shape, folder, bar.update, data.bit_depth)
+        write_fetched(source, shape, folder, bar.update, data.bit_depth, crops_each(data, source.count, shape))
     resized = source.sizes.total() - source.sizes[height, width]
     note = f" ({resized:,} resized and centre-cropped; data.size sets the size)" if resized else ""
     if resized or not quiet:
         say(f"Fetched {source.sizes.total():,} images as {channels} x {height} x {width}{note}.")
+    if crops := Crops.open(folder):
+        say(f"Cut {len(crops.rows):,} crops of that size from the training images, at several scales (data.crops).")
     say_bit_depth(peak, data.bit_depth, "data.bit_depth")
     if source.origins or not quiet:
         say("\n".join(map(printable, source.describe())))

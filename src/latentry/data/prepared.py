@@ -12,6 +12,7 @@ from latentry import fileio
 from latentry.config.schema import Params
 from latentry.data.binary import is_near_binary
 from latentry.data.catalogue import CATALOGUE
+from latentry.data.crops import Crops, crops_writer
 from latentry.data.npy import npy_writer
 from latentry.project import paths
 
@@ -26,8 +27,12 @@ def write_prepared(
     classes: list[str],
     advance: Callable[[int], object] = int,
     bit_depth: int | None = None,
+    crops: Crops | None = None,
 ) -> None:
-    """`members` gives each split's rows of `images`; `rows` has their `label` and `digest`."""
+    """`members` gives each split's rows of `images`; `rows` has their `label` and `digest`.
+
+    Of `crops`, those of the training images are kept.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "about.json").unlink(missing_ok=True)
     step = max(1, CHUNK_BYTES // images[0].size)
@@ -42,7 +47,14 @@ def write_prepared(
         np.save(folder / f"{split}-labels.npy", rows["label"][chosen])
         np.save(folder / f"{split}-digests.npy", rows["digest"][chosen])
         fingerprints[split] = content.hexdigest()[:16]
-    about = {"classes": classes, "fingerprints": fingerprints, "bit_depth": bit_depth}
+    about: dict[str, Any] = {"classes": classes, "fingerprints": fingerprints, "bit_depth": bit_depth}
+    content = hashlib.sha256()
+    with crops_writer(folder, images.shape[1:]) as add_crops:
+        if crops:
+            for row, (start, stop) in enumerate(zip(*crops.bounds(members["train"]), strict=True)):
+                add_crops(row, chunk := crops.images[start:stop])
+                content.update(chunk.tobytes())
+            about["crops_fingerprint"] = content.hexdigest()[:16]
     fileio.write_json(folder / "about.json", about | {"near_binary": is_near_binary(images, members["train"])})
 
 
@@ -53,6 +65,7 @@ class Prepared:
     fingerprints: dict[str, str]
     bit_depth: int | None = None  # at which 16-bit images were read
     near_binary: bool = False  # of the training images; 0.2.0 did not record it
+    crops_fingerprint: str | None = None
 
     @classmethod
     def open(cls, folder: Path = paths.PREPARED) -> "Prepared":
@@ -68,9 +81,13 @@ class Prepared:
     def digests(self, split: str) -> np.ndarray:
         return np.load(self.folder / f"{split}-digests.npy", "r")
 
+    def crops(self, params: Params) -> Crops | None:
+        """Those of the training images, if `params` train on them."""
+        return Crops.open(self.folder) if params.data.crops else None
+
     @property
     def fingerprint(self) -> str:
-        return fileio.digest(self.fingerprints)
+        return fileio.digest(self.fingerprints | ({"crops": self.crops_fingerprint} if self.crops_fingerprint else {}))
 
 
 def settle_pixels(params: Params, data: Prepared | None) -> Params:

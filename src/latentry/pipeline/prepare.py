@@ -13,7 +13,14 @@ def run() -> None:
     members = read_splits(paths.need(paths.MANIFEST, "validate"))
     with progress("Writing splits", total=sum(map(len, members.values())), unit=" images") as bar:
         write_prepared(
-            paths.PREPARED, fetched.images, fetched.rows, members, fetched.classes, bar.update, fetched.bit_depth
+            paths.PREPARED,
+            fetched.images,
+            fetched.rows,
+            members,
+            fetched.classes,
+            bar.update,
+            fetched.bit_depth,
+            fetched.crops,
         )
     say("Prepared " + ", ".join(f"{len(rows):,} {split}" for split, rows in members.items()) + " images.")
     if (params := read_params(paths.PARAMS)).data.pixels == "auto":

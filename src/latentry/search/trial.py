@@ -55,4 +55,7 @@ def _run(config: dict[str, Any], inputs: Inputs, folder: Path) -> tuple[VaeRun, 
             inherited = share
             if not checkpoint.exists():
                 shutil.copy(folder / f"{key}.safetensors", checkpoint)
-    return VaeRun(params, train, validation, labels, config["share"], checkpoint, validation_labels), inherited
+    run = VaeRun(
+        params, train, validation, labels, config["share"], checkpoint, validation_labels, crops=inputs.crops()
+    )
+    return run, inherited

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from latentry.config.components import losses
 from latentry.config.schema import Params
-from latentry.data.batches import Batch, ImageBatches
+from latentry.data.batches import Batch, ImageBatches, whole_or_cropped
+from latentry.data.crops import Crops
 from latentry.evaluation.rule_metric import rule_means
 from latentry.evaluation.selection import Rule
 from latentry.metrics.elbo import elbo
@@ -20,6 +21,8 @@ from latentry.training.plan import TrainingPlan, length
 
 
 class VaePlan(TrainingPlan):
+    crops: Crops | None = None
+
     def __init__(
         self, params: Params, vae: VAE, data: Batch, validation: tuple[np.ndarray, np.ndarray], trained: nn.Module
     ) -> None:
@@ -38,7 +41,14 @@ class VaePlan(TrainingPlan):
         self.noise_shape = (params.objective.samples, *vae.latent_shape_for(self.batches.shape))
         self.example_values = max(math.prod(vae.shape), params.objective.samples * math.prod(vae.latent_shape))
 
+    def draw_from(self, crops: Crops) -> None:
+        """Let a visit to an image take one of its `crops` in its place."""
+        self.crops, self.data = crops, self.data | {"rows": torch.arange(length(self.data))}
+
     def batch(self, examples: Batch, generator: torch.Generator) -> Batch:
+        if self.crops:
+            views = whole_or_cropped(examples["images"], examples["rows"], self.crops, generator)
+            examples = examples | {"images": views}
         levels = self.batches.augment(examples["images"], generator)
         noise = torch.randn(len(levels), *self.noise_shape, generator=generator, device=levels.device)
         return examples | {"images": self.batches.preprocess(levels, generator), "noise": noise}

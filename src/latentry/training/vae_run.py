@@ -13,6 +13,7 @@ from latentry.config.combinations import check_components
 from latentry.config.components import model_components
 from latentry.config.schema import Params
 from latentry.data.batches import ImageBatches, automatic_crop
+from latentry.data.crops import Crops
 from latentry.data.prepared import Prepared
 from latentry.evaluation.protocol import make_protocol
 from latentry.metrics.elbo import elbo, latent_statistics
@@ -41,6 +42,7 @@ class VaeRun(TrainingRun):
         share: float = 1,
         checkpoint: Path | None = None,
         validation_labels: np.ndarray | None = None,
+        crops: Crops | None = None,
     ) -> None:
         params, vae = from_parent(params, train.shape[1:]) if params.train.init_from else (params, None)
         check_components(params)
@@ -65,12 +67,24 @@ class VaeRun(TrainingRun):
                 ]
             else:
                 phases = [VaePlan(params, vae, data, held_out, vae)]
+        if crops:
+            for plan in phases:
+                plan.draw_from(crops)
         super().__init__(phases, params.seed, share, checkpoint)
 
     @classmethod
     def on(cls, params: Params, data: Prepared, checkpoint: Path | None = None) -> "VaeRun":
         train, validation = data.images("train"), data.images("validation")
-        return cls(params, train, validation, data.labels("train"), 1, checkpoint, data.labels("validation"))
+        return cls(
+            params,
+            train,
+            validation,
+            data.labels("train"),
+            1,
+            checkpoint,
+            data.labels("validation"),
+            crops=data.crops(params),
+        )
 
     def finished_model(self, data: Prepared) -> VAE:
         """With what it must say of itself when it is saved."""

@@ -95,7 +95,7 @@ def _read(vae: VAE, sources: list[str], limit: int) -> torch.Tensor:
 
     def images(opened: list[Source], bit_depth: int | None) -> Iterator[np.ndarray]:
         for name, source in zip(sources, opened, strict=True):
-            for item, status, pixels, _ in read_items(source, vae.shape, bit_depth):
+            for item, status, pixels, *_ in read_items(source, vae.shape, bit_depth):
                 if status == "ok":
                     yield pixels
                 elif _is_image_file(name):

@@ -90,6 +90,7 @@ cifar10:
 
 latent-diffusion:
   data.pixels: levels
+  data.crops: auto
   checks.max_class_ratio: null
   model.network: autoencoder-kl
   model.latent_size: [4, 8]
