@@ -52,3 +52,32 @@ def project(finished, tmp_path, monkeypatch):
     folder = shutil.copytree(finished, tmp_path / "mon projet é")
     monkeypatch.chdir(folder)
     return folder
+
+
+@pytest.fixture
+def feature_networks(monkeypatch):
+    """Small seeded networks in place of those on huggingface.co, so that a test needs no download."""
+    import timm
+
+    from latentry.components.hub import HubNetwork
+
+    monkeypatch.setattr(timm, "create_model", _small_network)
+    monkeypatch.setattr(HubNetwork, "folder", lambda self: Path(self.name))
+
+
+def _small_network(source, pretrained, **options):
+    import timm
+    import torch
+
+    torch.manual_seed(0)
+    if "dinov2" in source:
+        network = timm.models.VisionTransformer(98, 14, num_classes=0, embed_dim=12, depth=1, num_heads=1, **options)
+    else:
+
+        class Maps(torch.nn.ModuleList):
+            def forward(self, x):
+                return [layer(x) for layer in self]
+
+        network = Maps(torch.nn.Conv2d(3, width, 4, 4) for width in (64, 128, 256, 512, 512))
+    network.pretrained_cfg = {"mean": (0.5,) * 3, "std": (0.25,) * 3}
+    return network

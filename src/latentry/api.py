@@ -23,6 +23,7 @@ from latentry.data.opening import fetch, fetch_for_model, open_source
 from latentry.data.prepared import Prepared, settle_pixels, write_prepared
 from latentry.data.source import DIMMEST, SPLITS, Source
 from latentry.errors import UserError
+from latentry.evaluation.downloads import download_for_evaluation, download_for_training
 from latentry.evaluation.splits import HeldOut
 from latentry.models.folder import read_trained_on
 from latentry.models.parent import parent_config
@@ -45,6 +46,7 @@ def fit(images: Images, recipe: str, changes: Mapping[str, Any], labels: ArrayLi
         raise UserError(
             "train.workers needs Ray, which latentry.fit does not use. Make a project with `latentry init`."
         )
+    download_for_training(params)
     with _opened(images, labels) as (source, scratch):
         fetch(source, params.data, scratch / "fetched", quiet=True)
         data = _prepare(Fetched.open(scratch / "fetched"), scratch / "prepared", params)
@@ -65,6 +67,7 @@ def evaluate(
     if others := [name for name in changes if not name.startswith("evaluate.")]:
         raise UserError(f"latentry.evaluate takes the params of the evaluate section alone, not {others[0]}.")
     check_components(params := Params().replace({**changes, "data.pixels": vae.pixels}))
+    download_for_evaluation(params)
     training = vae.training
     with _opened(images, labels) as (source, scratch), memory_advice(), ExitStack() as stack:
         stack.callback(vae.train, training)

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from latentry.components.hub import HubNetwork
 from latentry.config.schema import Params
 from latentry.errors import UserError
 
@@ -24,6 +25,7 @@ class Component(nn.Module):
     needs: tuple[str, ...] = ()  # of the other components: see config/combinations.py
     binary_pixels: bool | None = None  # True if it is only for binary pixels, False if only for 256 levels
     requirements: tuple[str, ...] = ()  # packages that a saved model needs for it
+    downloads: tuple[HubNetwork, ...] = ()  # `check` fetches them before any work
     selectable = True  # False if a param of its own turns it on
 
     @classmethod

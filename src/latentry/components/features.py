@@ -9,30 +9,22 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from latentry.components.base import Component
+from latentry.components.hub import HubNetwork
 from latentry.components.optional import library
 from latentry.config.schema import Params
 from latentry.errors import UserError
 
-FEATURE_NETWORK, LPIPS_NETWORK = "timm/resnet18.a1_in1k", "timm/vgg16.tv_in1k"
+RESNET = HubNetwork("timm/resnet18.a1_in1k", 47, "set objective.perceptual to 0 and generate.frechet to false")
+VGG = HubNetwork("timm/vgg16.tv_in1k", 553, "take lpips out of objective.losses, evaluate.metrics and selection.rule")
 POOLED_SIDE = 64
 LPIPS_HEADS = "functional/image/lpips_models/vgg.pth"  # in torchmetrics
 LPIPS_SIDE = 16  # VGG-16 halves an image four times
 
 
 class Features(nn.Module):
-    def __init__(
-        self, name: str = FEATURE_NETWORK, without: str = "objective.perceptual 0 and generate.frechet false"
-    ) -> None:
+    def __init__(self, network: HubNetwork = RESNET) -> None:
         super().__init__()
-        try:
-            self.network = library("timm").create_model(
-                f"hf-hub:{name}", True, features_only=True, out_indices=tuple(range(5))
-            )
-        except (OSError, RuntimeError) as error:
-            raise UserError(
-                f"Cannot get {name} from huggingface.co ({str(error).splitlines()[0]}). Run once with "
-                f"a network, or do without it: {without}."
-            ) from None
+        self.network = network.load(features_only=True, out_indices=tuple(range(5)))
         self.mean, self.std = (
             nn.Buffer(torch.tensor(self.network.pretrained_cfg[key]).view(3, 1, 1)) for key in ("mean", "std")
         )
@@ -52,13 +44,13 @@ class Features(nn.Module):
 class LpipsDistance(Component):
     """LPIPS (Zhang et al. 2018), version 0.1: VGG-16 with the published linear heads."""
 
-    binary_pixels = False
+    binary_pixels, downloads = False, (VGG,)
 
     def __init__(self) -> None:
         super().__init__()
         heads = torch.load(Path(library("torchmetrics").__path__[0], LPIPS_HEADS), "cpu", weights_only=True)
         self.heads = nn.ParameterList(heads[f"lin{depth}.model.1.weight"] for depth in range(5)).requires_grad_(False)
-        self.features = Features(LPIPS_NETWORK, "take lpips out of params.yaml")
+        self.features = Features(VGG)
 
     @classmethod
     def check_params(cls, params: Params, options: Mapping[str, Any]) -> None:

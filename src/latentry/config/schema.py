@@ -166,6 +166,7 @@ class Generate(Section):
     images: int = Field(default=1000, ge=2, le=100_000)
     steps: int = Field(default=50, ge=1, le=1000)
     frechet: bool = False
+    kid: bool = False
 
 
 class Registry(Section):

@@ -16,10 +16,11 @@ def rule_values(vae: VAE, params: Params, images: np.ndarray, labels: np.ndarray
         return {"nll": nll(vae, images, params.selection.nll_samples if vae.posterior_module.stochastic else 1)}
     if (chosen := rule_metric(params)) is None:
         return {}
-    values = measure(vae, [chosen], images, labels)
-    if not np.isfinite(values[chosen.name]).all():
+    if (values := measure(vae, [chosen], images, labels).get(chosen.name)) is None:
+        raise UserError(f"{chosen.label} needs more validation images than {len(images)}. Add images, or change it.")
+    if not np.isfinite(values).all():
         raise UserError(f"{chosen.label} is not finite for some image, so it cannot rank models. Fix that metric.")
-    return values
+    return {chosen.name: values}
 
 
 def rule_means(vae: VAE, params: Params, images: np.ndarray, labels: np.ndarray) -> dict[str, float]:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+FEWEST_FOR_FRECHET = 1000  # images, for the covariances of DINOv2's 384 features
+
 
 def frechet_distance(a: Tensor, b: Tensor) -> float:
     """Between Gaussians fitted to two sets of features (N, D): |m - m'|^2 + tr(S + S' - 2 (S S')^(1/2))."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from latentry import fileio
-from latentry.components.features import FEATURE_NETWORK, Features
+from latentry.components.features import RESNET, Features
 from latentry.console import progress
 from latentry.diffusion.denoiser import Pipeline, load_any
 from latentry.diffusion.report import write_diffusion_report
@@ -51,7 +51,7 @@ def run() -> None:
             distances[name] = frechet_distance(torch.cat(found)[:count], reference)
     record = fileio.read_json(paths.need(paths.TRAINING_DENOISER, "diffusion train"))
     metrics: dict[str, Any] = {
-        "protocol": {"features": FEATURE_NETWORK, "images": count, "test_images": data.fingerprints["test"]},
+        "protocol": {"features": RESNET.name, "images": count, "test_images": data.fingerprints["test"]},
         "validation_loss": min(epoch["score"] for epoch in record["curves"]),
         "frechet": distances,
     }

@@ -61,9 +61,8 @@ def findings(metrics: dict[str, Any]) -> list[str]:
     if "codebook_use" in test:
         lines.append(f"{'':<12}{test['codebook_use']:.0%} of codes used, perplexity {test['codebook_perplexity']:,.1f}")
     for name, facts in metrics.get("extra_metrics", {}).items():
-        lines.append(
-            f"{'':<12}{name} {test[name]:.4g} ({'higher' if facts['higher_is_better'] else 'lower'} is better)"
-        )
+        better = "higher" if facts["higher_is_better"] else "lower"
+        lines += [f"{'':<12}{name} {test[name]:.4g} ({better} is better)"] if name in test else []
     for number, (held, tested) in enumerate(zip(standings(metrics), standings(metrics, "test"), strict=True)):
         figures = f"validation {_versus(held)}, test {_versus(tested)}"
         lines.append(f"{'' if number else 'Baselines:':<12}{held.label}, {held.unit}: {figures}")

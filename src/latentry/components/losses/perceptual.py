@@ -4,12 +4,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from latentry.components.features import Features
+from latentry.components.features import RESNET, Features
 from latentry.components.losses.base import Loss
 
 
 class Perceptual(Loss):
     binary_pixels, per_value = False, True
+    downloads = (RESNET,)
 
     def __init__(self) -> None:
         super().__init__()

@@ -7,6 +7,7 @@ denoiser:
   learning_rate: 4e-3
 
 generate:
-  images: 1000               # in each set whose Fréchet distance is measured, if the splits have as many
+  images: 1000               # in each set that is scored, if the splits have as many
   steps: 50                  # of denoising
   frechet: false             # true scores the samples, with a feature network from huggingface.co
+  kid: false                 # true gives their KID on DINOv2's features, and from 1,000 images their Fréchet distance
