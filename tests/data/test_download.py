@@ -26,13 +26,20 @@ FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 @pytest.fixture
 def server(monkeypatch):
-    """Answers with each of `replies` in turn, the last for ever: (status, body, bytes that it promises beyond that)."""
+    """Answers with each of `replies` in turn, the last for ever: (status, body, bytes that it promises beyond that).
+
+    Status 206 stands for a server that honours ranges, and its last number is then the most bytes that it sends.
+    """
     monkeypatch.setattr(module, "PAUSES", (0, 0, 0))
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             httpd.asked.append((self.path, self.headers["Authorization"]))
             status, body, short = httpd.replies[min(len(httpd.asked), len(httpd.replies)) - 1]
+            if status == 206:
+                httpd.starts.append(start := int(self.headers.get("Range", "bytes=0-")[6:-1]))
+                status, rest = 416 if start >= len(body) else 206 if start else 200, body[start:]
+                body, short = rest[:short], len(rest[short:])
             self.send_response(status)
             self.send_header("Content-Length", str(len(body) + short))
             self.end_headers()
@@ -42,7 +49,7 @@ def server(monkeypatch):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as httpd:
-        httpd.asked, httpd.url = [], f"http://127.0.0.1:{httpd.server_port}"
+        httpd.asked, httpd.starts, httpd.url = [], [], f"http://127.0.0.1:{httpd.server_port}"
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
         yield httpd
         httpd.shutdown()
@@ -54,7 +61,6 @@ def server(monkeypatch):
         ((403, b"", 0), "HTTP 403", 1),
         ((503, b"", 0), "HTTP 503", 3),
         ((404, b"", 0), "not found", 2),
-        ((200, PACKED[:50], 99), "cut short", 3),
         ((200, PACKED[:50], 0), "checksum is wrong", 1),
         ((200, b"\n<!doctype html>Log in", 0), "web page", 1),
     ],
@@ -64,6 +70,40 @@ def test_a_failure_names_its_cause_and_the_way_out_and_leaves_nothing(reply, cau
     with pytest.raises(UserError, match=f"(?s){cause}.*{MIRROR}"):
         download(ARCHIVE, (server.url,), tmp_path, int)
     assert (len(server.asked), list(tmp_path.iterdir())) == (tries, [])
+
+
+def test_a_download_goes_on_after_each_cut_and_gets_no_byte_twice(server, tmp_path):
+    server.replies, arrived = [(206, PACKED, 50)], []
+    assert download(ARCHIVE, (server.url,), tmp_path, arrived.append).read_bytes() == PACKED
+    assert server.starts == list(range(0, len(PACKED), 50)) and sum(arrived) == len(PACKED)
+    assert [path.name for path in tmp_path.iterdir()] == ["a.gz"]
+
+
+@pytest.mark.parametrize(
+    ("later", "content", "starts"),
+    [
+        ((206, PACKED, 9999), PACKED, [50]),
+        ((200, PACKED, 0), PACKED, []),
+        ((206, CONTENT, 99999), CONTENT, [50, 0]),
+    ],
+    ids=["the same copy", "no ranges", "another copy"],
+)
+def test_the_next_run_goes_on_where_the_server_allows(later, content, starts, server, tmp_path):
+    server.replies = [(200, PACKED[:50], 99)]
+    with pytest.raises(UserError, match=r"cut short\n50 bytes are kept"):
+        download(ARCHIVE, (server.url,), tmp_path, int)
+    assert len(server.asked) == 3
+    server.replies = [later]
+    assert download(ARCHIVE, (server.url,), tmp_path, int).read_bytes() == content
+    assert server.starts == starts
+
+
+@pytest.mark.parametrize(("kept", "starts"), [(PACKED, []), (bytes(len(PACKED)), [0])], ids=["right", "wrong"])
+def test_a_run_that_was_stopped_after_the_last_byte(kept, starts, server, tmp_path):
+    server.replies = [(206, PACKED, 9999)]
+    (tmp_path / "a.gz.part").write_bytes(kept)
+    assert download(ARCHIVE, (server.url,), tmp_path, int).read_bytes() == PACKED
+    assert server.starts == [len(PACKED), *starts]
 
 
 def test_no_network(server, tmp_path):

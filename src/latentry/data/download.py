@@ -1,4 +1,4 @@
-"""Get an archive from a mirror, whole and checked, or not at all."""
+"""Get an archive from a mirror, whole and checked. A download that was cut goes on where it stopped."""
 
 import gzip
 import hashlib
@@ -8,12 +8,15 @@ import time
 import zlib
 from base64 import b64encode
 from collections.abc import Callable
+from http import HTTPStatus
 from http.client import HTTPException, InvalidURL
 from pathlib import Path
 from typing import IO
 from urllib.error import HTTPError
 from urllib.parse import unquote_to_bytes, urlsplit
 from urllib.request import Request, urlopen
+
+from filelock import FileLock
 
 from latentry import fileio
 from latentry.data.catalogue import Archive
@@ -40,31 +43,36 @@ def open_unpacked(path: Path) -> IO[bytes]:
 def download(archive: Archive, mirrors: tuple[str, ...], folder: Path, advance: Callable[[int], object]) -> Path:
     """The checked copy of `archive` in `folder`. `advance` is told of bytes as they arrive."""
     target = folder / archive.name
-    if target.exists() and _matches(target, archive):
+    if _matches(target, archive):
         return target
     folder.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f"{target.name}.{os.getpid()}.part")
+    with FileLock(folder.with_name(f".{folder.name}.lock")):  # another process may be getting it
+        if not _matches(target, archive):
+            _from_any(mirrors, archive, draft := target.with_name(f"{target.name}.part"), advance)
+            if target.exists():  # the user's, since a download is checked
+                target.replace(target.with_name(f"{target.name}.{fileio.file_digest(target)[:8]}.old"))
+            draft.replace(target)
+    return target
+
+
+def _from_any(mirrors: tuple[str, ...], archive: Archive, draft: Path, advance: Callable[[int], object]) -> None:
+    """Complete `draft`. What arrived before a cut stays in it, for the next try, mirror or run."""
     names = [archive.name, *([archive.name.removesuffix(".gz")] if archive.unpacked else [])]
     failures: dict[str, _Failure] = {}
-    try:
-        for mirror in [os.environ[MIRROR]] if os.environ.get(MIRROR) else mirrors:
-            for name in names:
-                try:
-                    _retry(_request(mirror, name), archive, draft, advance)
-                    if target.exists() and not _matches(target, archive):  # the user's, since a download is checked
-                        target.replace(target.with_name(f"{target.name}.{fileio.file_digest(target)[:8]}.old"))
-                    return draft.replace(target)
-                except _Failure as failure:
-                    place = _without_credentials(mirror)
-                    if str(failures.setdefault(place, failure)) == "not found":
-                        failures[place] = failure
-                    if str(failure) != "not found":
-                        break
-    finally:
-        draft.unlink(missing_ok=True)
+    for mirror in [os.environ[MIRROR]] if os.environ.get(MIRROR) else mirrors:
+        for name in names:
+            try:
+                return _retry(_request(mirror, name), archive, draft, advance)
+            except _Failure as failure:
+                place = _without_credentials(mirror)
+                if str(failures.setdefault(place, failure)) == "not found":
+                    failures[place] = failure
+                if str(failure) != "not found":
+                    break
+    kept = f"{_size(draft):,} bytes are kept, and the next run goes on from there.\n" if _size(draft) else ""
     reasons = "".join(f"\n  {place}: {failure}" for place, failure in failures.items())
     raise UserError(
-        f"Could not get {archive.name}:{reasons}\n"
+        f"Could not get {archive.name}:{reasons}\n{kept}"
         f"Set {MIRROR} to a folder or URL that holds a good copy, or data.source to mnist-sample, which needs none."
     )
 
@@ -101,26 +109,41 @@ def _request(mirror: str, name: str) -> Request:
     return request
 
 
+def _size(draft: Path) -> int:
+    return draft.stat().st_size if draft.exists() else 0
+
+
 def _retry(request: Request, archive: Archive, draft: Path, advance: Callable[[int], object]) -> None:
-    for tries, pause in enumerate(PAUSES, 1):
-        time.sleep(pause)
+    """The count of tries starts again whenever one gets further than any before it."""
+    tries = furthest = 0
+    while True:
+        time.sleep(PAUSES[tries])
         try:
             return _get(request, archive, draft, advance)
         except _Failure as failure:
+            tries, furthest = 1 if _size(draft) > furthest else tries + 1, max(furthest, _size(draft))
             if not failure.retry or tries == len(PAUSES):
                 raise
-    return None
 
 
 def _get(request: Request, archive: Archive, draft: Path, advance: Callable[[int], object]) -> None:
+    request.remove_header("Range")
+    if start := _size(draft):
+        request.add_header("Range", f"bytes={start}-")
+    missing = 0
     try:
-        with urlopen(request, timeout=30) as response, draft.open("wb") as file:
-            while file.tell() <= MAX_BYTES and (chunk := response.read(1 << 18)):
-                advance(file.write(chunk))
-            missing = int(response.headers.get("Content-Length") or 0) - file.tell()
+        with urlopen(request, timeout=30) as response:
+            start = start if response.status == HTTPStatus.PARTIAL_CONTENT else 0
+            with draft.open("ab" if start else "wb") as file:
+                while file.tell() <= MAX_BYTES and (chunk := response.read1(1 << 18)):
+                    advance(file.write(chunk))
+                    file.flush()
+            if _size(draft) <= MAX_BYTES:
+                missing = start + int(response.headers.get("Content-Length") or 0) - _size(draft)
     except HTTPError as error:
-        reason = "not found" if error.code == 404 else f"HTTP {error.code} {error.reason}"
-        raise _Failure(reason, retry=error.code >= 500 or error.code in (408, 429)) from None
+        if not (start and error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE):  # the draft may be whole
+            reason = "not found" if error.code == 404 else f"HTTP {error.code} {error.reason}"
+            raise _Failure(reason, retry=error.code >= 500 or error.code in (408, 429)) from None
     except (InvalidURL, UnicodeError):  # whose messages quote it
         raise _Failure(NOT_A_URL) from None
     except (OSError, HTTPException) as error:
@@ -131,9 +154,11 @@ def _get(request: Request, archive: Archive, draft: Path, advance: Callable[[int
     if missing > 0:
         raise _Failure("the download was cut short", retry=True)
     if not _matches(draft, archive):
-        with draft.open("rb") as start:
-            page = start.read(512).lstrip().startswith(b"<")
-        raise _Failure("it sent a web page, not the file" if page else "the checksum is wrong (cut, or another file)")
+        with draft.open("rb") as got:
+            page = got.read(512).lstrip().startswith(b"<")
+        draft.unlink()
+        reason = "it sent a web page, not the file" if page else "the checksum is wrong (cut, or another file)"
+        raise _Failure(reason, retry=start > 0)  # its beginning may have been of another copy
 
 
 def _matches(path: Path, archive: Archive) -> bool:
