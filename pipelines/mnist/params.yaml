@@ -32,6 +32,7 @@ model:
   prior: standard            # standard, full-gaussian, vamp, flow, or autoregressive (over a codebook's codes)
   hierarchy: 1               # top-down levels, which share latent_size
   skip: false                # let the latent into every block of the decoder
+  conditional: false         # give the model each image's class, so that it can sample the one you ask for
   pixelcnn: 0                # masked layers by which a pixel sees those before it; 0 for independent pixels
   pixelcnn_width: 32
   classes: 16                # of a categorical latent, or codes in a codebook

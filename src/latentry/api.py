@@ -77,9 +77,8 @@ def evaluate(
         if not chosen.any():
             raise UserError(f"None of these images is in the {split} split. Leave out `split` to score them all.")
         rows = slice(None) if chosen.all() else chosen
-        scored = HeldOut(
-            vae.eval(), fetched.images[rows], fetched.rows["label"][rows], fetched.rows["digest"][rows], params
-        )
+        numbers = vae.known_classes.matched(fetched.rows["label"][rows], fetched.classes)
+        scored = HeldOut(vae.eval(), fetched.images[rows], numbers, fetched.rows["digest"][rows], params)
         found = scored.metrics() | scored.nll_metrics()
     if (seen := found["seen_in_training"]) is None:
         say("This model does not record its training images, so whether it was trained on some of these is unknown.")

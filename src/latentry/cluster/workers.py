@@ -74,8 +74,17 @@ def _worker(job: dict[str, Any]) -> None:
         with importable(inputs.code):
             params = inputs.params.replace({"train.device": job["device"]})
             train, validation, labels, validation_labels = inputs.arrays()
+            names = inputs.data.classes
             run = VaeRun(
-                params, train, validation, labels, 1, job["checkpoint"], validation_labels, crops=inputs.crops()
+                params,
+                train,
+                validation,
+                labels,
+                1,
+                job["checkpoint"],
+                validation_labels,
+                crops=inputs.crops(),
+                class_names=names,
             )
             for epoch in run.epochs():
                 if ProcessGroup().rank == 0:

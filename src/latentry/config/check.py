@@ -21,6 +21,8 @@ DECIDING = (
 def check_params(params: Params) -> None:
     check_components(params)
     space = read_space(params)
+    if "model.conditional" in space:
+        raise UserError("Nats with and without the label do not compare. Give model.conditional one value.")
     if params.tune.trials:
         _check_betas(params, space)
         _check_choices(params, space)

@@ -73,6 +73,7 @@ def _needs_of_params(params: Params, network: Chosen) -> Iterator[tuple[str, str
     model, objective = params.model, params.objective
     settings = [
         ("model.skip", model.skip, ["network.takes_skips"]),
+        ("model.conditional", model.conditional, ["posterior.stochastic"]),  # or no KL keeps the class out of z
         ("model.pretrained", model.pretrained, ["network.takes_pretrained", "likelihood.density"]),
         ("objective.samples above 1", objective.samples > 1, ["posterior.stochastic"]),
         ("objective.bound iwae", objective.bound == "iwae", ["posterior.reparameterised"]),

@@ -67,6 +67,7 @@ class Model(OpenSection):
     latent_size: int = Field(default=24, ge=1, le=16384)
     hierarchy: int = Field(default=1, ge=1, le=32)
     skip: bool = False
+    conditional: bool = False
     pixelcnn: int = Field(default=0, ge=0, le=32)
     pretrained: str | None = None
 

@@ -89,6 +89,11 @@ class Prepared:
     def fingerprint(self) -> str:
         return fileio.digest(self.fingerprints | ({"crops": self.crops_fingerprint} if self.crops_fingerprint else {}))
 
+    @property
+    def labels_fingerprint(self) -> str:
+        """Of the validation split's labels."""
+        return fileio.digest([self.classes[label] for label in self.labels("validation").tolist()])
+
 
 def settle_pixels(params: Params, data: Prepared | None) -> Params:
     """With `data.pixels: auto` replaced by what it means for these images. A user's own must have been prepared."""

@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from latentry import fileio
 from latentry.errors import UserError
-from latentry.evaluation.protocol import magnitude, mismatch
+from latentry.evaluation.protocol import OF_THE_DATA, magnitude, mismatch
 from latentry.evaluation.selection import IN_NATS, Rule
 from latentry.evaluation.verdict import is_collapsed
 
@@ -103,7 +103,7 @@ def judge(
             f"The baseline and the candidate follow different protocols ({differences}), so they are not "
             "comparable. If the change is meant, run `latentry gate --accept`."
             + "\nTo score both models on today's images instead, give --baseline NAME@champion or a model's folder."
-            * (not mismatch(baseline["protocol"], candidate["protocol"], ("validation_images", "test_images")))
+            * (not mismatch(baseline["protocol"], candidate["protocol"], OF_THE_DATA))
         )
     old, new, rule = baseline["validation"], candidate["validation"], Rule(**baseline["selection"])
     if (changed := Rule(**candidate["selection"])) != rule:

@@ -9,7 +9,7 @@ from latentry.config.schema import Params
 from latentry.console import progress
 from latentry.data.prepared import Prepared
 from latentry.errors import UserError
-from latentry.evaluation.protocol import Protocol, mismatch
+from latentry.evaluation.protocol import OF_THE_DATA, Protocol, mismatch
 from latentry.evaluation.rule_metric import rule_values
 from latentry.metrics.elbo import elbo
 from latentry.metrics.sampling import stderr
@@ -30,11 +30,12 @@ class Scored(NamedTuple):
 
 def protocol_of(vae: VAE) -> Protocol:
     """All of it but the images."""
-    return {"pixels": vae.pixels, "measure": str(vae.likelihood.measure), "shape": list(vae.shape)}
+    given = {"conditional": True} if vae.classes else {}
+    return {"pixels": vae.pixels, "measure": str(vae.likelihood.measure), "shape": list(vae.shape), **given}
 
 
 def require_protocol(vae: VAE, protocol: Protocol) -> None:
-    if differences := mismatch(protocol_of(vae), protocol, ignore=("validation_images", "test_images")):
+    if differences := mismatch(protocol_of(vae), protocol, ignore=OF_THE_DATA):
         raise UserError(f"its protocol differs ({differences})")
 
 
@@ -48,9 +49,10 @@ def unseen(data: Prepared, *trained_on: np.ndarray) -> np.ndarray:
 
 def score(vae: VAE, params: Params, data: Prepared, chosen: np.ndarray) -> Scored:
     """The ELBO's terms and the selection rule's metric, on the `chosen` validation images."""
-    images, labels = data.images("validation")[chosen], data.labels("validation")[chosen]
+    images = data.images("validation")[chosen]
+    labels = vae.known_classes.matched(data.labels("validation")[chosen], data.classes)
     with progress("ELBO", total=len(images), unit=" images") as bar:
-        bound = elbo(vae, images, params.evaluate.elbo_samples, advance=bar.update)
+        bound = elbo(vae, images, params.evaluate.elbo_samples, advance=bar.update, labels=labels)
     terms = {"neg_elbo": bound.neg_elbo, "reconstruction": bound.reconstruction, "kl": bound.kl}
     return Scored(terms | rule_values(vae, params, images, labels), bound.active_units)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 Protocol = dict[str, Any]
+OF_THE_DATA = ("validation_images", "test_images", "validation_labels")  # its other keys are the model's
 TREATMENTS = {
     "dynamic": "binarised once by a fixed sample from the grey levels (afresh each time in training)",
     "threshold": "binarised at a threshold of 0.5",
@@ -12,10 +13,16 @@ TREATMENTS = {
 }
 
 
-def make_protocol(pixels: str, measure: str, shape: Sequence[int], fingerprints: Mapping[str, str]) -> Protocol:
-    """`measure` is `mass` or `density`; `fingerprints` are those of the splits' images."""
+def make_protocol(
+    pixels: str, measure: str, shape: Sequence[int], fingerprints: Mapping[str, str], labels: str = ""
+) -> Protocol:
+    """`measure` is `mass` or `density`; `fingerprints` are those of the splits' images.
+
+    `labels` is the fingerprint of the validation labels, if the model is given them.
+    """
     held_out = {f"{split}_images": fingerprints[split] for split in ("validation", "test")}
-    return {"pixels": pixels, "measure": measure, "shape": list(shape), **held_out}
+    given = {"conditional": True, "validation_labels": labels} if labels else {}
+    return {"pixels": pixels, "measure": measure, "shape": list(shape), **given, **held_out}
 
 
 def mismatch(one: Protocol, other: Protocol, ignore: Sequence[str] = ()) -> str:
@@ -26,7 +33,8 @@ def mismatch(one: Protocol, other: Protocol, ignore: Sequence[str] = ()) -> str:
 
 def describe(protocol: Protocol) -> str:
     shape = " x ".join(map(str, protocol["shape"]))
-    return f"{shape} images, pixels {TREATMENTS[protocol['pixels']]}; probability {protocol['measure']}"
+    given = ", given the label" if protocol.get("conditional") else ""
+    return f"{shape} images, pixels {TREATMENTS[protocol['pixels']]}; probability {protocol['measure']}{given}"
 
 
 def magnitude(metric: float, protocol: Protocol) -> float:

@@ -13,7 +13,8 @@ from latentry.models.vae import VAE
 def rule_values(vae: VAE, params: Params, images: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
     """Its value for each image, under its key in metrics.json. Empty for the rules `elbo` and `distortion`."""
     if params.selection.rule == "nll":
-        return {"nll": nll(vae, images, params.selection.nll_samples if vae.posterior_module.stochastic else 1)}
+        samples = params.selection.nll_samples if vae.posterior_module.stochastic else 1
+        return {"nll": nll(vae, images, samples, labels=labels)}
     if (chosen := rule_metric(params)) is None:
         return {}
     if (values := measure(vae, [chosen], images, labels).get(chosen.name)) is None:

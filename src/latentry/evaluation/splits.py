@@ -35,16 +35,16 @@ def bound_metrics(vae: VAE, bound: Bound) -> dict[str, Any]:
 
 
 @torch.no_grad()
-def latent_metrics(vae: VAE, images: np.ndarray, bound: Bound) -> dict[str, float]:
+def latent_metrics(vae: VAE, images: np.ndarray, bound: Bound, labels: np.ndarray | None = None) -> dict[str, float]:
     """Each diagnostic that has a meaning for this model's components."""
     found: dict[str, float] = {}
     if vae.posterior_module.diagonal_gaussian:
-        information, ceiling = mutual_information(vae, images)
+        information, ceiling = mutual_information(vae, images, labels)
         found |= {"mutual_information": information, "mutual_information_ceiling": ceiling}
         found["aggregate_kl"] = float(bound.kl.mean()) - information
     if isinstance(vae.prior(), StandardNormal):
         found["prior_mismatch"] = float((bound.mean**2 + bound.variance - 1 - np.log(bound.variance)).sum() / 2)
-    return found | vae.posterior_module.diagnostics((q for _, q in posteriors(vae, images)), bound.unit_kl)
+    return found | vae.posterior_module.diagnostics((q for _, q in posteriors(vae, images, labels)), bound.unit_kl)
 
 
 def image_metrics(vae: VAE, images: np.ndarray, labels: np.ndarray, params: Params) -> dict[str, Any]:
@@ -64,9 +64,11 @@ def image_metrics(vae: VAE, images: np.ndarray, labels: np.ndarray, params: Para
     return found
 
 
-def nll_metrics(vae: VAE, images: np.ndarray, bound: Bound, samples: int, advance: Advance = int) -> dict[str, Any]:
+def nll_metrics(
+    vae: VAE, images: np.ndarray, bound: Bound, samples: int, advance: Advance = int, labels: np.ndarray | None = None
+) -> dict[str, Any]:
     samples = samples if vae.posterior_module.stochastic else 1
-    each = nll(vae, images, samples, advance=advance)
+    each = nll(vae, images, samples, advance=advance, labels=labels)
     return {
         "nll": float(each.mean()),
         "nll_samples": samples,
@@ -91,19 +93,21 @@ class HeldOut:
     @cached_property
     def bound(self) -> Bound:
         with progress("ELBO", total=len(self.images), unit=" images") as bar:
-            return elbo(self.vae, self.images, self.params.evaluate.elbo_samples, advance=bar.update)
+            return elbo(
+                self.vae, self.images, self.params.evaluate.elbo_samples, advance=bar.update, labels=self.labels
+            )
 
     def metrics(self) -> dict[str, Any]:
         """`seen_in_training` is None for a model that does not record its training images."""
         vae = self.vae
-        found = bound_metrics(vae, self.bound) | latent_metrics(vae, self.images, self.bound)
+        found = bound_metrics(vae, self.bound) | latent_metrics(vae, self.images, self.bound, self.labels)
         seen = None if vae.trained_on is None else int(np.isin(self.digests, vae.trained_on).sum())
         return found | image_metrics(vae, self.images, self.labels, self.params) | {"seen_in_training": seen}
 
     def nll_metrics(self, samples: int = 0) -> dict[str, Any]:
         samples = samples or self.params.evaluate.nll_samples
         with progress(f"NLL, K = {samples}", total=len(self.images), unit=" images") as bar:
-            return nll_metrics(self.vae, self.images, self.bound, samples, bar.update)
+            return nll_metrics(self.vae, self.images, self.bound, samples, bar.update, self.labels)
 
 
 def _units(vae: VAE) -> Protocol:

@@ -38,15 +38,22 @@ class Bound:
 
 
 @torch.no_grad()
-def elbo(vae: VAE, images: np.ndarray, samples: int = 1, batch_size: int = 0, advance: Advance = int) -> Bound:
+def elbo(
+    vae: VAE,
+    images: np.ndarray,
+    samples: int = 1,
+    batch_size: int = 0,
+    advance: Advance = int,
+    labels: np.ndarray | None = None,
+) -> Bound:
     """Over `samples` latents for each image. With 0, only the latents' statistics are measured."""
     batch_size, prior = batch_size or vae.batch_size, vae.prior()
     rng = np.random.default_rng(SEED)
     reconstruction, kl, unit_kl = np.zeros(len(images)), np.zeros(len(images)), None
     sums = np.zeros((3, *vae.latent_shape))
-    for start, x, encoded in encoded_batches(vae, images, batch_size):
-        measured = False
-        for rows, log_likelihood, sample in scored_samples(vae, prior, x, encoded, samples, batch_size, rng):
+    for start, x, encoded in encoded_batches(vae, images, batch_size, labels):
+        measured, own = False, None if labels is None else labels[start:]
+        for rows, log_likelihood, sample in scored_samples(vae, prior, x, encoded, samples, batch_size, rng, own):
             share = len(log_likelihood) / samples
             reconstruction[start:][rows] -= in_float64(log_likelihood).sum(0) / samples
             if sample.unit_kl is None:

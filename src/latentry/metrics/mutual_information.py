@@ -13,10 +13,11 @@ MAX_IMAGES, MAX_VALUES = 5000, 4_000_000
 
 
 @torch.no_grad()
-def mutual_information(vae: VAE, images: np.ndarray) -> tuple[float, float]:
+def mutual_information(vae: VAE, images: np.ndarray, labels: np.ndarray | None = None) -> tuple[float, float]:
     """E log q(z|x) / q(z) over the first N images, for a Gaussian q, and log N, which this estimate cannot pass."""
     count = max(1, min(len(images), MAX_IMAGES, MAX_VALUES // math.prod(vae.latent_shape)))
-    found = [(q.mean, q.variance.log()) for _, q in posteriors(vae, images[:count])]
+    batches = posteriors(vae, images[:count], None if labels is None else labels[:count])
+    found = [(q.mean, q.variance.log()) for _, q in batches]
     mean, log_variance = (torch.cat(columns).cpu().double().flatten(1) for columns in zip(*found, strict=True))
     z = mean + (log_variance / 2).exp() * torch.from_numpy(np.random.default_rng(SEED).standard_normal(mean.shape))
     precision = (-log_variance).exp()

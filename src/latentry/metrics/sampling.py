@@ -19,26 +19,44 @@ from latentry.models.vae import VAE
 Advance = Callable[[int], object]
 
 
-def posteriors(vae: VAE, images: np.ndarray) -> Iterator[tuple[Tensor, Posterior]]:
+def posteriors(vae: VAE, images: np.ndarray, labels: np.ndarray | None = None) -> Iterator[tuple[Tensor, Posterior]]:
     """For each batch of uint8 `images`: its pixels as evaluation sees them, and q(z|x)."""
     return (
         (x, vae.posterior_module.distribution(encoded))
-        for _, x, encoded in encoded_batches(vae, images, vae.batch_size)
+        for _, x, encoded in encoded_batches(vae, images, vae.batch_size, labels)
     )
 
 
-def encoded_batches(vae: VAE, images: np.ndarray, batch_size: int) -> Iterator[tuple[int, Tensor, Tensor]]:
-    fixed = FixedPixels(vae.pixels)
+def encoded_batches(
+    vae: VAE, images: np.ndarray, batch_size: int, labels: np.ndarray | None = None
+) -> Iterator[tuple[int, Tensor, Tensor]]:
+    fixed, numbers = FixedPixels(vae.pixels), class_numbers(vae, labels, len(images))
     for start in range(0, len(images), batch_size):
         x = fixed(images[start : start + batch_size]).to(vae.device)
-        yield start, x, vae.encoded(x)
+        yield start, x, vae.encoded(x, numbers[start : start + batch_size])
+
+
+def class_numbers(vae: VAE, labels: np.ndarray | None, count: int) -> Tensor:
+    """A split's labels for the model, on its device. A model that is not conditional is given none."""
+    return vae.known_classes.numbers(labels if vae.classes else None, count).to(vae.device)
 
 
 def scored_samples(
-    vae: VAE, prior: Distribution, x: Tensor, encoded: Tensor, samples: int, batch_size: int, rng: np.random.Generator
+    vae: VAE,
+    prior: Distribution,
+    x: Tensor,
+    encoded: Tensor,
+    samples: int,
+    batch_size: int,
+    rng: np.random.Generator,
+    labels: np.ndarray | None = None,
 ) -> Iterator[tuple[slice, Tensor, PosteriorSample]]:
-    """Chunks of at most `batch_size` latents: their images' rows, log p(x|z) as (samples, rows), and the sample."""
+    """Chunks of at most `batch_size` latents: their images' rows, log p(x|z) as (samples, rows), and the sample.
+
+    `labels` start with those of `x`.
+    """
     together = max(1, batch_size // max(samples, 1))
+    numbers = class_numbers(vae, None if labels is None else labels[: len(x)], len(x))
     for first in range(0, len(x), together):
         rows = slice(first, min(first + together, len(x)))
         q = vae.posterior_module.distribution(encoded[rows])
@@ -47,7 +65,7 @@ def scored_samples(
             sample = q.sample_with(
                 torch.from_numpy(rng.standard_normal(shape, np.float32)).to(x.device).transpose(0, 1), prior
             )
-            yield rows, vae.likelihood.log_prob(vae.decoded(sample), x[rows]), sample
+            yield rows, vae.likelihood.log_prob(vae.decoded(sample, numbers[rows]), x[rows]), sample
 
 
 def in_float64(values: Tensor) -> np.ndarray:

@@ -13,6 +13,8 @@ from latentry.config.components import Chosen, model_components, option_values
 from latentry.config.imports import code_of, reported, requirements_of
 from latentry.config.schema import Model, Pixels, Shape
 from latentry.errors import UserError
+from latentry.models.classes import NO_CLASSES, Classes
+from latentry.models.conditioning import EMBEDDING_SIZE, Conditioning
 from latentry.models.contracts import check_contracts
 from latentry.models.vae import VAE
 
@@ -26,6 +28,7 @@ def build_vae(
     pixels: Pixels,
     settings: dict[str, Any] | None = None,
     training_shape: Shape | None = None,
+    classes: Classes = NO_CLASSES,
 ) -> VAE:
     """With untrained weights. `settings` are the network's, where they don't follow from `model` and the shapes."""
     chosen = model_components(model, pixels != "levels")
@@ -40,24 +43,27 @@ def build_vae(
         "likelihood": likelihood,
         "settings": settings,
     }
+    conditional, handed = bool(classes) and chosen["network"].cls.takes_classes, chosen["network"].cls.takes_embedding
+    context["embedding_size"] = EMBEDDING_SIZE * conditional
     if chosen["network"].cls.own_posterior:
         network = chosen["network"].build(**context)
         posterior = chosen["posterior"].build(network=network, image_shape=shape)
     else:
         posterior = chosen["posterior"].build()
         posterior.latent_size = model.latent_size
-        network = _network_for(posterior, chosen["network"], model.skip, context)
+        network = _network_for(posterior, chosen["network"], model.skip, context, conditional and not handed)
     with reported(chosen["network"].label):
         latent_shape = posterior.latent_shape(network.positions_for(shape))
     prior = chosen["prior"].build(latent_shape=latent_shape, image_shape=shape)
-    vae = VAE(network, posterior, prior, likelihood, shape, pixels)
+    conditioning = Conditioning(classes, None if handed else posterior.encoder_outputs) if conditional else None
+    vae = VAE(network, posterior, prior, likelihood, shape, pixels, conditioning)
     if own:
         check_contracts(vae, chosen)
     vae.to(memory_format=torch.channels_last)
     vae.code = code_of(own)
     options = {name.removeprefix("model."): value for name, value in option_values(list(chosen.values())).items()}
     vae.about = {
-        "model": model.model_dump(include=set(Model.model_fields)) | options,
+        "model": model.model_dump(include=set(Model.model_fields)) | options | {"conditional": conditional},
         "network_settings": network.settings,
         "requirements": sorted(
             {*requirements_of(own, vae.code), *(n for c in chosen.values() for n in c.cls.requirements)}
@@ -66,8 +72,11 @@ def build_vae(
     return vae
 
 
-def _network_for(posterior: PosteriorModule, chosen: Chosen, skip: bool, context: dict[str, Any]) -> Network:
-    latents = math.prod(posterior.position_shape)
+def _network_for(
+    posterior: PosteriorModule, chosen: Chosen, skip: bool, context: dict[str, Any], joined: bool
+) -> Network:
+    """With `joined`, the decoder's inputs end with a class's embedding."""
+    latents = math.prod(posterior.position_shape) + EMBEDDING_SIZE * joined
     context = context | {"encoder_outputs": posterior.encoder_outputs, "decoder_inputs": latents}
     wide = max(chosen.values.get("model.width", 0), latents) > SMALL_WIDTH
     # The user's own might not run on the meta device.
@@ -82,15 +91,22 @@ def _network_for(posterior: PosteriorModule, chosen: Chosen, skip: bool, context
     return network
 
 
-def initial_vae(model: Model, shape: Shape, pixels: Pixels, seed: int, training_shape: Shape | None = None) -> VAE:
+def initial_vae(
+    model: Model,
+    shape: Shape,
+    pixels: Pixels,
+    seed: int,
+    training_shape: Shape | None = None,
+    classes: Classes = NO_CLASSES,
+) -> VAE:
     """The model that training starts from: seeded weights, or those of `model.pretrained`."""
     with seeded(seed):
         if not model.pretrained:
-            return build_vae(model, shape, pixels, None, training_shape)
+            return build_vae(model, shape, pixels, None, training_shape, classes)
         found = model_components(model, pixels != "levels")["network"].cls.read_pretrained(model.pretrained)
         folder = Path(model.pretrained).expanduser()
         name = folder.resolve().name if folder.exists() else model.pretrained  # a saved model holds no path
         model = model.model_copy(update={"pretrained": name, "latent_size": found.latent_size})
-        vae = build_vae(model, shape, pixels, found.settings)
+        vae = build_vae(model, shape, pixels, found.settings, classes=classes)
         vae.network.load_state_dict(found.weights)
         return vae

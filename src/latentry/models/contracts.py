@@ -22,10 +22,11 @@ def check_contracts(vae: VAE, chosen: Mapping[str, Chosen]) -> None:
         chosen[kind].label for kind in ("network", "posterior", "prior", "likelihood")
     )
     x, module, positions = ramps(vae), vae.posterior_module, vae.network.positions_for(vae.shape)
+    labels = torch.zeros(len(x), dtype=torch.long, device=x.device)
     vae.eval()
     with seeded(0), unvalidated():
         with reported(network):
-            encoded = vae.encoded(x)
+            encoded = vae.encoded(x, labels)
         if not vae.network.own_posterior:
             if not isinstance(encoded, Tensor):
                 raise UserError(
@@ -57,8 +58,8 @@ def check_contracts(vae: VAE, chosen: Mapping[str, Chosen]) -> None:
             inside = _support(p) is None or (covers and p.support.check(z).all())  # type: ignore[union-attr]
             if not (inside and p.log_prob(z).isfinite().all()):
                 raise UserError(f"{prior} gives no density to latents of {posterior}. Give them the same support.")
-        with reported(network):
-            output = vae.output(z)
+        with reported(f"{network}, whose `decoder_inputs` include the class," if vae.classes else network):
+            output = vae.output(z, labels)
         expected = (len(x), vae.shape[0] * vae.likelihood.parameters_per_value, *vae.shape[1:])
         _require_shape(f"The decoder of {network}", output.shape, expected, " Build it from `output_shape`.")
         if ":" in chosen["likelihood"].name and not vae.likelihood.sequential:

@@ -17,6 +17,7 @@ from latentry.config.schema import Model, Params
 from latentry.config.validation import validated
 from latentry.errors import UserError
 from latentry.models.build import build_vae
+from latentry.models.classes import Classes
 from latentry.models.contracts import ramps
 from latentry.models.folder import CODE, CONFIG, TRAINED_ON, WEIGHTS, read_config, read_trained_on, write_folder
 from latentry.models.migrations import current_names
@@ -37,7 +38,7 @@ def weights_of(module: nn.Module) -> bytes:
 
 def save_vae(vae: VAE, folder: Path) -> None:
     config = vae.about | {"shape": vae.shape, "pixels": vae.pixels, "pixel_range": [0, 1]}
-    config |= {"latent_shape": vae.latent_shape, "code": list(vae.code)}
+    config |= {"latent_shape": vae.latent_shape, "code": list(vae.code)} | vae.known_classes.config
     others = {f"{CODE}/{name}": text.encode() for name, text in vae.code.items()}
     if _own_components(validated(Model, vae.about["model"])):
         config["check_values"] = _check_values(vae)
@@ -66,7 +67,8 @@ def load_vae(folder: Path, trust: bool = False) -> VAE:
     try:
         # Building initialises weights, which must not move the caller's generator.
         with seeded(0), importable(code) if trust else nullcontext():
-            vae = build_vae(model, tuple(config["shape"]), config["pixels"], config.get("network_settings")).eval()
+            settings, classes = config.get("network_settings"), Classes.of(config)
+            vae = build_vae(model, tuple(config["shape"]), config["pixels"], settings, classes=classes).eval()
             vae.load_state_dict(current_names(safetensors.torch.load_file(folder / WEIGHTS)))
             if own and not np.allclose(_check_values(vae), config["check_values"], **ALIKE):
                 raise UserError(changed)
@@ -87,7 +89,7 @@ def require_reloadable(vae: VAE) -> None:
     model = validated(Model, vae.about["model"])
     if own := _own_components(model):
         with suppress(FileNotFoundError), seeded(REBUILD_SEED), importable(vae.code):  # a data file is not copied
-            again = build_vae(model, vae.shape, vae.pixels, vae.about["network_settings"])
+            again = build_vae(model, vae.shape, vae.pixels, vae.about["network_settings"], classes=vae.known_classes)
             again.load_state_dict(vae.state_dict())
             if not np.allclose(_check_values(again), _check_values(vae), **ALIKE):
                 raise UserError(
@@ -124,7 +126,7 @@ def _check_values(vae: VAE) -> list[float]:
     noise = torch.randn(1, 2, *vae.latent_shape, generator=torch.Generator().manual_seed(0)).to(vae.device)
     training = vae.training
     with seeded(0), unvalidated():
-        outputs = vae.eval().outputs(ramps(vae), noise)
+        outputs = vae.eval().outputs(ramps(vae), noise, torch.zeros(2, dtype=torch.long, device=vae.device))
         values = torch.cat([outputs.distortion[0], outputs.sample.log_ratio[0]]).nan_to_num().tolist()
     vae.train(training)
     return values

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,18 @@ from latentry.components.posteriors.base import PosteriorModule
 from latentry.components.priors.base import PriorModule
 from latentry.config.imports import Code
 from latentry.config.schema import Pixels, Shape
+from latentry.models.classes import NO_CLASSES, Classes, Labels
+from latentry.models.conditioning import Conditioning
 from latentry.models.outputs import Outputs
 
 VALUES_PER_BATCH, WIDEST_AT_FULL_BATCH = 400_000, 8
 
 
 class VAE(nn.Module):
-    """Images are floats in [0, 1], (N, C, H, W)."""
+    """Images are floats in [0, 1], (N, C, H, W).
+
+    A conditional model also takes `labels`: a class for each image or one for all, by name or by place in `classes`.
+    """
 
     def __init__(
         self,
@@ -33,10 +39,11 @@ class VAE(nn.Module):
         likelihood: Likelihood,
         shape: Shape,
         pixels: Pixels,
+        conditioning: Conditioning | None = None,
     ) -> None:
         super().__init__()
         self.network, self.posterior_module, self.prior_module, self.likelihood = network, posterior, prior, likelihood
-        self.shape, self.pixels = shape, pixels
+        self.shape, self.pixels, self.conditioning = shape, pixels, conditioning
         self.latent_shape = self.latent_shape_for(shape)
         self.about: dict[str, Any] = {}  # what a saved model says of itself
         self.code: Code = {}  # of the user's own components
@@ -45,6 +52,15 @@ class VAE(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    @property
+    def classes(self) -> list[str]:
+        """Their names, in label order. Empty unless the model is conditional."""
+        return list(self.known_classes.names)
+
+    @property
+    def known_classes(self) -> Classes:
+        return self.conditioning.classes if self.conditioning else NO_CLASSES
 
     @property
     def units(self) -> int:
@@ -61,22 +77,25 @@ class VAE(nn.Module):
         """For an image or a crop of this shape."""
         return self.posterior_module.latent_shape(self.network.positions_for(shape))
 
-    def forward(self, x: Tensor | np.ndarray) -> Tensor:
+    def forward(self, x: Tensor | np.ndarray, labels: Labels | None = None) -> Tensor:
         """The reconstructions of the posteriors' centres, as `reconstruct` gives them, but with gradients."""
-        return self.decode(self.encode(x).centre).mean.clamp(0, 1)
+        return self.decode(self.encode(x, labels).centre, labels).mean.clamp(0, 1)
 
-    def encode(self, x: Tensor | np.ndarray) -> Posterior:
+    def encode(self, x: Tensor | np.ndarray, labels: Labels | None = None) -> Posterior:
         """q(z|x)."""
         x = _as_batch("images", x, self.shape)
         if not x.is_floating_point() or not ((x >= 0) & (x <= 1)).all():
             found = f"{x.dtype} from {x.min():g} to {x.max():g}"
             raise ValueError(f"Images must be floats in [0, 1], not {found}. Divide 8-bit images by 255.")
-        return self.posterior_module.distribution(self.encoded(x.to(self.device, torch.float32)))
+        encoded = self.encoded(x.to(self.device, torch.float32), self._numbers(labels, len(x)))
+        return self.posterior_module.distribution(encoded)
 
-    def decode(self, z: Tensor | np.ndarray) -> Distribution:
+    def decode(self, z: Tensor | np.ndarray, labels: Labels | None = None) -> Distribution:
         """p(x|z). Its mean is the image."""
         z = _as_batch("latents", z, self.latent_shape)
-        return self.likelihood.distribution(self.output(z.to(self.device, torch.float32)))
+        return self.likelihood.distribution(
+            self.output(z.to(self.device, torch.float32), self._numbers(labels, len(z)))
+        )
 
     def prior(self) -> Distribution:
         """p(z)."""
@@ -87,14 +106,20 @@ class VAE(nn.Module):
         return self.prior_module(**{name: given[name] for name in self.prior_module.inputs()})
 
     @torch.no_grad()
-    def sample(self, count: int, seed: int | None = None, temperature: float = 1.0) -> Tensor:
-        """The images of `count` samples from the prior. A `temperature` below 1 scales its standard deviations."""
+    def sample(
+        self, count: int, seed: int | None = None, temperature: float = 1.0, labels: Labels | None = None
+    ) -> Tensor:
+        """The images of `count` samples from the prior. A `temperature` below 1 scales its standard deviations.
+
+        A seed gives the same latents whatever the `labels`. Without any, a class is as likely as it was in training.
+        """
         if not temperature >= 0:
             raise ValueError(f"A temperature must be at least 0, not {temperature}.")
         if temperature != 1 and not isinstance(self.prior(), StandardNormal):
             raise ValueError("A temperature scales a standard normal prior, and this model has another. Leave it at 1.")
         generator = torch.default_generator if seed is None else torch.Generator().manual_seed(seed)
-        return self.decode_mean(temperature * self.sample_latents(count, generator), generator)
+        z = temperature * self.sample_latents(count, generator)
+        return self.decode_mean(z, generator, self.known_classes.to_sample(labels, count, generator))
 
     @torch.no_grad()
     def sample_latents(self, count: int, generator: torch.Generator) -> Tensor:
@@ -104,17 +129,19 @@ class VAE(nn.Module):
             return prior.sample((count,))
 
     @torch.no_grad()
-    def decode_mean(self, z: Tensor | np.ndarray, generator: torch.Generator | None = None) -> Tensor:
+    def decode_mean(
+        self, z: Tensor | np.ndarray, generator: torch.Generator | None = None, labels: Labels | None = None
+    ) -> Tensor:
         """The mean of p(x|z) within [0, 1], for any number of latents. A PixelCNN samples from `generator`."""
-        batches = _as_batch("latents", z, self.latent_shape).split(self.batch_size)
-        outputs = (self.output(some.to(self.device, torch.float32)) for some in batches)
+        batches = self._batches(_as_batch("latents", z, self.latent_shape), labels)
+        outputs = (self.output(some.to(self.device, torch.float32), own) for some, own in batches)
         return torch.cat([self.likelihood.mean_image(output, generator).clamp(0, 1) for output in outputs])
 
     @torch.no_grad()
-    def reconstruct(self, x: Tensor | np.ndarray) -> Tensor:
+    def reconstruct(self, x: Tensor | np.ndarray, labels: Labels | None = None) -> Tensor:
         """The images of the posteriors' centres."""
-        batches = _as_batch("images", x, self.shape).split(self.batch_size)
-        return torch.cat([self.decode_mean(self.encode(some).centre) for some in batches])
+        batches = self._batches(_as_batch("images", x, self.shape), labels)
+        return torch.cat([self.decode_mean(self.encode(some, own).centre, labels=own) for some, own in batches])
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that `latentry.load` opens. An earlier model there is replaced, and no other file."""
@@ -122,26 +149,38 @@ class VAE(nn.Module):
 
         save_vae(self, Path(folder).expanduser())
 
-    def encoded(self, x: Tensor) -> Any:
-        """What the posterior is made from, without the checks of `encode`, which wait for the device."""
-        encoded = self.network.encode(x)
+    def encoded(self, x: Tensor, labels: Tensor | None = None) -> Any:
+        """What the posterior is made from, without the checks of `encode`, which wait for the device.
+
+        Here and below, `labels` are class numbers (batch,) on the model's device. A model without classes ignores them.
+        """
+        encoded = self.conditioning.encode(self.network, x, labels) if self.conditioning else self.network.encode(x)
         return encoded.float() if isinstance(encoded, Tensor) else encoded
 
-    def output(self, z: Tensor) -> Tensor:
-        """The likelihood's parameters for latents (..., *latent_shape)."""
+    def output(self, z: Tensor, labels: Tensor | None = None) -> Tensor:
+        """The likelihood's parameters for latents (..., batch, *latent_shape)."""
         leading = z.shape[: -len(self.latent_shape)]
         embedded = self.posterior_module.embed(z.flatten(0, len(leading) - 1))
+        if self.conditioning:
+            each = None if labels is None else labels.expand(leading).flatten()
+            return self.conditioning.decode(self.network, embedded, each).float().unflatten(0, leading)
         return self.network.decode(embedded).float().unflatten(0, leading)
 
-    def decoded(self, sample: PosteriorSample) -> Tensor:
-        return self.output(sample.z) if sample.decoded is None else sample.decoded
+    def decoded(self, sample: PosteriorSample, labels: Tensor | None = None) -> Tensor:
+        return self.output(sample.z, labels) if sample.decoded is None else sample.decoded
 
     def outputs(self, x: Tensor, noise: Tensor, labels: Tensor | None = None, pathwise: bool = True) -> Outputs:
         """Each image's terms at the latents that `noise` (samples, batch, *event) picks."""
-        sample = self.posterior_module.distribution(self.encoded(x)).sample_with(noise, self.prior())
+        sample = self.posterior_module.distribution(self.encoded(x, labels)).sample_with(noise, self.prior())
         if not pathwise:
             sample.z = sample.z.detach()
-        return Outputs(x, labels, sample, self.decoded(sample), self.likelihood)
+        return Outputs(x, labels, sample, self.decoded(sample, labels), self.likelihood)
+
+    def _numbers(self, labels: Labels | None, count: int) -> Tensor:
+        return self.known_classes.numbers(labels, count).to(self.device)
+
+    def _batches(self, rows: Tensor, labels: Labels | None) -> Iterator[tuple[Tensor, Tensor]]:
+        return zip(rows.split(self.batch_size), self._numbers(labels, len(rows)).split(self.batch_size), strict=True)
 
 
 def _as_batch(name: str, given: Tensor | np.ndarray, shape: tuple[int, ...]) -> Tensor:

@@ -32,9 +32,10 @@ TRAIN_VALUES = 1 << 23  # the training images that are scored, to tell overfitti
 def run() -> None:
     params, data = read_inputs()
     vae = load_vae(paths.need(paths.MODEL, "train")).to(pick_device(params.train.device))
-    protocol = make_protocol(params.pixels, str(vae.likelihood.measure), vae.shape, data.fingerprints)
+    labels = data.labels_fingerprint if vae.classes and vae.classes == data.classes else ""
+    protocol = make_protocol(params.pixels, str(vae.likelihood.measure), vae.shape, data.fingerprints, labels)
     if protocol != vae.about["protocol"]:
-        raise UserError(f"{paths.MODEL} was trained on other images or pixels. Run `dvc repro`.")
+        raise UserError(f"{paths.MODEL} was trained on other images, labels or pixels. Run `dvc repro`.")
     metrics: dict[str, Any] = {
         "protocol": protocol,
         "selection": asdict(Rule.of(params, vae.shape)),
@@ -47,11 +48,10 @@ def run() -> None:
         HeldOut(vae, data.images(split), data.labels(split), data.digests(split), params)
         for split in ("validation", "test")
     )
-    seen = evenly_spaced(
-        data.images("train"), min(max(len(validation.images), 32), TRAIN_VALUES // math.prod(vae.shape))
-    )
+    count = min(max(len(validation.images), 32), TRAIN_VALUES // math.prod(vae.shape))
+    seen, seen_labels = evenly_spaced(data.images("train"), count), evenly_spaced(data.labels("train"), count)
     with memory_advice():
-        metrics["train"] = bound_metrics(vae, elbo(vae, seen, params.evaluate.elbo_samples))
+        metrics["train"] = bound_metrics(vae, elbo(vae, seen, params.evaluate.elbo_samples, labels=seen_labels))
         metrics |= {"validation": validation.metrics(), "test": test.metrics() | test.nll_metrics()}
         if params.selection.rule == "nll":
             metrics["validation"] |= validation.nll_metrics(params.selection.nll_samples)

@@ -47,15 +47,23 @@ def _run(config: dict[str, Any], inputs: Inputs, folder: Path) -> tuple[VaeRun, 
     """With the share of a run that it takes over from a shorter trial, if that was exactly its beginning."""
     params, checkpoint = inputs.params.replace(config["changes"]), folder / f"{config['key']}.safetensors"
     train, validation, labels, validation_labels = inputs.arrays()
-    inherited = 0.0
+    inherited, names = 0.0, inputs.data.classes
     if config["shorter"] and continuable(params, {}):
         key, share = config["shorter"]
-        first, *later = VaeRun(params, train, validation, labels, share).loops
+        first, *later = VaeRun(params, train, validation, labels, share, class_names=names).loops
         if not later and first.steps % first.per_epoch == 0:
             inherited = share
             if not checkpoint.exists():
                 shutil.copy(folder / f"{key}.safetensors", checkpoint)
     run = VaeRun(
-        params, train, validation, labels, config["share"], checkpoint, validation_labels, crops=inputs.crops()
+        params,
+        train,
+        validation,
+        labels,
+        config["share"],
+        checkpoint,
+        validation_labels,
+        crops=inputs.crops(),
+        class_names=names,
     )
     return run, inherited

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from PIL import Image
 
 from latentry.components.distributions import seeded
 from latentry.data.pixels import FixedPixels
+from latentry.data.prepared import Prepared
 from latentry.metrics.sampling import evenly_spaced
 from latentry.reporting.grids import image_grid
 from latentry.training.loop import Epoch
@@ -21,9 +21,10 @@ FIRST_SECONDS = 0.1  # a guess at their cost, until it is known
 
 
 class ImageLog:
-    def __init__(self, run: VaeRun, validation: np.ndarray, log: Callable[[dict[str, Image.Image], int], None]) -> None:
+    def __init__(self, run: VaeRun, data: Prepared, log: Callable[[dict[str, Image.Image], int], None]) -> None:
         self.run, self.log = run, log
-        self.images = FixedPixels(run.vae.pixels)(evenly_spaced(validation, SIDE**2 // 2))
+        self.images = FixedPixels(run.vae.pixels)(evenly_spaced(data.images("validation"), SIDE**2 // 2))
+        self.labels = evenly_spaced(data.labels("validation"), SIDE**2 // 2) if run.vae.classes else None
         self.resumed_at, self.started = run.done, time.monotonic()
         self.spent, self.cost = 0.0, FIRST_SECONDS
         self.progress, self.epochs = -1.0, set[int]()
@@ -49,7 +50,7 @@ class ImageLog:
             return
         modes = {module: module.training for module in vae.modules()}
         with seeded(0, vae.device):
-            pairs = torch.stack([self.images, vae.eval().reconstruct(self.images).cpu()], 1)
+            pairs = torch.stack([self.images, vae.eval().reconstruct(self.images, self.labels).cpu()], 1)
             grids = {"reconstructions": image_grid(pairs.flatten(0, 1), SIDE)}
             if self.run.loops[-1].state.steps:  # a prior with a phase of its own is untrained before that
                 grids["samples"] = image_grid(vae.sample(SIDE**2, seed=0), SIDE)

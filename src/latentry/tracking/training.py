@@ -34,7 +34,7 @@ class TrackedTraining:
     def train(self, run: TrainingRun) -> None:
         self.record.tags["length_param"] = run.length_param
         log_images = partial(self.runs.log_images, self.record)
-        images = ImageLog(run, self.data.images("validation"), log_images) if isinstance(run, VaeRun) else None
+        images = ImageLog(run, self.data, log_images) if isinstance(run, VaeRun) else None
 
         def heard(epoch: Epoch) -> None:
             self.log(epoch)

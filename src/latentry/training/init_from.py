@@ -11,13 +11,14 @@ from latentry.config.parent import require_parents_pixels, with_parents_model
 from latentry.config.schema import Params, Shape
 from latentry.errors import UserError
 from latentry.models.build import build_vae
+from latentry.models.classes import NO_CLASSES, Classes
 from latentry.models.folder import WEIGHTS, read_trained_on
 from latentry.models.migrations import current_names
 from latentry.models.parent import ORIGIN, parent_config
 from latentry.models.vae import VAE
 
 
-def from_parent(params: Params, shape: Shape) -> tuple[Params, VAE]:
+def from_parent(params: Params, shape: Shape, classes: Classes = NO_CLASSES) -> tuple[Params, VAE]:
     """The params with the parent's `model` section, and a model with its weights. `train.init_from` is a folder."""
     config = parent_config(folder := Path(str(params.train.init_from)))
     params = with_parents_model(params, config["model"])
@@ -28,11 +29,18 @@ def from_parent(params: Params, shape: Shape) -> tuple[Params, VAE]:
         + (f"Set data.channels to {channels}." if channels != shape[0] else f"Set data.size to [{height}, {width}].")
     )
     with seeded(params.seed):
-        vae = build_vae(params.model, shape, params.pixels, config.get("network_settings"))
+        vae = build_vae(
+            params.model,
+            shape,
+            params.pixels,
+            config.get("network_settings"),
+            classes=classes if Classes.of(config) else NO_CLASSES,
+        )
     if theirs != shape and not (vae.network.has("takes_crops") and channels == shape[0]):
         raise misfit
+    weights = current_names(safetensors.torch.load_file(folder / WEIGHTS))
     try:
-        vae.load_state_dict(current_names(safetensors.torch.load_file(folder / WEIGHTS)))
+        vae.load_state_dict(vae.conditioning.inherited(weights, Classes.of(config)) if vae.conditioning else weights)
     except RuntimeError:
         changed = "The weights of train.init_from do not fit its components. Restore their code, or its config.json."
         raise misfit if theirs != shape else UserError(changed) from None

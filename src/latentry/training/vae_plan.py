@@ -59,7 +59,7 @@ class VaePlan(TrainingPlan):
         return self.objective(outputs, self.scheduled["kl_weight"])
 
     def validate(self) -> tuple[float, dict[str, float]]:
-        bound = elbo(self.vae, self.validation[0])
+        bound = elbo(self.vae, self.validation[0], labels=self.validation[1])
         metrics = bound.terms()
         if math.isfinite(metrics["neg_elbo"]):  # or the rule's metric would get the blame for a run that diverged
             metrics |= rule_means(self.vae, self.params, *self.validation)

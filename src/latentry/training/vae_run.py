@@ -1,6 +1,7 @@
 """Train a VAE from params and images. `latentry.fit`, a trial and the train stage all come through here."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from latentry.evaluation.protocol import make_protocol
 from latentry.metrics.elbo import elbo, latent_statistics
 from latentry.metrics.sampling import evenly_spaced
 from latentry.models.build import initial_vae
+from latentry.models.classes import NO_CLASSES, Classes
 from latentry.models.saved import require_reloadable
 from latentry.models.vae import VAE
 from latentry.training.init_from import all_trained_on, from_parent
@@ -43,23 +45,27 @@ class VaeRun(TrainingRun):
         checkpoint: Path | None = None,
         validation_labels: np.ndarray | None = None,
         crops: Crops | None = None,
+        class_names: Sequence[str] = (),
     ) -> None:
-        params, vae = from_parent(params, train.shape[1:]) if params.train.init_from else (params, None)
+        classes = Classes.counted(class_names, labels) if params.model.conditional else NO_CLASSES
+        params, vae = from_parent(params, train.shape[1:], classes) if params.train.init_from else (params, None)
         check_components(params)
         params = _with_crop(params, train)
         if vae is None:
             seen = ImageBatches(params.train, train.shape[1:], params.pixels, any_size=True).shape
-            vae = initial_vae(params.model, train.shape[1:], params.pixels, params.seed, seen)
+            vae = initial_vae(params.model, train.shape[1:], params.pixels, params.seed, seen, classes)
             require_reloadable(vae)
             _start(vae, params, torch.from_numpy(evenly_spaced(train, max(8, VALUES_FOR_MEAN // train[0].size))) / 255)
         self.vae: VAE = vae
-        classes = torch.full((len(train),), -1) if labels is None else torch.tensor(labels, dtype=torch.long)
-        data = {"images": torch.from_numpy(train), "labels": classes}
+        numbers = torch.full((len(train),), -1) if labels is None else torch.tensor(labels, dtype=torch.long)
+        data = {"images": torch.from_numpy(train), "labels": numbers}
         held_out = (validation, np.full(len(validation), -1) if validation_labels is None else validation_labels)
         with seeded(params.seed + 1):  # a loss term may have weights of its own
             if vae.prior_module.second_phase:
                 prior = Standard(vae.latent_shape)
-                rest = VAE(vae.network, vae.posterior_module, prior, vae.likelihood, vae.shape, vae.pixels)
+                rest = VAE(
+                    vae.network, vae.posterior_module, prior, vae.likelihood, vae.shape, vae.pixels, vae.conditioning
+                )
                 plain = params.replace(PRIOR_PHASE | {"objective.perceptual": 0, "objective.losses": {}})
                 phases = [
                     VaePlan(params, rest, data, held_out, rest),
@@ -84,18 +90,21 @@ class VaeRun(TrainingRun):
             checkpoint,
             data.labels("validation"),
             crops=data.crops(params),
+            class_names=data.classes,
         )
 
     def finished_model(self, data: Prepared) -> VAE:
         """With what it must say of itself when it is saved."""
         vae = self.vae
-        some = evenly_spaced(data.images("train"), max(64, VALUES_FOR_STATISTICS // math.prod(vae.shape)))
+        count = max(64, VALUES_FOR_STATISTICS // math.prod(vae.shape))
+        some, labels = evenly_spaced(data.images("train"), count), evenly_spaced(data.labels("train"), count)
+        given = data.labels_fingerprint if vae.classes else ""
         vae.trained_on = all_trained_on(vae, data.digests("train"))
         vae.about |= {
             "bit_depth": data.bit_depth,
             "preprocessing": "resize to cover the shape (bicubic), centre-crop, divide by 255, apply `pixels`",
-            "protocol": make_protocol(vae.pixels, str(vae.likelihood.measure), vae.shape, data.fingerprints),
-            "latents": latent_statistics(elbo(vae, some, samples=0)),
+            "protocol": make_protocol(vae.pixels, str(vae.likelihood.measure), vae.shape, data.fingerprints, given),
+            "latents": latent_statistics(elbo(vae, some, samples=0, labels=labels)),
         }
         return vae.requires_grad_(True) if len(self.loops) > 1 else vae
 

@@ -20,6 +20,7 @@ class Autoencoder(Network):
     needs = ("posterior.diagonal_gaussian",)
     requirements = ("diffusers",)
     spatial = takes_pretrained = True
+    takes_classes = False  # so that it stays a model that diffusers loads
     default_likelihood = "gaussian"
 
     def __init__(

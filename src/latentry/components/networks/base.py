@@ -3,6 +3,9 @@
 `encode` takes images (batch, *image_shape) in [0, 1] to (batch, encoder_outputs), and `decode` takes latents
 (batch, decoder_inputs) to (batch, *output_shape). In a network that declares `spatial`, the encoder's output and the
 latents have rows and columns as well.
+
+With `model.conditional`, the class's embedding is the last of the `decoder_inputs`. A network that declares
+`takes_embedding` is instead given it, (batch, embedding_size), as a second argument of `encode` and `decode`.
 """
 
 from collections.abc import Callable
@@ -34,14 +37,17 @@ class Network(Component):
         "training_shape",
         "likelihood",
         "settings",
+        "embedding_size",
     )
 
-    encode: Callable[[Tensor], Tensor]
-    decode: Callable[[Tensor], Tensor]
+    encode: Callable[..., Tensor]
+    decode: Callable[..., Tensor]
 
     spatial = False
     takes_skips = False
     takes_pretrained = False
+    takes_embedding = False
+    takes_classes = True  # if not, `model.conditional` is for the denoiser alone
     own_posterior: type[Component] | None = None  # for a network that is its own posterior's top-down path
     default_likelihood = "logistic"  # what `model.likelihood: auto` means for 256 levels
     settings: dict[str, Any] | None = None  # what a saved model needs to build it, where its options don't say

@@ -44,6 +44,7 @@ LARGEST_TOP = 3  # positions along the longer side of the top map
 SPAN = 4.0  # the networks see pixels in [-2, 2]
 CENTRE_PACE = 0.1  # how far one unit of the last layer moves a pixel from the first guess
 CHROMA_PACE = 1 / 6  # and how much less far it moves the pixel's chroma, which is known to within a level
+CLASS_GAIN = 0.3
 FIRST_ERROR = 0.015  # the untrained ladder's, on pixels in [0, 1]
 
 
@@ -61,6 +62,7 @@ class Ladder(Network):
     """
 
     own_posterior = TopDownPosterior
+    takes_embedding = True
     default_likelihood = "coupled-logistic"
 
     levels: Any  # a ModuleList of Level, finest first
@@ -78,6 +80,7 @@ class Ladder(Network):
         latent_size: Annotated[int, Field(le=512)],
         width: Annotated[int, Field(ge=2, le=512)] = 32,
         blocks: Blocks = 2,
+        embedding_size: int = 0,
     ) -> None:
         super().__init__()
         self.settings = settings or {"levels": max(2, math.ceil(math.log2(max(training_shape[1:]) / LARGEST_TOP)))}
@@ -89,6 +92,8 @@ class Ladder(Network):
         self.whole = Group(levels - 1, range(1), channels, 0, latent_size, width, 0)
         self.means = Group(levels - 1, range(1), channels, channels, 4 * free, width, blocks)
         self.summary = conv(width, width, 1)
+        # A class adds to the state at the top, and again at each level.
+        self.by_class = conv(embedding_size, (levels + 1) * width, 1, CLASS_GAIN) if embedding_size else None
         likelihood.start_at(FIRST_ERROR)
         black, white = (_output_for(likelihood, torch.full((channels, 1, 1), level)) for level in (0.0, 1.0))
         self.last, self.head = residual_blocks(width, blocks), conv(width, 4 * len(black), 1, 0.0)
@@ -109,7 +114,7 @@ class Ladder(Network):
             for group in level.groups
         ]
 
-    def encode(self, x: Tensor) -> Features:  # type: ignore[override]
+    def encode(self, x: Tensor, embedding: Tensor | None = None) -> Features:  # type: ignore[override]
         """`x` is (N, C, H, W), in [0, 1]."""
         image, pyramid = (x - 0.5) * SPAN, []
         for _ in self.levels:
@@ -124,12 +129,14 @@ class Ladder(Network):
         for level in self.levels:
             hidden = level.encoder(level.down(hidden))
             maps.append(hidden)
-        return Features(maps, pyramid, (x.shape[2], x.shape[3]))
+        return Features(maps, pyramid, (x.shape[2], x.shape[3]), embedding)
 
-    def decode(self, u: Tensor) -> Tensor:
-        return self.descend(u, None).output
+    def decode(self, u: Tensor, embedding: Tensor | None = None) -> Tensor:
+        return self.descend(u, None, embedding=embedding).output
 
-    def descend(self, given: Tensor, features: Features | None, is_noise: bool = False) -> Descent:
+    def descend(
+        self, given: Tensor, features: Features | None, is_noise: bool = False, embedding: Tensor | None = None
+    ) -> Descent:
         """`given` is u, or the noise that samples it, (..., N, size). Without `features` the posterior is left out."""
         sides = self.sides if features is None else features.sides
         batch, count = given.shape[:-1], math.prod(given.shape[:-1])
@@ -138,12 +145,16 @@ class Ladder(Network):
         chunks = (chunk.unflatten(1, shape[1:]) for chunk, shape in zip(flat, shapes, strict=True))
         seen: list[Seen | None] = [None] * (len(self.levels) + 1)
         if features is not None:
-            top = features.maps[-1]
+            top, embedding = features.maps[-1], features.embedding
             whole = self.summary(top.mean((2, 3), keepdim=True)), features.coefficients[-1].mean((2, 3), keepdim=True)
             pairs = [*zip(features.maps, features.coefficients, strict=True), whole]
             seen = [(_repeat(hidden, count), _repeat(coefficients, count)) for hidden, coefficients in pairs]
 
         state = self.start[:, None, None].expand(count, -1, 1, 1)
+        shifts = None
+        if self.by_class is not None and embedding is not None:
+            shifts = self.by_class(embedding.expand(*batch, -1).reshape(count, -1, 1, 1)).chunk(len(seen), 1)
+            state = state + shifts[-1]
         steps = [self.whole(state, state[:, :0], next(chunks), seen[-1], is_noise)]
         state, colour = (x.expand(-1, -1, *shapes[1][2:]) for x in steps[0][:2])
         steps.append(self.means(channels_last(state), colour / self.whole.typical, next(chunks), seen[-2], is_noise))
@@ -157,6 +168,8 @@ class Ladder(Network):
             if level.up is not None:
                 state = F.pixel_shuffle(level.up(state), 2)[..., :rows, :columns]
             state = state + level.lift(channels_last(torch.cat([image, context, log_size(4 * context)], 1)))
+            if shifts is not None:
+                state = state + shifts[number]
             for group in level.groups:
                 step = group(state, context, next(chunks), seen[number], is_noise)
                 state, known = step.state, torch.cat([known, step.coefficients], 1)

@@ -26,9 +26,11 @@ class Features:
     maps: list[Tensor]
     coefficients: list[Tensor]
     sides: tuple[int, ...]
+    embedding: Tensor | None = None  # of each image's class
 
     def __getitem__(self, rows: slice) -> "Features":
-        return Features([x[rows] for x in self.maps], [x[rows] for x in self.coefficients], self.sides)
+        embedding = None if self.embedding is None else self.embedding[rows]
+        return Features([x[rows] for x in self.maps], [x[rows] for x in self.coefficients], self.sides, embedding)
 
 
 class Descent(NamedTuple):
