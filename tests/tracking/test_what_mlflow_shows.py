@@ -67,9 +67,11 @@ def test_the_card_is_the_description_and_the_readme_and_its_lines_run(project, c
     client.update_registered_model("digits", "Ours.")
     latentry("register")
     assert (champion(project).description, client.get_registered_model("digits").description) == ("Mine.", "Ours.")
-    client.update_model_version("digits", "1", "")
     latentry("pull", "digits@champion", "out")
     pulled = card.replace("&emsp;", "").replace("models:/digits/1", "path/to/this/folder")
+    assert Path("out/README.md").read_text().endswith(f"{pulled}\n\n## Description in the registry\n\nMine.\n")
+    client.update_model_version("digits", "1", "")
+    latentry("pull", "digits@champion", "out")
     assert Path("out/README.md").read_text() == f"# digits version 1\n\n{pulled}\n"
     Path("theirs").mkdir()
     Path("theirs/README.md").write_text("mine")

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from latentry.components.optional import library
 from latentry.errors import UserError
-from latentry.models.folder import WEIGHTS, read_config, write_folder
+from latentry.models.folder import RECEIPT, WEIGHTS, read_config, write_folder
 from latentry.models.saved import load_vae, weights_of
 from latentry.models.vae import VAE
 
@@ -94,7 +94,7 @@ class Pipeline:
 
 
 def save_denoiser(denoiser: Denoiser, autoencoder: Path, folder: Path) -> None:
-    shutil.copytree(autoencoder, folder / AUTOENCODER, dirs_exist_ok=True, ignore=shutil.ignore_patterns("pulled.json"))
+    shutil.copytree(autoencoder, folder / AUTOENCODER, dirs_exist_ok=True, ignore=shutil.ignore_patterns(RECEIPT))
     config = read_config(autoencoder)
     tie = {"autoencoder": config["weights_sha256"], "shape": config["shape"]}
     tie["requirements"] = sorted({"diffusers", *config["requirements"]})

@@ -13,6 +13,7 @@ from latentry.models.migrations import current_config
 
 FORMAT_VERSION = 3
 CONFIG, WEIGHTS, TRAINED_ON, CODE = "config.json", "model.safetensors", "trained_on.npy", "code"
+RECEIPT = "pulled.json"  # which `pull` adds
 
 
 def write_folder(

@@ -31,8 +31,10 @@ Each version's page has its model card: data, protocol, metrics beside baselines
 """
 
 
-def card_of(registry: Registry, version: ModelVersion, metrics: Mapping[str, Any] | None = None) -> str:
-    """From what the store has of it. Without `metrics`, those that were logged with its run."""
+def card_of(
+    registry: Registry, version: ModelVersion, metrics: Mapping[str, Any] | None = None, location: str | None = None
+) -> str:
+    """From what the store has of it. By default, with the metrics of its run, and its address in the registry."""
     config, params, tags, count = registry.config(version), {}, {}, None
     with suppress(UserError):
         count = len(registry.trained_on(version))
@@ -42,8 +44,14 @@ def card_of(registry: Registry, version: ModelVersion, metrics: Mapping[str, Any
         metrics = metrics or fileio.read_json(
             Path(registry.client.download_artifacts(run.info.run_id, "metrics.json", scratch))
         )
-    location = f"models:/{registry.name}/{version.version}"
+    location = location or f"models:/{registry.name}/{version.version}"
     return model_card(Facts(location, config, metrics or {}, params, tags | version.tags, count))
+
+
+def pulled_card(registry: Registry, version: ModelVersion, location: str | None) -> str:
+    """For a copy that loads from `location`. A description that a user has edited follows, as it is."""
+    edited = "" if _is_ours(version) else f"\n\n## Description in the registry\n\n{version.description}"
+    return card_of(registry, version, location=location) + edited
 
 
 def write_cards(registry: Registry, current: ModelVersion, metrics: Mapping[str, Any]) -> None:

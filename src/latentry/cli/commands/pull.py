@@ -6,13 +6,13 @@ from pathlib import Path
 from latentry import fileio
 from latentry.console import say
 from latentry.export.card import GAP, Facts, model_card
-from latentry.models.folder import read_config, read_trained_on
+from latentry.models.folder import RECEIPT, read_config, read_trained_on
 from latentry.project.outputs import new_files
 from latentry.project.paths import METRICS
 from latentry.tracking.locate import registered, resolved
 
-RECEIPT, README = "pulled.json", "README.md"
-HERE = "path/to/this/folder"
+README = "README.md"
+HERE, ORIGINAL = "path/to/this/folder", "path/to/the/saved/model"
 
 
 def pull(model: str, out: Path, layout: str, trust: bool) -> None:
@@ -27,10 +27,7 @@ def pull(model: str, out: Path, layout: str, trust: bool) -> None:
                 write_diffusers(load_any(folder, trust), draft, title)
             else:
                 shutil.copytree(folder, draft, dirs_exist_ok=True, ignore=shutil.ignore_patterns(RECEIPT, draft.name))
-            card = _card(folder, origin)
-            if origin and layout != "diffusers":  # the copy loads without the store
-                card = card.replace(f'"models:/{origin["name"]}/{origin["version"]}"', f'"{HERE}"')
-            _add_card(draft, title, card)
+            _add_card(draft, title, _card(folder, origin, HERE if layout == "latentry" else None))
             if (out / README).exists() and README not in earlier:  # the user's own
                 (draft / README).replace(draft / "MODEL_CARD.md")
             paths = [path for path in sorted(draft.rglob("*")) if path.is_file()]
@@ -44,13 +41,16 @@ def pull(model: str, out: Path, layout: str, trust: bool) -> None:
         say("Its encoder was fine-tuned, so diffusion models trained with the original do not work with it.")
 
 
-def _card(folder: Path, origin: dict[str, str | int]) -> str:
-    """A version's description. A folder keeps its README, or gets the project's metrics if they are its own."""
+def _card(folder: Path, origin: dict[str, str | int], location: str | None) -> str:
+    """Its code loads `location`, or else the original.
+
+    A folder keeps its README, or gets the project's metrics if they are its own.
+    """
     if origin:
-        from latentry.tracking.cards import card_of
+        from latentry.tracking.cards import pulled_card
 
         with registered(f"{origin['name']}/{origin['version']}") as (registry, version):
-            return version.description or card_of(registry, version)
+            return pulled_card(registry, version, location)
     if (folder / README).exists():
         return ""
     config, trained_on = read_config(folder), read_trained_on(folder)
@@ -58,7 +58,7 @@ def _card(folder: Path, origin: dict[str, str | int]) -> str:
     if not isinstance(metrics, dict) or metrics.get("model", {}).get("weights_sha256") != config["weights_sha256"]:
         metrics = {}
     count = None if trained_on is None else len(trained_on)
-    return model_card(Facts(HERE, config, metrics, training_images=count))
+    return model_card(Facts(location or ORIGINAL, config, metrics, training_images=count))
 
 
 def _add_card(draft: Path, title: str, card: str) -> None:
