@@ -80,7 +80,7 @@ train_2d:
   steps: 1500                # of the small model behind the report's 2-D plots
 
 selection:
-  rule: elbo                 # nll, distortion (least reconstruction within kl_budget), or a metric such as ssim
+  rule: elbo                 # nll, distortion (least reconstruction within kl_budget), probe_accuracy, ssim, ...
   kl_budget: null            # nats
   budget_per: image          # or pixel
   nll_samples: 16            # K, where the rule is nll

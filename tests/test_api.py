@@ -25,8 +25,10 @@ def test_fit_and_evaluate_give_what_the_pipeline_does(digits, digit_labels, here
         assert read("mine/config.json") == read("models/vae/config.json")
     assert read("mine/config.json")["weights_sha256"] == weights(here)
     vae, options = latentry.load("mine"), {"evaluate.nll_samples": 5}
-    assert latentry.evaluate(vae, np.load("data/prepared/test.npy"), options) == read("reports/metrics.json")["test"]
-    assert latentry.evaluate(vae, digits[:400], options, split="test") == read("reports/metrics.json")["test"]
+    test = read("reports/metrics.json")["test"]
+    without_labels = {key: value for key, value in test.items() if not key.startswith("probe")}
+    assert latentry.evaluate(vae, np.load("data/prepared/test.npy"), options) == without_labels != test
+    assert latentry.evaluate(vae, digits[:400], options, digit_labels[:400], split="test") == test
     seen = latentry.evaluate(vae, digits[:400], options)["seen_in_training"]
     assert seen == len(np.load("data/prepared/train.npy"))
 

@@ -80,7 +80,7 @@ train_2d:
   steps: 300                 # of the small model behind the report's 2-D plots
 
 selection:
-  rule: distortion           # nll, distortion (least reconstruction within kl_budget), or a metric such as ssim
+  rule: distortion           # nll, distortion (least reconstruction within kl_budget), probe_accuracy, ssim, ...
   kl_budget: 2.0             # nats
   budget_per: pixel          # or pixel
   nll_samples: 16            # K, where the rule is nll

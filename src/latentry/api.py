@@ -24,7 +24,9 @@ from latentry.data.prepared import Prepared, settle_pixels, write_prepared
 from latentry.data.source import DIMMEST, SPLITS, Source
 from latentry.errors import UserError
 from latentry.evaluation.downloads import download_for_evaluation, download_for_training
+from latentry.evaluation.probes import accuracy_metrics
 from latentry.evaluation.splits import HeldOut
+from latentry.metrics.probe import Probe, can_probe
 from latentry.models.folder import read_trained_on
 from latentry.models.parent import parent_config
 from latentry.models.vae import VAE
@@ -79,13 +81,24 @@ def evaluate(
         rows = slice(None) if chosen.all() else chosen
         numbers = vae.known_classes.matched(fetched.rows["label"][rows], fetched.classes)
         scored = HeldOut(vae.eval(), fetched.images[rows], numbers, fetched.rows["digest"][rows], params)
-        found = scored.metrics() | scored.nll_metrics()
+        found = scored.metrics() | scored.nll_metrics() | _probe(vae, fetched, chosen)
     if (seen := found["seen_in_training"]) is None:
         say("This model does not record its training images, so whether it was trained on some of these is unknown.")
     elif seen:
         say(f"The model was trained on {seen:,} of these {found['images']:,} images, so their metrics flatter it.")
         say('To score only those that `fit` held out, pass split="test".')
     return found
+
+
+def _probe(vae: VAE, fetched: Fetched, chosen: np.ndarray) -> dict[str, Any]:
+    """Fitted on the training split of the images, and scored on those of the `chosen` that are held out."""
+    labels, held = fetched.rows["label"], chosen & (fetched.rows["split"] > 0)
+    if vae.classes or not can_probe(labels, labels[held]):
+        return {}
+    train = np.where(build_manifest(fetched)["split"] == "train", labels, -1)  # without copies of held-out images
+    if not can_probe(train, labels[held]):
+        return {}
+    return accuracy_metrics(Probe.of_latents(vae, fetched.images, train).correct(fetched.images[held], labels[held]))
 
 
 @contextmanager

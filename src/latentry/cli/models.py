@@ -113,12 +113,15 @@ def encode(
     model: Model,
     source: Annotated[str, typer.Argument(help="A folder, zip, array file or data set's name.")],
     folder: Folder,
+    parquet: Annotated[
+        bool, typer.Option("--parquet", help="Also write a table of path, label and embedding.")
+    ] = False,
     trust: Trust = False,
 ) -> None:
     """Write the latent centres and standard deviations of a set of images."""
     from latentry.cli.commands.encode import encode
 
-    encode(model, source, folder, trust)
+    encode(model, source, folder, parquet, trust)
 
 
 @app.command()

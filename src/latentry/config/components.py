@@ -10,12 +10,12 @@ from importlib import import_module
 from typing import Any, NamedTuple, get_type_hints
 
 from latentry.config.imports import import_object, reported
-from latentry.config.schema import Model, Params
+from latentry.config.schema import PROBE, Model, Params
 from latentry.config.validation import convert, flatten
 from latentry.errors import UserError
 
 REQUIRED = inspect.Parameter.empty
-RULES = ("elbo", "distortion", "nll")  # any other selection.rule names a metric
+RULES = ("elbo", "distortion", "nll", PROBE)  # any other selection.rule names a metric
 
 
 class Kind(NamedTuple):

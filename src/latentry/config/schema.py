@@ -16,6 +16,7 @@ from latentry.errors import UserError
 
 MAX_EPOCHS, MAX_STEPS = 100_000, 100_000_000
 DEFAULT_SHARE = 0.4
+PROBE = "probe_accuracy"  # a key of metrics.json, and the selection.rule that ranks by it
 
 
 def _name_of(component: Any) -> Any:

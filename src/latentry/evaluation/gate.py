@@ -8,6 +8,7 @@ from typing import Any
 from scipy.special import stdtrit
 
 from latentry import fileio
+from latentry.config.schema import PROBE
 from latentry.errors import UserError
 from latentry.evaluation.protocol import OF_THE_DATA, magnitude, mismatch
 from latentry.evaluation.selection import IN_NATS, Rule
@@ -110,6 +111,12 @@ def judge(
         raise UserError(
             f"The baseline was selected by the {rule} and the candidate by the {changed}, so they are not "
             "comparable. If the change is meant, run `latentry gate --accept`."
+        )
+    labels = {result.get("probe", {}).get("validation_labels") for result in (baseline, candidate)}
+    if rule.metric == PROBE and len(labels) > 1:
+        raise UserError(
+            "The validation images' labels have changed, so the probes are not comparable. If the change is meant, "
+            "run `latentry gate --accept`. To score both models on today's labels, give --baseline NAME@champion."
         )
     rows = ROWS if rule.metric in ROWS else {rule.metric: rule.label} | ROWS
     if not all(math.isfinite(old[key]) for key in rows):

@@ -54,7 +54,8 @@ def score(vae: VAE, params: Params, data: Prepared, chosen: np.ndarray) -> Score
     with progress("ELBO", total=len(images), unit=" images") as bar:
         bound = elbo(vae, images, params.evaluate.elbo_samples, advance=bar.update, labels=labels)
     terms = {"neg_elbo": bound.neg_elbo, "reconstruction": bound.reconstruction, "kl": bound.kl}
-    return Scored(terms | rule_values(vae, params, images, labels), bound.active_units)
+    train = data.images("train"), data.labels("train")
+    return Scored(terms | rule_values(vae, params, images, labels, train), bound.active_units)
 
 
 def margins(baseline: Scored, candidate: Scored) -> dict[str, float]:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from latentry.config.components import rule_metric
-from latentry.config.schema import Params
+from latentry.config.schema import PROBE, Params
 
 OVER_BUDGET = 1e9
 IN_NATS = {"neg_elbo": "negative ELBO", "reconstruction": "reconstruction", "nll": "NLL"}
@@ -37,7 +37,7 @@ class Rule:
             return cls(budget, chosen.name, chosen.cls.higher_is_better, options)
         if selection.rule == "nll":
             return cls(budget, "nll", options={"selection.nll_samples": selection.nll_samples})
-        return cls(budget)
+        return cls(budget, PROBE, True) if selection.rule == PROBE else cls(budget)
 
     @classmethod
     def from_tag(cls, tag: Any) -> "Rule":
@@ -47,6 +47,11 @@ class Rule:
     def tag(self) -> Any:
         """How the registry keeps it: as its budget alone, where that says everything."""
         return self.kl_budget if self.metric in ("neg_elbo", "reconstruction") else asdict(self)
+
+    @property
+    def lasting(self) -> bool:
+        """Whether a score still holds for the same weights and protocol. A user's code or the labels can change."""
+        return ":" not in self.metric and self.metric != PROBE
 
     @property
     def label(self) -> str:

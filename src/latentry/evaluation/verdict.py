@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from latentry.config.combinations import check_components
 from latentry.config.components import built_ins, find
-from latentry.config.schema import Params
+from latentry.config.schema import PROBE, Params
 from latentry.errors import UserError
 from latentry.evaluation.protocol import magnitude
 from latentry.evaluation.selection import Rule
@@ -79,11 +79,13 @@ class _Judge:
         self.longer = Advice(self.training.tags.get("length_param", "train.epochs"), "Raise {} to train for longer.")
         active, kl = self.held["active_units"], self.held["kl"]
         self.use = f"{active:,} of {self.units:,} latent units are active and carry {kl:,.1f} nats"
-        self.rivals = [
-            one
-            for one in standings(self.metrics)
-            if one.model is not None and (one.metric == "psnr" or not self.reconstructs)
-        ]
+        self.rivals = [one for one in standings(self.metrics) if one.model is not None and self._counts(one)]
+
+    def _counts(self, rival: Standing) -> bool:
+        """The probe judges only a model that it selected, and then no other baseline does."""
+        if PROBE in (rival.metric, self.rule.metric):
+            return rival.metric == self.rule.metric
+        return not (rival.is_cost and self.reconstructs)
 
     def collapse(self) -> Finding:
         if self.quantised:
@@ -165,10 +167,7 @@ class _Judge:
         return middle[1] - min(value for _, value in self.curve)
 
     def _wins_without_kl(self, lost: Standing) -> bool:
-        return (
-            lost.metric != "psnr"
-            and self.held["reconstruction"] * (lost.model or 0) < lost.baseline * self.held["neg_elbo"]
-        )
+        return lost.is_cost and self.held["reconstruction"] * (lost.model or 0) < lost.baseline * self.held["neg_elbo"]
 
     def _to_catch_up(self, lost: list[Standing]) -> Advice:
         if self.beta > 1:
@@ -183,7 +182,7 @@ class _Judge:
             return MORE_IMAGES
         # PCA's size follows the latent's, so a wider latent is no way to pass it.
         full = min(self.held["active_units"], self.held["kl"]) >= FULL_LATENT * self.units
-        if full and any(one.metric != "psnr" for one in lost):
+        if full and any(one.is_cost for one in lost):
             return Advice("model.latent_size", "Raise {}: the latent is full.")
         if self.fall > FALLING_SHARE * self.size or "model.width" not in self.params:
             return self.longer

@@ -21,9 +21,16 @@ METRICS = {
     "bits_per_dim": "Bits per dimension",
     "psnr": "PSNR (dB, higher is better)",
     "ssim": "SSIM (higher is better)",
+    "probe_accuracy": "Linear probe's accuracy",
     "active_units": "Active latent units",
 }
-BASELINES = {"png": "PNG", "webp": "Lossless WebP", "pca": "PCA", "independent_pixels": "Independent pixels"}
+BASELINES = {
+    "png": "PNG",
+    "webp": "Lossless WebP",
+    "pca": "PCA",
+    "pca_probe": "PCA",
+    "independent_pixels": "Independent pixels",
+}
 COMPONENTS = ("network", "posterior", "prior", "likelihood")
 
 

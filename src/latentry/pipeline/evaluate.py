@@ -12,6 +12,7 @@ from latentry.config import components
 from latentry.console import say
 from latentry.errors import UserError
 from latentry.evaluation.baselines import baselines
+from latentry.evaluation.probes import add_probes
 from latentry.evaluation.protocol import make_protocol
 from latentry.evaluation.selection import Rule
 from latentry.evaluation.splits import HeldOut, bound_metrics
@@ -61,6 +62,7 @@ def run() -> None:
         raise UserError(f"The model's {broken[0]} is not finite. {fix}.")
     with memory_advice():
         metrics["baselines"] = baselines(data.images("train"), validation, test)
+        add_probes(metrics, vae, data)
     metrics["verdict"] = verdict(metrics, Record(**fileio.read_json(paths.need(paths.TRAINING, "train"))))
 
     held = validation.bound

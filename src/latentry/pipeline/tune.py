@@ -15,10 +15,12 @@ def run() -> None:
     params, data = read_inputs()
     shutil.rmtree(paths.SEARCH, ignore_errors=True)
     if params.tune.trials and searched(params):
+        from latentry.evaluation.rule_metric import require_rule_labels
         from latentry.search.tracked import run_search
         from latentry.tracking.ownership import check_name
 
         check_name(params.model_name)
+        require_rule_labels(params, data.labels("train"), data.labels("validation"))
         history = run_search(params, data)
         keep_models(params, history)
         write_results(history.search, history.trials)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from latentry.config.schema import PROBE
 from latentry.console import progress, say
 from latentry.evaluation.protocol import describe
 from latentry.evaluation.standings import Standing, standings
@@ -63,8 +64,11 @@ def findings(metrics: dict[str, Any]) -> list[str]:
     for name, facts in metrics.get("extra_metrics", {}).items():
         better = "higher" if facts["higher_is_better"] else "lower"
         lines += [f"{'':<12}{name} {test[name]:.4g} ({better} is better)"] if name in test else []
-    for number, (held, tested) in enumerate(zip(standings(metrics), standings(metrics, "test"), strict=True)):
-        figures = f"validation {_versus(held)}, test {_versus(tested)}"
+    if PROBE in test:
+        lines.append(f"{'':<12}linear probe {test[PROBE]:.1%} correct, on {metrics['probe']['dimensions']} dimensions")
+    tested = {one.label: f", test {_versus(one)}" for one in standings(metrics, "test")}
+    for number, held in enumerate(standings(metrics)):
+        figures = f"validation {_versus(held)}{tested.get(held.label, '')}"
         lines.append(f"{'' if number else 'Baselines:':<12}{held.label}, {held.unit}: {figures}")
     lines.append(f"{'Protocol:':<12}{describe(metrics['protocol'])}")
     return lines

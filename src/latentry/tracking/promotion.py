@@ -88,9 +88,8 @@ def _paired_scores(
     """The scores of both on the same images, and words for those images if they are not the champion's own."""
 
     def kept(of: ModelVersion, key: str) -> Scores | None:
-        """A user's own metric is measured afresh, since its code may have changed."""
         scores = registry.scores(of, key)
-        return scores if scores and rule.metric in scores and ":" not in rule.metric else None
+        return scores if scores and rule.metric in scores and rule.lasting else None
 
     ours, unseen = registry.scores(version, protocol) or {}, f"{protocol}.unseen-by-{champion.version}"
     if theirs := kept(champion, protocol):

@@ -10,7 +10,7 @@ from latentry.config.components import losses
 from latentry.config.schema import Params
 from latentry.data.batches import Batch, ImageBatches, whole_or_cropped
 from latentry.data.crops import Crops
-from latentry.evaluation.rule_metric import rule_means
+from latentry.evaluation.rule_metric import require_rule_labels, rule_means
 from latentry.evaluation.selection import Rule
 from latentry.metrics.elbo import elbo
 from latentry.models import schedules
@@ -30,6 +30,7 @@ class VaePlan(TrainingPlan):
         super().__init__(params.train)
         self.params, self.vae, self.data, self.validation, self.model = params, vae, data, validation, trained
         self.rule = Rule.of(params, vae.shape)
+        require_rule_labels(params, data["labels"].numpy(), validation[1])
         self.auxiliary = self.objective = TrainingLoss(params.objective, vae, losses(params), length(data))
         self.batches = ImageBatches(params.train, vae.shape, vae.pixels, vae.network.has("takes_crops"))
         self.batch_size, self.visits, self.metric_names = (
@@ -62,7 +63,8 @@ class VaePlan(TrainingPlan):
         bound = elbo(self.vae, self.validation[0], labels=self.validation[1])
         metrics = bound.terms()
         if math.isfinite(metrics["neg_elbo"]):  # or the rule's metric would get the blame for a run that diverged
-            metrics |= rule_means(self.vae, self.params, *self.validation)
+            train = self.data["images"].numpy(), self.data["labels"].numpy()
+            metrics |= rule_means(self.vae, self.params, *self.validation, train)
         return self.rule.score(metrics), metrics | {"active_units": bound.active_units}
 
     def schedule(self, progress: float) -> dict[str, float]:

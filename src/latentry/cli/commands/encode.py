@@ -11,13 +11,14 @@ from latentry.data.latents import tag_latents
 from latentry.data.manifest import build_manifest, write_manifest
 from latentry.data.opening import fetch_for_model, open_source
 from latentry.export.latents import encode_to_file
+from latentry.export.parquet import TABLE, write_embeddings
 from latentry.models.saved import load_vae
 from latentry.project.outputs import new_files
 from latentry.tracking.locate import model_folder
 from latentry.training.devices import pick_device
 
 
-def encode(model: str, source: str, out: Path, trust: bool) -> None:
+def encode(model: str, source: str, out: Path, parquet: bool, trust: bool) -> None:
     with model_folder(model) as folder:
         vae = load_vae(folder, trust).to(pick_device())
     with new_files(out) as draft, ExitStack() as stack:
@@ -30,6 +31,8 @@ def encode(model: str, source: str, out: Path, trust: bool) -> None:
         rows = (image for image, ok in zip(fetched.images, readable, strict=True) if ok)
         encode_to_file(vae, rows, int(readable.sum()), draft / "latents.npy")
         tag_latents(draft, vae.about)
+        if parquet:
+            write_embeddings(vae, fetched, np.load(draft / "latents.npy", "r")[:, 0], draft / TABLE)
         shutil.rmtree(fetched.folder)
     left_out = f" {(~readable).sum():,} could not be read: see {out / 'manifest.csv'}." if not readable.all() else ""
-    say(f"Encoded {readable.sum():,} images to {out / 'latents.npy'}.{left_out}")
+    say(f"Encoded {readable.sum():,} images to {out / 'latents.npy'}{f' and {out / TABLE}' * parquet}.{left_out}")
