@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.adamw import adamw
 
 BETA1, EPSILON = 0.9, 1e-8
 
@@ -14,7 +13,7 @@ class Adam:
     def __init__(self, weights: Sequence[Tensor], learning_rate: Tensor, weight_decay: float, beta2: float) -> None:
         self.weights = list(weights)
         self.settings: dict[str, Any] = {"lr": learning_rate, "weight_decay": weight_decay, "eps": EPSILON}
-        self.settings |= {"beta1": BETA1, "beta2": beta2, "amsgrad": False, "maximize": False, "fused": True}
+        self.settings |= {"beta1": BETA1, "beta2": beta2, "amsgrad": False, "maximize": False}
         self.steps = learning_rate.new_zeros(len(weights))
         self.step_of_each = list(self.steps)
         self.means, self.squares = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
@@ -26,4 +25,5 @@ class Adam:
     @torch.no_grad()
     def step(self) -> None:
         gradients: list = [weight.grad for weight in self.weights]
-        adamw(self.weights, gradients, self.means, self.squares, [], self.step_of_each, **self.settings)
+        self.steps += 1
+        torch._fused_adamw_(self.weights, gradients, self.means, self.squares, [], self.step_of_each, **self.settings)

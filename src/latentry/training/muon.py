@@ -27,42 +27,32 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     a, b, c = NEWTON_SCHULZ
     x = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-7)
     for _ in range(ITERATIONS):
-        gram = x @ x.mT
+        gram = x.bmm(x.mT)
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x
 
 
 class Muon:
     def __init__(self, weights: Sequence[Tensor], learning_rate: Tensor, weight_decay: float, half: bool) -> None:
-        self.learning_rate, self.weight_decay, self.dtype = (
-            learning_rate,
-            weight_decay,
-            torch.bfloat16 if half else torch.float32,
-        )
-        self.groups: dict[torch.Size, list[Tensor]] = {}
+        self.learning_rate, self.weight_decay = learning_rate, weight_decay
+        self.dtype = torch.bfloat16 if half else torch.float32
+        groups: dict[torch.Size, list[Tensor]] = {}
         for weight in weights:
-            self.groups.setdefault(weight.shape, []).append(weight)
-        self.momenta = {shape: torch.zeros_like(_stack(group)) for shape, group in self.groups.items()}
-
-    @property
-    def state(self) -> list[Tensor]:
-        return list(self.momenta.values())
+            groups.setdefault(weight.shape, []).append(weight)
+        self.weights = [weight for group in groups.values() for weight in group]
+        # A stack holds its weights' gradients, then their updates, in the order of a channels-last kernel.
+        stacks = [group[0].new_zeros(len(group), *group[0].movedim(1, -1).shape) for group in groups.values()]
+        self.slots = [slot.movedim(-1, 1) for stack in stacks for slot in stack]
+        self.stacks = [stack.flatten(2) for stack in stacks]
+        self.state = [torch.zeros_like(stack) for stack in self.stacks]  # the momenta
 
     @torch.no_grad()
     def step(self) -> None:
-        for shape, group in self.groups.items():
-            gradients = _stack([weight.grad for weight in group])  # type: ignore[misc]
-            momenta = self.momenta[shape].lerp_(gradients, 1 - MOMENTUM)
-            updates = orthogonalise(gradients.lerp_(momenta, MOMENTUM).to(self.dtype))
-            size, decay = (
-                -ADAM_RMS * max(updates.shape[1:]) ** 0.5 * self.learning_rate,
-                1 - self.learning_rate * self.weight_decay,
-            )
-            for weight, update in zip(group, updates, strict=True):
-                inputs_last = weight.movedim(1, -1)
-                inputs_last.mul_(decay).addcmul_(update.reshape(inputs_last.shape), size)
-
-
-def _stack(weights: Sequence[Tensor]) -> Tensor:
-    """(B, outputs, inputs), in the order in which channels-last kernels are stored."""
-    return torch.stack([weight.detach().movedim(1, -1).flatten(1) for weight in weights])
+        torch._foreach_copy_(self.slots, [weight.grad for weight in self.weights])  # type: ignore[misc]
+        for stack, momenta in zip(self.stacks, self.state, strict=True):
+            momenta.lerp_(stack, 1 - MOMENTUM)
+            stack.copy_(orthogonalise(stack.lerp_(momenta, MOMENTUM).to(self.dtype)))
+        torch._foreach_mul_(self.stacks, [-ADAM_RMS * max(stack.shape[1:]) ** 0.5 for stack in self.stacks])
+        torch._foreach_mul_(self.stacks, self.learning_rate)
+        torch._foreach_mul_(self.weights, 1 - self.learning_rate * self.weight_decay)
+        torch._foreach_add_(self.weights, self.slots)
