@@ -1,5 +1,6 @@
 """A Bernoulli distribution for each binary pixel."""
 
+import math
 from typing import Any
 
 import torch
@@ -12,24 +13,23 @@ IMAGE = (-3, -2, -1)
 
 
 class _BernoulliLogProb(torch.autograd.Function):
-    """The sum of log sigmoid(t), for t = logit where a pixel is 1 and -logit where it is 0, in few passes."""
+    """The sum of log sigmoid(t) = min(t, 0) + log sigmoid(|t|), for t = logit where a pixel is 1 and -logit where 0."""
 
-    SAFE_FACTORS = 120  # each is at least 1/2, so the product of this many stays a normal float32
+    FACTORS = 8  # that share one logarithm
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, x: Tensor) -> Tensor:
-        ctx.save_for_backward(logits, x)
-        t = logits * (2 * x - 1)
-        wrong_side = t.clamp(max=0).sum(IMAGE)
-        factors = t.abs_().sigmoid_()
-        if factors.shape[-2] <= _BernoulliLogProb.SAFE_FACTORS:
-            factors = factors.prod(-2, keepdim=True)  # one logarithm for a whole column
-        return wrong_side + factors.log_().sum(IMAGE)
+        chance = logits.sigmoid()
+        ctx.save_for_backward(chance, x)
+        wrong_side = torch.addcmul(logits, logits, x, value=-2).relu_().sum(IMAGE)
+        factors = (chance - 0.5).abs_().add_(0.5).flatten(-3)
+        factors = factors.unflatten(-1, (math.gcd(factors.shape[-1], _BernoulliLogProb.FACTORS), -1))
+        return factors.prod(-2).log_().sum(-1) - wrong_side
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        logits, x = ctx.saved_tensors
-        return logits.sigmoid().sub_(x).mul_(-upstream[..., None, None, None]), None
+        chance, x = ctx.saved_tensors
+        return (x - chance).mul_(upstream[..., None, None, None]), None
 
 
 class Bernoulli(Likelihood):

@@ -1,5 +1,7 @@
 """The plain VAE's posterior: a Gaussian with a diagonal covariance."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, Normal
@@ -33,9 +35,23 @@ def gaussian_log_q(noise: Tensor, log_variance: Tensor) -> Tensor:
     return -0.5 * (noise.square() + log_variance) - HALF_LOG_TAU
 
 
+class _Kl(torch.autograd.Function):
+    """Autograd would take twice as many passes."""
+
+    @staticmethod
+    def forward(ctx: Any, mean: Tensor, scale: Tensor, log_variance: Tensor) -> Tensor:
+        ctx.save_for_backward(mean, scale)
+        return (mean * mean).addcmul_(scale, scale).sub_(1).sub_(log_variance).mul_(0.5)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        mean, scale = ctx.saved_tensors
+        return upstream * mean, upstream * scale, upstream * -0.5
+
+
 def gaussian_kl(mean: Tensor, scale: Tensor, log_variance: Tensor) -> Tensor:
     """To N(0, 1), in nats."""
-    return 0.5 * (mean.square() + scale.square() - 1 - log_variance)
+    return _Kl.apply(mean, scale, log_variance)
 
 
 class GaussianPosterior(PosteriorModule):
