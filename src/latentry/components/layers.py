@@ -4,9 +4,15 @@ from typing import Annotated
 
 from pydantic import Field
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 LatentWidth = Annotated[int, Field(ge=2, le=2048)]  # of the small networks within a posterior or a prior
 Classes = Annotated[int, Field(ge=2, le=4096)]
+
+
+def bounded(x: Tensor, low: float, high: float) -> Tensor:
+    """`clamp`, whose gradient takes four passes where this takes one."""
+    return F.hardtanh(x, low, high)
 
 
 class Residual(nn.Sequential):

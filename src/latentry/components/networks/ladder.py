@@ -28,9 +28,8 @@ from latentry.components.networks.ladder_levels import (
     Group,
     Level,
     Seen,
-    by_channel,
-    channels_last,
     conv,
+    head,
     log_size,
     residual_blocks,
     slopes,
@@ -68,8 +67,7 @@ class Ladder(Network):
     levels: Any  # a ModuleList of Level, finest first
     haar: Tensor
     offset: Tensor
-    slope: Tensor
-    pace: Tensor
+    to_output: Tensor  # from the last layer and the first guess
 
     def __init__(
         self,
@@ -96,10 +94,10 @@ class Ladder(Network):
         self.by_class = conv(embedding_size, (levels + 1) * width, 1, CLASS_GAIN) if embedding_size else None
         likelihood.start_at(FIRST_ERROR)
         black, white = (_output_for(likelihood, torch.full((channels, 1, 1), level)) for level in (0.0, 1.0))
-        self.last, self.head = residual_blocks(width, blocks), conv(width, 4 * len(black), 1, 0.0)
-        slope = white - black
-        constants = {"haar": _haar(channels), "offset": black, "slope": slope}
-        constants["pace"] = _pace(slope.view(-1, channels)[:, 0], channels)
+        self.last, self.head = residual_blocks(width, blocks), head(width, 4 * len(black), 1)
+        gains = (white - black).view(-1, channels)
+        to_output = torch.cat([_pace(gains[:, 0], channels), gains.diag_embed().flatten(0, 1)], 1)
+        constants = {"haar": _haar(channels), "offset": black, "to_output": to_output}
         for name, constant in constants.items():
             self.register_buffer(name, constant, persistent=False)
 
@@ -125,7 +123,7 @@ class Ladder(Network):
         # Pure black and white are far likelier than the levels beside them, and too like them for a layer to tell.
         ends = (x >= 1).float() - (x <= 0).float()
         ends = F.pixel_unshuffle(F.pad(ends, (0, x.shape[3] % 2, 0, x.shape[2] % 2)), 2)
-        hidden, maps = channels_last(torch.cat([finest, (finest.square() + 1e-4).log() / 4 + 1.3, ends], 1)), []
+        hidden, maps = torch.cat([finest, (finest.square() + 1e-4).log() / 4 + 1.3, ends], 1), []
         for level in self.levels:
             hidden = level.encoder(level.down(hidden))
             maps.append(hidden)
@@ -157,7 +155,7 @@ class Ladder(Network):
             state = state + shifts[-1]
         steps = [self.whole(state, state[:, :0], next(chunks), seen[-1], is_noise)]
         state, colour = (x.expand(-1, -1, *shapes[1][2:]) for x in steps[0][:2])
-        steps.append(self.means(channels_last(state), colour / self.whole.typical, next(chunks), seen[-2], is_noise))
+        steps.append(self.means(state, colour / self.whole.typical, next(chunks), seen[-2], is_noise))
         to_means = 4 * self.haar[: self.channels, ::4]  # from a patch's mean colour to its first coefficients
         state, image = steps[1].state, _transform(to_means.T / 4, steps[1].coefficients)
         for number, level in reversed(list(enumerate(self.levels))):
@@ -167,7 +165,7 @@ class Ladder(Network):
             context = slopes(known / level.typical)
             if level.up is not None:
                 state = F.pixel_shuffle(level.up(state), 2)[..., :rows, :columns]
-            state = state + level.lift(channels_last(torch.cat([image, context, log_size(4 * context)], 1)))
+            state = state + level.lift(torch.cat([image, context, log_size(4 * context)], 1))
             if shifts is not None:
                 state = state + shifts[number]
             for group in level.groups:
@@ -175,11 +173,11 @@ class Ladder(Network):
                 state, known = step.state, torch.cat([known, step.coefficients], 1)
                 context = torch.cat([context, step.coefficients / group.typical], 1)
                 steps.append(step)
-            image = F.pixel_shuffle(_transform(self.haar.T, known), 2)
+            image = _as_pixels(_transform(self.haar.T, known))
 
-        correction = F.pixel_shuffle(by_channel(self.head(self.last(state))), 2)
-        guess = (image / SPAN + 0.5).repeat(1, len(self.slope) // self.channels, 1, 1)
-        output = (self.offset + self.slope * guess + _transform(self.pace, correction))[..., : sides[0], : sides[1]]
+        correction, guess = _as_pixels(self.head(self.last(state)).float()), image / SPAN + 0.5
+        output = self.offset + _transform(self.to_output, torch.cat([correction, guess], 1))
+        output = output[..., : sides[0], : sides[1]]
         _, _, *units = zip(*steps, strict=True)
         u, mean, log_scale = (_join(maps).view(given.shape) for maps in units)
         return Descent(u, mean, log_scale, output.reshape(*batch, *output.shape[1:]))
@@ -209,7 +207,13 @@ def _positions(sides: Sides, level: int) -> Sides:
 def _transform(matrix: Tensor, x: Tensor) -> Tensor:
     """`matrix` times the channels at each position. Half precision would lose a pixel's last bits."""
     with torch.autocast(x.device.type, enabled=False):
-        return (matrix @ x.flatten(2)).unflatten(2, x.shape[2:])
+        return matrix.expand(x.shape[0], -1, -1).bmm(x.flatten(2)).unflatten(2, x.shape[2:])
+
+
+def _as_pixels(patches: Tensor) -> Tensor:
+    """`pixel_shuffle`, which is three times as slow."""
+    count, _, rows, columns = patches.shape
+    return patches.unflatten(1, (-1, 2, 2)).permute(0, 1, 4, 2, 5, 3).reshape(count, -1, 2 * rows, 2 * columns)
 
 
 def _repeat(x: Tensor, count: int) -> Tensor:

@@ -7,6 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from latentry.components.convolution import Convolution
+from latentry.components.layers import bounded
+
 Seen = tuple[Tensor, Tensor]  # an image's features and true coefficients at one level
 
 LARGEST_COEFFICIENT = 6.0  # an image's are within 4 sqrt(3), and nearly always far less
@@ -17,25 +20,23 @@ SCALES, WIDTHS = (0.3, 0.05, 0.05), (0.08, 0.025, 0.025)
 BAND_SCALES = (4.0, 1.0, 1.0, 0.4)  # the mean of a 2 x 2 patch, then its differences across, down and diagonally
 
 
-def conv(inputs: int, outputs: int, kernel: int, gain: float = 1.0, stride: int = 1) -> nn.Conv2d:
-    layer = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2)
+def conv(
+    inputs: int, outputs: int, kernel: int, gain: float = 1.0, stride: int = 1, by_channel: bool = False
+) -> nn.Conv2d:
+    layer = Convolution(inputs, outputs, kernel, stride, by_channel)
     nn.init.normal_(layer.weight, std=gain / math.sqrt(inputs * kernel**2))
     _bias(layer).zero_()
     return layer
 
 
+def head(inputs: int, outputs: int, kernel: int) -> nn.Conv2d:
+    """It starts at zero, and gives the terms of a distribution. Those are exact enough only in float32."""
+    return conv(inputs, outputs, kernel, 0.0, by_channel=True)
+
+
 def _bias(layer: nn.Conv2d) -> Tensor:
     assert layer.bias is not None
     return layer.bias.data
-
-
-def channels_last(x: Tensor) -> Tensor:
-    return x.contiguous(memory_format=torch.channels_last)
-
-
-def by_channel(x: Tensor) -> Tensor:
-    """Arithmetic on a few channels is quick only if each is contiguous, and exact enough only in float32."""
-    return x.float().contiguous()
 
 
 def _typical_scales(level: int, bands: range, colours: int) -> Tensor:
@@ -89,9 +90,9 @@ class Group(nn.Module):
         self.register_buffer("typical", _typical_scales(level, bands, colours), persistent=False)
 
         self.blocks = residual_blocks(width, blocks)
-        self.prior = conv(width, 2 * self.channels, 1, 0.0)
-        self.predict = conv(context, tied, 3, 0.0) if context else None
-        self.compare, self.posterior = conv(width, width, 1), conv(width, 2 * self.channels, 1, 0.0)
+        self.prior = head(width, 2 * self.channels, 1)
+        self.predict = head(context, tied, 3) if context else None
+        self.compare, self.posterior = conv(width, width, 1), head(width, 2 * self.channels, 1)
         self.lift = conv(3 * tied + free, width, 3, 0.5)
 
         _bias(self.prior).split(2 * self.kinds)[2].copy_(self.typical.flatten().log())
@@ -103,29 +104,29 @@ class Group(nn.Module):
     def forward(self, state: Tensor, context: Tensor, given: Tensor, seen: Seen | None, is_noise: bool) -> GroupOutput:
         """`context` has the coarser image's slopes and this level's bands so far."""
         state = self.blocks(state)
-        centre, free_centre, log_prior_scale, free_prior_scale = by_channel(self.prior(state)).split(2 * self.kinds, 1)
-        log_prior_scale = log_prior_scale.clamp(*LOG_SCALES)
+        centre, free_centre, log_prior_scale, free_prior_scale = self.prior(state).float().split(2 * self.kinds, 1)
+        log_prior_scale = bounded(log_prior_scale, *LOG_SCALES)
         prior_scale = log_prior_scale.exp()
         centre = centre * prior_scale  # so that a smooth region is not shaken as hard as an edge
         if self.predict is not None:
-            centre = torch.addcmul(centre, self.typical, by_channel(self.predict(channels_last(context))))
+            centre = torch.addcmul(centre, self.typical, self.predict(context).float())
 
         u = given
         if seen is None:
             mean = log_scale = torch.zeros_like(given)
         else:
             features, coefficients = seen
-            heads = by_channel(self.posterior(F.silu(self.compare(state) + features)))
+            heads = self.posterior(F.silu(self.compare(state) + features)).float()
             shift, free_mean, log_width, free_log_scale = heads.split(2 * self.kinds, 1)
-            variance = (2 * (log_width.clamp(*LOG_SCALES) - log_prior_scale)).sigmoid()  # w^2 / (w^2 + s^2)
+            variance = (2 * (bounded(log_width, *LOG_SCALES) - log_prior_scale)).sigmoid()  # w^2 / (w^2 + s^2)
             tied_mean = (coefficients[:, self.rows] - centre) / prior_scale * (1 - variance) + shift * variance.sqrt()
             mean = torch.cat([tied_mean, free_mean], 1)
-            log_scale = torch.cat([variance.log() / 2, free_log_scale.clamp(*LOG_SCALES)], 1)
+            log_scale = torch.cat([variance.log() / 2, bounded(free_log_scale, *LOG_SCALES)], 1)
             if is_noise:
                 u = torch.addcmul(mean, log_scale.exp(), given)
 
         tied, free = u.split(self.kinds, 1)
-        z = torch.addcmul(centre, prior_scale, tied).clamp(-LARGEST_COEFFICIENT, LARGEST_COEFFICIENT)
+        z = bounded(torch.addcmul(centre, prior_scale, tied), -LARGEST_COEFFICIENT, LARGEST_COEFFICIENT)
         relative = z / self.typical
         news = [
             relative / 2,
@@ -133,7 +134,7 @@ class Group(nn.Module):
             4 * (tied / 1.5).sigmoid() - 2,  # the surprise, bounded so that a strange image cannot compound it
             torch.addcmul(free_centre, (4 * free_prior_scale.sigmoid() - 2).exp(), free),
         ]
-        return GroupOutput(state + self.lift(channels_last(torch.cat(news, 1))), z, u, mean, log_scale)
+        return GroupOutput(state + self.lift(torch.cat(news, 1)), z, u, mean, log_scale)
 
 
 class Level(nn.Module):
