@@ -25,6 +25,7 @@ from latentry.training.cuda_graph import GraphedStep
 from latentry.training.devices import memory_advice, resident
 from latentry.training.ema import Average
 from latentry.training.plan import TrainingPlan, length, split
+from latentry.training.replay import FEWEST_STEPS, ReplayedStep
 
 BLOCK_VALUES = {"cpu": 1 << 20, "cuda": 1 << 26, "mps": 1 << 24}
 BLOCK_STEPS = 256
@@ -61,6 +62,8 @@ class Loop:
         self.steps = math.ceil(share * limits[self.length_param])
         plan.start()
         self.step = GraphedStep(plan) if train.cuda_graph and self.device.type == "cuda" else plan.step
+        if plan.replayable and self.device.type == "cpu" and plan.group.size == 1 and self.steps >= FEWEST_STEPS:
+            self.step = ReplayedStep(plan)
         self.average = Average(plan.model, train.ema) if train.ema else None
         self.checkpoint = Checkpoint(checkpoint) if checkpoint else None
         self.state = TrainingState()

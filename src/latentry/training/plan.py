@@ -26,6 +26,7 @@ class TrainingPlan:
     example_pixels = 1  # which `train.budget` counts
     metric_names: tuple[str, ...]  # of the metrics that `loss` gives
     counts_epochs = True  # False if the user sets its length in steps alone
+    replayable = False  # whether a CPU may replay a recording of its step
 
     def __init__(self, train: Train) -> None:
         self.train, self.device, self.group = train, pick_device(train.device), ProcessGroup()

@@ -18,6 +18,7 @@ from latentry.models.objective import TrainingLoss
 from latentry.models.vae import VAE
 from latentry.training.divergence import advice
 from latentry.training.plan import TrainingPlan, length
+from latentry.training.replay import can_replay
 
 
 class VaePlan(TrainingPlan):
@@ -32,6 +33,7 @@ class VaePlan(TrainingPlan):
         self.rule = Rule.of(params, vae.shape)
         require_rule_labels(params, data["labels"].numpy(), validation[1])
         self.auxiliary = self.objective = TrainingLoss(params.objective, vae, losses(params), length(data))
+        self.replayable = can_replay(vae) and not self.objective.losses  # a loss term may start late
         self.batches = ImageBatches(params.train, vae.shape, vae.pixels, vae.network.has("takes_crops"))
         self.batch_size, self.visits, self.metric_names = (
             self.batches.size,
