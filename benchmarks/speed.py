@@ -1,7 +1,7 @@
 """`make bench`: latentry beside Pythae and the textbook loop, on full MNIST, with equal networks, batch and threads.
 
 latentry's epochs run as the train stage runs them, so they include validation on 10,000 images, checkpoints and MLflow.
-The peers' epochs are training alone, and Pythae's pixels are binarised beforehand.
+The peers' epochs are training alone, and Pythae's pixels are binarised beforehand. steps.py's table follows.
 """
 
 import argparse
@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+import steps
 import torch
 from common import REFERENCE, decoder_body, encoder_body, hardware, interleaved, textbook, timed
 from projects import read, run, scratch_project
@@ -95,10 +96,11 @@ def compare(rounds):
         peers = {"Pythae": lambda: trainer.train_step(1), "Textbook loop": textbook(images)}
         seconds = interleaved({name: epoch for name, (epoch, _) in ours.items()} | peers, rounds)
         rates = {precision: matrix_rate(getattr(torch, precision)) for precision in precisions}
-        print("| Training | Images/s | x Pythae | x textbook | Share of the matrix rate |\n|---|--:|--:|--:|--:|")
+        print("| Training | Images/s | x Pythae 0.1.2 | x textbook | Share of the measured matrix rate |")
+        print("|---|--:|--:|--:|--:|")
         for name, took in seconds.items():
             rate = rates["bfloat16" if "bfloat16" in name else "float32"]
-            ratios = f"{seconds['Pythae'] / took:.1f} | {seconds['Textbook loop'] / took:.1f}"
+            ratios = f"{seconds['Pythae'] / took:.2f} | {seconds['Textbook loop'] / took:.2f}"
             share = f"{len(images) / took * FLOPS_PER_IMAGE / rate:.0%} of {rate / 1e9:.0f} GFLOP/s"
             print(f"| {name} | {len(images) / took:,.0f} | {ratios} | {share} |")
 
@@ -109,8 +111,9 @@ def compare(rounds):
             "Pythae": torch.no_grad()(lambda: trainer.model.get_nll(x, NLL_SAMPLES)),
         }
         each = {name: 1000 * took / NLL_IMAGES for name, took in interleaved(scorers, rounds).items()}
-        print(f"\nNLL at K = {NLL_SAMPLES}: latentry {each['latentry']:.1f} ms an image, ", end="")
-        print(f"Pythae {each['Pythae']:.1f} ms: {each['Pythae'] / each['latentry']:.1f}x")
+    print("\n| Also from `make bench` | latentry | Pythae |\n|---|--:|--:|")
+    print(f"| The NLL of an image at K = {NLL_SAMPLES:,} | {each['latentry']:.1f} ms | {each['Pythae']:.1f} ms |")
+    print(f"| `latentry --help` | {statistics.median(run('latentry', '--help') for _ in range(9)):.2f} s | |\n")
     return seconds["Pythae"]
 
 
@@ -121,17 +124,18 @@ def race(pythae_epoch):
         run("latentry", "evaluate")
         metrics = read("reports/metrics.json")
     figures = ", ".join(f"{split} {metrics[split]['neg_elbo']:.2f}" for split in ("validation", "test"))
-    print(f"`latentry train` with {', '.join(TO_NINETY[:-1])}: {took:.0f} s, start-up included.")
+    print(f"\n`latentry train` with {', '.join(TO_NINETY[:-1])}: {took:.0f} s, start-up included.")
     print(f"Negative ELBO: {figures}. Thirty of Pythae's epochs take {30 * pythae_epoch:.0f} s.")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--no-race", action="store_true", help="skip the run to 90 nats")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--race", action="store_true", help="add a run to 90 nats, which takes minutes")
     options = parser.parse_args()
+    torch.set_flush_denormal(True)  # as the train stage does, before torch starts its threads. The peers gain too
     print(hardware(), end="\n\n", flush=True)
     epoch_seconds = compare(options.rounds)
-    print(f"latentry --help: {statistics.median(run('latentry', '--help') for _ in range(9)):.2f} s", flush=True)
-    if not options.no_race:
+    steps.compare(options.rounds)
+    if options.race:
         race(epoch_seconds)
