@@ -11,7 +11,7 @@ TORCH_INDEX ?=
 PIPELINE ?= .
 BASELINE ?= baseline.json
 
-.PHONY: own-images run test test-slow lint install gate gpu bench search seeds growth soak components parts gradients recipes reference screenshots
+.PHONY: own-images run test test-slow lint install gate gpu bench search seeds growth added_image soak components parts gradients recipes reference screenshots
 
 # A kill can leave DVC's lock file empty, and DVC then refuses to run.
 run: install .git
@@ -60,7 +60,7 @@ bench: install
 	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	python benchmarks/speed.py
 
-search seeds growth soak components gradients: install
+search seeds growth added_image soak components gradients: install
 	python benchmarks/$@.py
 
 # The name that release 0.2.0's manual gives.

@@ -11,42 +11,40 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from latentry import fileio
 from latentry.config.schema import Shape
 from latentry.data.arrays import array_source
+from latentry.data.crops import FILES as CROP_FILES
 from latentry.data.crops import Crops, crops_writer, cut_crops
 from latentry.data.files import WORKERS, file_source
 from latentry.data.images import digest, fit
 from latentry.data.npy import npy_writer
+from latentry.data.reuse import Reuse
 from latentry.data.samples import Samples
-from latentry.data.source import SPLITS, Item, Source
+from latentry.data.source import SPLITS, Decoded, Facts, Item, Source
 from latentry.data.statuses import Unreadable
 from latentry.errors import UserError
 from latentry.project import paths
 
+FILES = ("about.json", "images.npy", "rows.npy", "paths.jsonl", *CROP_FILES)
 ROW = np.dtype([("status", "u1"), ("split", "i1"), ("label", "i4"), ("digest", "i8"), ("low", "u1"), ("high", "u1")])
 
 
-def path_source(path: Path, stack: ExitStack, advance: Callable[[int], object] = int) -> Source:
+def path_source(
+    path: Path, stack: ExitStack, advance: Callable[[int], object] = int, facts: dict[str, Facts] | None = None
+) -> Source:
     """The images of a folder, a zip or an array file. What it opens stays open until `stack` closes."""
     if path.is_file() and path.suffix.lower() in (".npy", ".npz"):
         return array_source(path, stack)
-    return file_source(path, stack, advance)
+    return file_source(path, stack, advance, {} if facts is None else facts)
 
 
-class Decoded(NamedTuple):
-    item: Item
-    status: str
-    pixels: np.ndarray  # at the shape that was asked for
-    split: str  # empty if it is unreadable
-    crops: np.ndarray
-
-
-def read_items(source: Source, shape: Shape, bit_depth: int | None = None, crops: int = 0) -> Iterator[Decoded]:
+def read_items(
+    source: Source, shape: Shape, bit_depth: int | None = None, crops: int = 0, reuse: Reuse | None = None
+) -> Iterator[Decoded]:
     """Each item in order, with up to `crops` crops of a training image.
 
     16-bit images are read at `bit_depth`, or else at the depth that the source's data fills.
@@ -64,12 +62,20 @@ def read_items(source: Source, shape: Shape, bit_depth: int | None = None, crops
             content = digest(pixels)
         split = item.split or source.split_by_content(content)
         cut = cut_crops(pixels, shape, crops if split == "train" else 0, content)
-        return Decoded(item, "ok", fit(pixels, shape), split, cut)
+        return Decoded(item, "ok", fit(pixels, shape), split, cut, content)
 
-    items = iter(source.items)
+    items, settings = iter(source.items), (shape, bit_depth, crops)
     with ThreadPoolExecutor(WORKERS) as pool:
         while some := list(islice(items, max(16 // (1 + crops), 2) * WORKERS)):
-            yield from (pool.map if source.encoded else map)(read, some)
+            found = [reuse.find(item, source, settings) if reuse else None for item in some]
+            new = [item for item, earlier in zip(some, found, strict=True) if not earlier]
+            decoded = (pool.map if source.encoded else map)(read, new)
+            for one in found:
+                if not one:
+                    one = next(decoded)
+                    if reuse:
+                        reuse.note(one, settings)
+                yield one
 
 
 def _digest_at_any_depth(samples: Samples) -> int:
@@ -85,11 +91,13 @@ def write_fetched(
     advance: Callable[[int], object] = int,
     bit_depth: int | None = None,
     crops: int = 0,
+    reuse: Reuse | None = None,
 ) -> None:
     if source.ambiguity:
         raise UserError(f"The splits are ambiguous: {printable(source.ambiguity)}")
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "about.json").unlink(missing_ok=True)
+    for file in FILES:  # not written over, since `reuse` may be reading them
+        (folder / file).unlink(missing_ok=True)
     bit_depth = bit_depth or source.peak.bit_depth
     classes, statuses = {name: code for code, name in enumerate(source.classes)}, {"ok": 0}
     with (
@@ -98,7 +106,7 @@ def write_fetched(
         crops_writer(folder, shape) as add_crops,
         (folder / "paths.jsonl").open("w", encoding="ascii") as paths,
     ):
-        for row, (item, status, pixels, name, cut) in enumerate(read_items(source, shape, bit_depth, crops)):
+        for row, (item, status, pixels, name, cut, _) in enumerate(read_items(source, shape, bit_depth, crops, reuse)):
             split = SPLITS.index(name) if name else -1
             code = statuses.setdefault(status, len(statuses))
             add_row((code, split, classes.get(item.label, -1), digest(pixels), pixels.min(), pixels.max()))

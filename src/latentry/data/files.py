@@ -21,7 +21,7 @@ from latentry.data.images import FORMAT_NAMES, decode, read_header
 from latentry.data.layout import read_layout
 from latentry.data.location import is_clutter, list_files
 from latentry.data.samples import Header, Samples
-from latentry.data.source import Item, Source
+from latentry.data.source import Facts, Item, Source
 from latentry.data.statuses import BY_SUFFIX, IMAGE_SUFFIXES, RAW, RAW_WITH_IMAGE, Unreadable, may_hold_image, suffix
 from latentry.errors import UserError
 
@@ -31,9 +31,9 @@ WORKERS = min(os.cpu_count() or 1, 8)
 Opener = Callable[[str], IO[bytes]]
 
 
-def file_source(path: Path, stack: ExitStack, advance: Callable[[int], object]) -> Source:
+def file_source(path: Path, stack: ExitStack, advance: Callable[[int], object], facts: dict[str, Facts]) -> Source:
     names, opener = (list_files(path), partial(_open_file, path)) if path.is_dir() else _open_zip(path, stack)
-    source, faults = _survey(names, opener, advance)
+    source, faults = _survey(names, opener, advance, facts)
     rows = [name for name in names if name not in faults or may_hold_image(name, faults[name])]
     # A stray video or archive has a row, but no say in which folders are classes or splits.
     images = [name for name in rows if name not in faults or suffix(name) in IMAGE_SUFFIXES]
@@ -56,33 +56,40 @@ def file_source(path: Path, stack: ExitStack, advance: Callable[[int], object]) 
 def image_source(name: str) -> Source:
     """One image file."""
     opener = partial(_open_file, Path())
-    source, faults = _survey([name], opener, int)
+    source, faults = _survey([name], opener, int, {})
     read = partial(_refuse, faults[name]) if faults else partial(_read, opener, name)
     return replace(source, items=[Item(name, read)], count=1)
 
 
-def _survey(names: list[str], opener: Opener, advance: Callable[[int], object]) -> tuple[Source, dict[str, str]]:
-    """A source without items, from the files' headers and the 16-bit files' values; and why any file is unreadable."""
-    sizes: Counter[tuple[int, int]] = Counter()
-    colour, sixteen_bit, faults = False, [], {}
+def _survey(
+    names: list[str], opener: Opener, advance: Callable[[int], object], facts: dict[str, Facts]
+) -> tuple[Source, dict[str, str]]:
+    """A source without items, from the files' headers and the 16-bit files' values; and why any file is unreadable.
+
+    A file that is in `facts` is not opened, and those that are opened are added to it.
+    """
+    sixteen_bit, faults = [], {}
     for name in names:
-        try:
-            with _header(opener, name) as header:
-                sizes[header.size] += 1
-                colour = colour or header.colour
-                sixteen_bit += [name] * header.sixteen_bit
-        except Unreadable as fault:
-            faults[name] = str(fault)
+        if name not in facts:
+            try:
+                with _header(opener, name) as header:
+                    facts[name] = Facts(header.size, header.colour, None)
+                    sixteen_bit += [name] * header.sixteen_bit
+            except Unreadable as fault:
+                faults[name] = str(fault)
         advance(1)
     if raw := [name for name, status in faults.items() if status == RAW]:
         stems = {name.rpartition(".")[0] for name in names if name not in faults}
         faults |= {name: RAW_WITH_IMAGE for name in raw if name.rpartition(".")[0] in stems}
-    peak, waiting = Peak(), iter(sixteen_bit)
+    waiting = iter(sixteen_bit)
     with ThreadPoolExecutor(WORKERS) as pool:
         while some := list(islice(waiting, 16 * WORKERS)):
-            peak += Peak.over(pool.map(partial(_peak, opener), some))
+            for name, peak in zip(some, pool.map(partial(_peak, opener), some), strict=True):
+                facts[name] = facts[name]._replace(peak=peak)
             advance(len(some))
-    return Source((), 0, sizes, colour, encoded=True, peak=peak), faults
+    found = [facts[name] for name in names if name not in faults]
+    sizes, colour = Counter(one.size for one in found), any(one.colour for one in found)
+    return Source((), 0, sizes, colour, encoded=True, peak=Peak.over(one.peak for one in found if one.peak)), faults
 
 
 @contextmanager

@@ -2,8 +2,8 @@
 
 import difflib
 import hashlib
+import json
 import os
-from collections.abc import Callable
 from pathlib import Path
 
 from latentry import fileio
@@ -61,25 +61,30 @@ def list_files(folder: Path) -> list[str]:
         fresh = {Path(parent, name).resolve(): name for name in sorted(folders) if not is_clutter(name)}
         folders[:] = [name for real, name in fresh.items() if real not in seen]
         seen.update(fresh)
-        names += [Path(parent, name).relative_to(folder).as_posix() for name in files if not is_clutter(name)]
+        above = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
+        names += [above + name for name in files if not is_clutter(name)]
     return sorted(names)
 
 
+def file_digests(path: Path) -> dict[str, str | bool]:
+    """The SHA-256 of each file of a source, or False. A file is read again only when its size or times have changed."""
+    memo, digests, now = paths.CHECKPOINTS / "source.json", {}, {}
+    before = fileio.read_json(memo) if memo.exists() else {}
+    for name in list_files(path) if path.is_dir() else [""]:
+        digest: str | bool = (file := path / name).is_file() and os.access(file, os.R_OK)
+        if digest:
+            outside = f"{(stat := file.stat()).st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {file}"
+            digest = now[outside] = before.get(outside) or fileio.file_digest(file)
+        digests[name] = digest
+    if now != before:
+        fileio.write_files({memo: json.dumps(now).encode()})
+    return digests
+
+
 def source_fingerprint(source: str) -> str:
-    """Of the source's names and contents, which are read again only when a file's size or times have changed."""
-    if source in CATALOGUE:
-        return source
-    path, memo = locate_for_pipeline(source), paths.CHECKPOINTS / "source.json"
-    names = list_files(path) if path.is_dir() else [""]
+    """Of the source's names and contents."""
+    return source if source in CATALOGUE else fingerprint_of(file_digests(locate_for_pipeline(source)))
 
-    def over_files(describe: Callable[[Path], object]) -> str:
-        digest = hashlib.sha256()
-        for name in names:
-            readable = (path / name).is_file() and os.access(path / name, os.R_OK)
-            digest.update(repr((name, readable and describe(path / name))).encode())
-        return digest.hexdigest()
 
-    outside = over_files(lambda file: (str(file), (stat := file.stat()).st_size, stat.st_mtime_ns, stat.st_ctime_ns))
-    if not memo.exists() or outside not in fileio.read_json(memo):
-        fileio.write_json(memo, {outside: over_files(fileio.file_digest)})
-    return str(fileio.read_json(memo)[outside])
+def fingerprint_of(digests: dict[str, str | bool]) -> str:
+    return hashlib.sha256("".join(map(repr, digests.items())).encode()).hexdigest()

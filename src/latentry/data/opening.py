@@ -12,20 +12,21 @@ from latentry.data.depth import Peak
 from latentry.data.fetched import Fetched, path_source, printable, write_fetched
 from latentry.data.location import locate
 from latentry.data.named import named_source
+from latentry.data.reuse import Reuse
 from latentry.data.source import Source
 from latentry.errors import UserError
 from latentry.project import paths
 
 
-def open_source(name: str, stack: ExitStack) -> Source:
+def open_source(name: str, stack: ExitStack, reuse: Reuse | None = None) -> Source:
     if name in CATALOGUE:
         with progress("Downloading", unit="B") as bar:
             return named_source(name, paths.DOWNLOADS, bar.update)
     with progress("Looking at files", unit=" files") as bar:
-        return path_source(locate(name), stack, bar.update)
+        return path_source(locate(name), stack, bar.update, reuse.facts if reuse else None)
 
 
-def fetch(source: Source, data: Data, folder: Path, quiet: bool = False) -> None:
+def fetch(source: Source, data: Data, folder: Path, quiet: bool = False, reuse: Reuse | None = None) -> None:
     """Decode `source` into `folder` for training. With `quiet`, only what changes its images is said."""
     if (peak := source.peak).is_stray and not data.bit_depth:
         raise UserError(
@@ -35,11 +36,13 @@ def fetch(source: Source, data: Data, folder: Path, quiet: bool = False) -> None
         )
     channels, height, width = shape = source.shape(data)
     with progress("Decoding", total=source.count, unit=" images") as bar:
-        write_fetched(source, shape, folder, bar.update, data.bit_depth, crops_each(data, source.count, shape))
+        write_fetched(source, shape, folder, bar.update, data.bit_depth, crops_each(data, source.count, shape), reuse)
     resized = source.sizes.total() - source.sizes[height, width]
     note = f" ({resized:,} resized and centre-cropped; data.size sets the size)" if resized else ""
     if resized or not quiet:
         say(f"Fetched {source.sizes.total():,} images as {channels} x {height} x {width}{note}.")
+    if reuse and reuse.count:
+        say(f"{reuse.count:,} of them are unchanged, and were not decoded again.")
     if crops := Crops.open(folder):
         say(f"Cut {len(crops.rows):,} crops of that size from the training images, at several scales (data.crops).")
     say_bit_depth(peak, data.bit_depth, "data.bit_depth")

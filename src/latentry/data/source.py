@@ -27,6 +27,23 @@ class Item(NamedTuple):
     split: str = ""  # empty: the content decides
 
 
+class Facts(NamedTuple):
+    """What must be known of every image file before the first is fitted to a shape."""
+
+    size: tuple[int, int]
+    colour: bool
+    peak: Peak | None  # of a 16-bit image
+
+
+class Decoded(NamedTuple):
+    item: Item
+    status: str
+    pixels: np.ndarray  # at the shape that was asked for
+    split: str  # empty if it is unreadable
+    crops: np.ndarray
+    content: int = 0  # the digest of its pixels at their own size
+
+
 @dataclass(frozen=True)
 class Source:
     items: Iterable[Item]

@@ -42,6 +42,11 @@ def suffix(name: str) -> str:
     return PurePosixPath(name).suffix.lower()
 
 
+def is_raw(name: str) -> bool:
+    """The one fault that a file's name decides alone."""
+    return BY_SUFFIX.get(suffix(name)) == RAW
+
+
 def may_hold_image(name: str, status: str) -> bool:
     """Whether a file that cannot be read gets a row in the manifest."""
     if status in ("not an image", "empty"):

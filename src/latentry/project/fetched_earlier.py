@@ -1,4 +1,4 @@
-"""Let a project run on the images that it fetched earlier, where their source is gone: in a clone, after `dvc pull`."""
+"""Keep the images that were fetched earlier: where their source is gone, as in a clone, or has changed in part."""
 
 import json
 import os
@@ -42,6 +42,14 @@ def earlier_fingerprint(params: Params) -> str | None:
             f"Bring the source here, or set {name} back to {value}."
         )
     return str(note[fileio.digest(source)])
+
+
+def is_of_other_files(params: Params, fingerprint: str) -> bool:
+    """Whether the source is a folder that has changed, so that `fetch` will run and can reuse some of its images."""
+    if params.data.source in CATALOGUE or not find(params.data.source).is_dir():
+        return False
+    note = fileio.read_json(paths.FETCHED_FROM) if paths.FETCHED_FROM.exists() else {}
+    return note.get(fileio.digest(params.data.source)) != fingerprint
 
 
 def set_aside(needed: bool) -> None:

@@ -44,10 +44,10 @@ ASSETS = {"reporting/page.py": "reporting/assets", "data/named.py": "data/sample
 def write_fingerprints(params: Params) -> None:
     """Each file has a line for latentry's code, and then lines for what is the user's."""
     earlier = fetched_earlier.earlier_fingerprint(params)
-    fetched_earlier.set_aside(needed=earlier is not None)
     if earlier:
         print(f"data.source {params.data.source} is not on this machine, so the images fetched earlier are used.")
     fetch, params = fetch_fingerprint(params), as_trained(params)
+    fetched_earlier.set_aside(needed=earlier is not None or fetched_earlier.is_of_other_files(params, fetch.split()[0]))
     paths.FINGERPRINTS.mkdir(exist_ok=True)
     for stage in STAGES:
         theirs = fetch if stage == "fetch" else users_fingerprint(stage, params)
