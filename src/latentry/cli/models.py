@@ -13,6 +13,8 @@ Grid = Annotated[Path, typer.Option("--out", "-o", help="The PNG to write.")]
 Count = Annotated[int, typer.Option("--count", "-n", min=1, max=1024, help="How many images.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1)]
 Trust = Annotated[bool, typer.Option("--trust", help="Run the code of the components that the model names.")]
+OWN_SIZE_HELP = "Keep each image's size, or resize it. A model trained with data.crops keeps it by default."
+OwnSize = Annotated[bool | None, typer.Option("--own-size/--resize", help=OWN_SIZE_HELP, show_default=False)]
 
 app = typer.Typer()
 
@@ -84,12 +86,13 @@ def reconstruct(
     images: Annotated[list[str], typer.Argument(help=IMAGES_HELP)],
     out: Grid = Path("reconstructions.png"),
     count: Count = 32,
+    own_size: OwnSize = None,
     trust: Trust = False,
 ) -> None:
     """Show images, each with its reconstruction to its right."""
     from latentry.cli.commands.images import reconstruct
 
-    reconstruct(model, images, out, count, trust)
+    reconstruct(model, images, out, count, own_size, trust)
 
 
 @app.command()
@@ -111,17 +114,18 @@ def interpolate(
 @app.command()
 def encode(
     model: Model,
-    source: Annotated[str, typer.Argument(help="A folder, zip, array file or data set's name.")],
+    source: Annotated[str, typer.Argument(help="An image, folder, zip, array file or data set's name.")],
     folder: Folder,
     parquet: Annotated[
         bool, typer.Option("--parquet", help="Also write a table of path, label and embedding.")
     ] = False,
+    own_size: OwnSize = None,
     trust: Trust = False,
 ) -> None:
     """Write the latent centres and standard deviations of a set of images."""
     from latentry.cli.commands.encode import encode
 
-    encode(model, source, folder, parquet, trust)
+    encode(model, source, folder, parquet, own_size, trust)
 
 
 @app.command()

@@ -69,7 +69,7 @@ def cut_crops(pixels: np.ndarray, shape: Shape, most: int, seed: int) -> np.ndar
     """
     channels, height, width = shape
     high, wide = pixels.shape[:2]
-    largest = min(high / height, wide / width)
+    largest = min(high / height, wide / width) if most else 0
     count = min(most, math.ceil(2 * high * wide / (height * width)) - 2) if largest >= 1 else 0
     crops = np.empty((count, *shape), np.uint8)
     if not count:

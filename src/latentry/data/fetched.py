@@ -20,7 +20,7 @@ from latentry.data.arrays import array_source
 from latentry.data.crops import FILES as CROP_FILES
 from latentry.data.crops import Crops, crops_writer, cut_crops
 from latentry.data.files import WORKERS, file_source
-from latentry.data.images import digest, fit
+from latentry.data.images import OWN_SIZE, digest, fit
 from latentry.data.npy import npy_writer
 from latentry.data.reuse import Reuse
 from latentry.data.samples import Samples
@@ -65,8 +65,9 @@ def read_items(
         return Decoded(item, "ok", fit(pixels, shape), split, cut, content)
 
     items, settings = iter(source.items), (shape, bit_depth, crops)
+    at_once = 1 if shape[1:] == OWN_SIZE else max(16 // (1 + crops), 2) * WORKERS
     with ThreadPoolExecutor(WORKERS) as pool:
-        while some := list(islice(items, max(16 // (1 + crops), 2) * WORKERS)):
+        while some := list(islice(items, at_once)):
             found = [reuse.find(item, source, settings) if reuse else None for item in some]
             new = [item for item, earlier in zip(some, found, strict=True) if not earlier]
             decoded = (pool.map if source.encoded else map)(read, new)

@@ -19,6 +19,7 @@ from latentry.data.samples import MAX_PIXELS, MODES, Header, Samples, flatten, u
 from latentry.data.statuses import DICOM, Unreadable
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "HEIF", "PPM")
+OWN_SIZE = (0, 0)  # as a shape's sides: each image keeps its own
 FORMAT_NAMES = "JPEG, PNG, WebP, BMP, TIFF, GIF, AVIF, HEIC, PPM or PGM"
 
 pillow_heif.register_heif_opener()
@@ -126,7 +127,7 @@ def _read_16_bit_netpbm(file: IO[bytes], image: ImageFile.ImageFile, top: int) -
 
 def fit(pixels: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:
     """(H, W, C) to `shape`, (C, H, W): resized until it covers that size, then cropped about the centre."""
-    channels, height, width = shape
+    channels, (height, width) = shape[0], pixels.shape[:2] if shape[1:] == OWN_SIZE else shape[1:]
     if pixels.shape == (height, width, channels):
         return pixels.transpose(2, 0, 1)
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("L" if channels == 1 else "RGB")

@@ -1,6 +1,7 @@
 """Open a source by its name and decode it, saying what is done to its images."""
 
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -9,11 +10,13 @@ from latentry.console import progress, say
 from latentry.data.catalogue import CATALOGUE
 from latentry.data.crops import Crops, crops_each
 from latentry.data.depth import Peak
-from latentry.data.fetched import Fetched, path_source, printable, write_fetched
-from latentry.data.location import locate
+from latentry.data.fetched import Fetched, path_source, printable, read_items, write_fetched
+from latentry.data.files import image_source
+from latentry.data.images import OWN_SIZE
+from latentry.data.location import FILE_SUFFIXES, locate
 from latentry.data.named import named_source
 from latentry.data.reuse import Reuse
-from latentry.data.source import Source
+from latentry.data.source import Decoded, Source
 from latentry.errors import UserError
 from latentry.project import paths
 
@@ -24,6 +27,33 @@ def open_source(name: str, stack: ExitStack, reuse: Reuse | None = None) -> Sour
             return named_source(name, paths.DOWNLOADS, bar.update)
     with progress("Looking at files", unit=" files") as bar:
         return path_source(locate(name), stack, bar.update, reuse.facts if reuse else None)
+
+
+def open_images(name: str, stack: ExitStack) -> Source:
+    """A source, or one image file."""
+    return image_source(name) if _is_image_file(name) else open_source(name, stack)
+
+
+def _is_image_file(name: str) -> bool:
+    return Path(name).is_file() and Path(name).suffix.lower() not in FILE_SUFFIXES
+
+
+def readable_images(names: list[str], shape: Shape, bit_depth: int | None, stack: ExitStack) -> Iterator[Decoded]:
+    """Those of files, folders, arrays or data sets, for a trained model whose shape and bit depth these are."""
+    sources, found = [open_images(name, stack) for name in names], False
+    say_preprocessing(sources, shape, bit_depth)
+    bit_depth = bit_depth or Peak.over(source.peak for source in sources).bit_depth
+    for name, source in zip(names, sources, strict=True):
+        for one in read_items(source, shape, bit_depth):
+            if one.status == "ok":
+                found = True
+                yield one
+            elif _is_image_file(name):
+                raise UserError(f"Cannot read {printable(name)}: {one.status}. Give another image.")
+            else:
+                say(f"Left out {printable(one.item.path)}: {one.status}")
+    if not found:
+        raise UserError("None of those files could be read as an image.")
 
 
 def fetch(source: Source, data: Data, folder: Path, quiet: bool = False, reuse: Reuse | None = None) -> None:
@@ -78,7 +108,7 @@ def say_preprocessing(sources: list[Source], shape: Shape, bit_depth: int | None
     channels, height, width = shape
     sizes = sum((source.sizes for source in sources), Counter())
     others = Counter({size: count for size, count in sizes.items() if size != (height, width)})
-    if others:
+    if others and (height, width) != OWN_SIZE:
         cropped = sum(count for (high, wide), count in others.items() if high * width != wide * height)
         high, wide = others.most_common(1)[0][0]
         say(

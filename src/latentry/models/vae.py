@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +22,13 @@ from latentry.config.schema import Pixels, Shape
 from latentry.models.classes import NO_CLASSES, Classes, Labels
 from latentry.models.conditioning import Conditioning
 from latentry.models.outputs import Outputs
+from latentry.models.tiles import Size, Tiling
 
 VALUES_PER_BATCH, WIDEST_AT_FULL_BATCH = 400_000, 8
 
 
 class VAE(nn.Module):
-    """Images are floats in [0, 1], (N, C, H, W).
+    """Images are floats in [0, 1], (N, C, H, W). With `any_size`, H and W are free.
 
     A conditional model also takes `labels`: a class for each image or one for all, by name or by place in `classes`.
     """
@@ -45,6 +47,7 @@ class VAE(nn.Module):
         self.network, self.posterior_module, self.prior_module, self.likelihood = network, posterior, prior, likelihood
         self.shape, self.pixels, self.conditioning = shape, pixels, conditioning
         self.latent_shape = self.latent_shape_for(shape)
+        self.tiling = Tiling.of(network, shape)
         self.about: dict[str, Any] = {}  # what a saved model says of itself
         self.code: Code = {}  # of the user's own components
         self.trained_on: np.ndarray | None = None  # the digests of the training images, if they are known
@@ -73,28 +76,35 @@ class VAE(nn.Module):
         values = math.prod(self.shape) * max(1, self.likelihood.widest // WIDEST_AT_FULL_BATCH)
         return max(1, min(512, VALUES_PER_BATCH // values))
 
+    @property
+    def any_size(self) -> bool:
+        """Whether it encodes and decodes images of other sizes than `shape`."""
+        return self.network.any_size and not self.likelihood.sequential
+
     def latent_shape_for(self, shape: Shape) -> tuple[int, ...]:
         """For an image or a crop of this shape."""
         return self.posterior_module.latent_shape(self.network.positions_for(shape))
 
     def forward(self, x: Tensor | np.ndarray, labels: Labels | None = None) -> Tensor:
         """The reconstructions of the posteriors' centres, as `reconstruct` gives them, but with gradients."""
-        return self.decode(self.encode(x, labels).centre, labels).mean.clamp(0, 1)
+        return self.decode(self.encode(x, labels).centre, labels, x.shape[2:]).mean.clamp(0, 1)
 
     def encode(self, x: Tensor | np.ndarray, labels: Labels | None = None) -> Posterior:
         """q(z|x)."""
-        x = _as_batch("images", x, self.shape)
+        x = _as_batch("images", x, self.shape, self.any_size)
         if not x.is_floating_point() or not ((x >= 0) & (x <= 1)).all():
             found = f"{x.dtype} from {x.min():g} to {x.max():g}"
             raise ValueError(f"Images must be floats in [0, 1], not {found}. Divide 8-bit images by 255.")
-        encoded = self.encoded(x.to(self.device, torch.float32), self._numbers(labels, len(x)))
-        return self.posterior_module.distribution(encoded)
+        x, encoder = x.to(self.device, torch.float32), partial(self.encoded, labels=self._numbers(labels, len(x)))
+        return self.posterior_module.distribution(
+            encoder(x) if x.shape[1:] == self.shape else self.tiling.encode(encoder, x)
+        )
 
-    def decode(self, z: Tensor | np.ndarray, labels: Labels | None = None) -> Distribution:
-        """p(x|z). Its mean is the image."""
-        z = _as_batch("latents", z, self.latent_shape)
+    def decode(self, z: Tensor | np.ndarray, labels: Labels | None = None, size: Size | None = None) -> Distribution:
+        """p(x|z). Its mean is the image. `size` is the images' (H, W), where the latents' shape leaves that open."""
+        z = _as_batch("latents", z, self.latent_shape, self.any_size)
         return self.likelihood.distribution(
-            self.output(z.to(self.device, torch.float32), self._numbers(labels, len(z)))
+            self._at_size(z, self._numbers(labels, len(z)), size, lambda output: output)
         )
 
     def prior(self) -> Distribution:
@@ -130,18 +140,24 @@ class VAE(nn.Module):
 
     @torch.no_grad()
     def decode_mean(
-        self, z: Tensor | np.ndarray, generator: torch.Generator | None = None, labels: Labels | None = None
+        self,
+        z: Tensor | np.ndarray,
+        generator: torch.Generator | None = None,
+        labels: Labels | None = None,
+        size: Size | None = None,
     ) -> Tensor:
         """The mean of p(x|z) within [0, 1], for any number of latents. A PixelCNN samples from `generator`."""
-        batches = self._batches(_as_batch("latents", z, self.latent_shape), labels)
-        outputs = (self.output(some.to(self.device, torch.float32), own) for some, own in batches)
-        return torch.cat([self.likelihood.mean_image(output, generator).clamp(0, 1) for output in outputs])
+        batches = self._batches(_as_batch("latents", z, self.latent_shape, self.any_size), labels, self.latent_shape)
+        mean = partial(self.likelihood.mean_image, generator=generator)
+        return torch.cat([self._at_size(some, own, size, mean).clamp(0, 1) for some, own in batches])
 
     @torch.no_grad()
     def reconstruct(self, x: Tensor | np.ndarray, labels: Labels | None = None) -> Tensor:
         """The images of the posteriors' centres."""
-        batches = self._batches(_as_batch("images", x, self.shape), labels)
-        return torch.cat([self.decode_mean(self.encode(some, own).centre, labels=own) for some, own in batches])
+        batches = self._batches(_as_batch("images", x, self.shape, self.any_size), labels, self.shape)
+        return torch.cat(
+            [self.decode_mean(self.encode(some, own).centre, None, own, some.shape[2:]) for some, own in batches]
+        )
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that `latentry.load` opens. An earlier model there is replaced, and no other file."""
@@ -159,6 +175,13 @@ class VAE(nn.Module):
 
     def output(self, z: Tensor, labels: Tensor | None = None) -> Tensor:
         """The likelihood's parameters for latents (..., batch, *latent_shape)."""
+        output = self._padded_output(z, labels)
+        for axis in (-2, -1) if self.network.any_size else ():
+            if self.shape[axis] % self.tiling.factor and z.shape[axis] == self.latent_shape[axis]:
+                output = output.narrow(axis, 0, self.shape[axis])
+        return output
+
+    def _padded_output(self, z: Tensor, labels: Tensor | None) -> Tensor:
         leading = z.shape[: -len(self.latent_shape)]
         embedded = self.posterior_module.embed(z.flatten(0, len(leading) - 1))
         if self.conditioning:
@@ -179,14 +202,24 @@ class VAE(nn.Module):
     def _numbers(self, labels: Labels | None, count: int) -> Tensor:
         return self.known_classes.numbers(labels, count).to(self.device)
 
-    def _batches(self, rows: Tensor, labels: Labels | None) -> Iterator[tuple[Tensor, Tensor]]:
-        return zip(rows.split(self.batch_size), self._numbers(labels, len(rows)).split(self.batch_size), strict=True)
+    def _batches(self, rows: Tensor, labels: Labels | None, usual: tuple[int, ...]) -> Iterator[tuple[Tensor, Tensor]]:
+        size = max(1, self.batch_size * math.prod(usual) // math.prod(rows.shape[1:]))
+        return zip(rows.split(size), self._numbers(labels, len(rows)).split(size), strict=True)
+
+    def _at_size(self, z: Tensor, labels: Tensor, size: Size | None, then: Callable[[Tensor], Tensor]) -> Tensor:
+        """`then` of the decoder's output. It is applied to each tile, since a mixture's parameters are large."""
+        z = z.to(self.device, torch.float32)
+        if z.shape[1:] == self.latent_shape and (size is None or tuple(size) == self.shape[1:]):
+            return then(self.output(z, labels))
+        if not self.any_size:
+            raise ValueError(f"This model gives images of {self.shape[1]} x {self.shape[2]} alone. Leave out `size`.")
+        return self.tiling.decode(lambda tile: then(self._padded_output(tile, labels)), z, size)
 
 
-def _as_batch(name: str, given: Tensor | np.ndarray, shape: tuple[int, ...]) -> Tensor:
+def _as_batch(name: str, given: Tensor | np.ndarray, shape: tuple[int, ...], any_size: bool) -> Tensor:
     batch = given if isinstance(given, Tensor) else torch.from_numpy(np.array(given))
-    if tuple(batch.shape[1:]) != shape:
-        raise ValueError(
-            f"This model takes {name} of shape (N, {', '.join(map(str, shape))}), not {tuple(batch.shape)}."
-        )
+    free = any_size and batch.dim() == 4 and batch.shape[1] == shape[0] and all(batch.shape[2:])
+    if tuple(batch.shape[1:]) != shape and not free:
+        wanted = ", ".join(map(str, (shape[0], "H", "W") if any_size else shape))
+        raise ValueError(f"This model takes {name} of shape (N, {wanted}), not {tuple(batch.shape)}.")
     return batch

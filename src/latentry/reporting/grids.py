@@ -5,6 +5,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from torch.nn import functional as F
 
+LINE = 2  # pixels between images
 TILE = 56  # smaller images are enlarged by a whole factor, so that their pixels stay sharp
 
 
@@ -19,6 +20,24 @@ def image_grid(images: Tensor, columns: int) -> Image.Image:
     images = images.detach().cpu()
     images = F.interpolate(images, scale_factor=max(1, TILE // max(images.shape[2:])))
     return ImageOps.expand(_tile(F.pad(images, (1, 1, 1, 1), value=1), columns), 1, "white")
+
+
+def pairs_in_rows(pairs: list[tuple[Image.Image, Image.Image]]) -> Image.Image:
+    """Pairs of any sizes in reading order, each image at its own size, with thin lines between."""
+    widths = [2 * (image.width + LINE) for image, _ in pairs]
+    area = sum(width * (image.height + LINE) for width, (image, _) in zip(widths, pairs, strict=True))
+    widest, places, left, top, bottom = max(*widths, int(1.25 * area**0.5)), [], 0, 0, 0
+    for width, (image, _) in zip(widths, pairs, strict=True):
+        if left + width > widest:
+            left, top = 0, bottom
+        places.append((left + LINE, top + LINE))
+        left, bottom = left + width, max(bottom, top + image.height + LINE)
+    right = max(left + width for (left, _), width in zip(places, widths, strict=True))
+    grid = Image.new(pairs[0][0].mode, (right, bottom + LINE), "white")
+    for (left, top), (first, second) in zip(places, pairs, strict=True):
+        grid.paste(first, (left, top))
+        grid.paste(second, (left + first.width + LINE, top))
+    return grid
 
 
 def sprites(images: Tensor, columns: int, largest: int) -> Image.Image:

@@ -73,6 +73,7 @@ class VaeRun(TrainingRun):
                 ]
             else:
                 phases = [VaePlan(params, vae, data, held_out, vae)]
+        self.cropped = crops is not None
         if crops:
             for plan in phases:
                 plan.draw_from(crops)
@@ -102,6 +103,7 @@ class VaeRun(TrainingRun):
         vae.trained_on = all_trained_on(vae, data.digests("train"))
         vae.about |= {
             "bit_depth": data.bit_depth,
+            "own_resolution": self.cropped,
             "preprocessing": "resize to cover the shape (bicubic), centre-crop, divide by 255, apply `pixels`",
             "protocol": make_protocol(vae.pixels, str(vae.likelihood.measure), vae.shape, data.fingerprints, given),
             "latents": latent_statistics(elbo(vae, some, samples=0, labels=labels)),

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from latentry.cli.commands import own_size
 from latentry.console import say
 from latentry.data.latents import tag_latents
 from latentry.data.manifest import build_manifest, write_manifest
-from latentry.data.opening import fetch_for_model, open_source
+from latentry.data.opening import fetch_for_model, open_images
+from latentry.errors import UserError
 from latentry.export.latents import encode_to_file
 from latentry.export.parquet import TABLE, write_embeddings
 from latentry.models.saved import load_vae
@@ -18,11 +20,16 @@ from latentry.tracking.locate import model_folder
 from latentry.training.devices import pick_device
 
 
-def encode(model: str, source: str, out: Path, parquet: bool, trust: bool) -> None:
+def encode(model: str, source: str, out: Path, parquet: bool, own: bool | None, trust: bool) -> None:
+    if parquet and own:
+        raise UserError("--parquet needs embeddings of one length, so it resizes the images. Leave out --own-size.")
     with model_folder(model) as folder:
         vae = load_vae(folder, trust).to(pick_device())
     with new_files(out) as draft, ExitStack() as stack:
-        fetched = fetch_for_model(open_source(source, stack), vae.shape, vae.about.get("bit_depth"), draft / "fetched")
+        if own_size.encodes_at_own_size(vae, opened := open_images(source, stack), False if parquet else own):
+            own_size.encode(vae, opened, out)
+            return
+        fetched = fetch_for_model(opened, vae.shape, vae.about.get("bit_depth"), draft / "fetched")
         readable = fetched.rows["status"] == 0
         manifest = build_manifest(fetched)[["status", "index", "label"]]
         manifest["status"] = np.asarray(fetched.statuses)[fetched.rows["status"]]

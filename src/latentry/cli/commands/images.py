@@ -1,6 +1,5 @@
 """The commands that make images with a model: sample, reconstruct, interpolate and decode."""
 
-from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
@@ -10,15 +9,12 @@ import torch
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
+from latentry.cli.commands import own_size
 from latentry.components.distributions import StandardNormal
 from latentry.console import progress, say
-from latentry.data.depth import Peak
-from latentry.data.fetched import printable, read_items
-from latentry.data.files import image_source
-from latentry.data.latents import read_latents
-from latentry.data.opening import open_source, say_preprocessing
+from latentry.data.latents import are_sized, read_latents
+from latentry.data.opening import readable_images
 from latentry.data.pixels import FixedPixels
-from latentry.data.source import Source
 from latentry.diffusion.denoiser import Pipeline, load_any
 from latentry.errors import UserError
 from latentry.models import interpolation
@@ -28,8 +24,6 @@ from latentry.project.outputs import new_files
 from latentry.reporting.grids import image_grid, to_image
 from latentry.tracking.locate import model_folder
 from latentry.training.devices import pick_device
-
-ARRAYS_AND_ARCHIVES = (".npy", ".npz", ".zip")
 
 
 def sample(model: str, out: Path, count: int, seed: int, temperature: float, trust: bool) -> None:
@@ -47,9 +41,12 @@ def sample(model: str, out: Path, count: int, seed: int, temperature: float, tru
     _save(image_grid(samples, int(np.ceil(count**0.5))), out)
 
 
-def reconstruct(model: str, sources: list[str], out: Path, count: int, trust: bool) -> None:
+def reconstruct(model: str, sources: list[str], out: Path, count: int, own: bool | None, trust: bool) -> None:
     _require_png(out)
     vae = _load(model, trust)
+    if own_size.keeps_size(vae, own):
+        _save(own_size.reconstructed(vae, sources, count), out)
+        return
     x = _read(vae, sources, count)
     pairs = torch.stack([x, vae.reconstruct(x).cpu()], 1).flatten(0, 1)
     _save(image_grid(pairs, 2 * int(np.ceil((len(x) / 2) ** 0.5))), out)
@@ -76,6 +73,9 @@ def interpolate(model: str, sources: list[str], out: Path, steps: int, spherical
 
 def decode_latents(model: str, latents: Path, out: Path, trust: bool) -> None:
     vae = _load(model, trust)
+    if are_sized(folder := latents if latents.is_dir() else latents.parent):
+        own_size.decode(vae, folder, out)
+        return
     centres = read_latents(latents / "latents.npy" if latents.is_dir() else latents, vae.about)[:, 0]
     with new_files(out) as draft, progress("Decoding", total=len(centres), unit=" images") as bar:
         for start in range(0, len(centres), vae.batch_size):
@@ -92,28 +92,9 @@ def _load(model: str, trust: bool) -> VAE:
 
 def _read(vae: VAE, sources: list[str], limit: int) -> torch.Tensor:
     """The first `limit` images of files, folders, arrays or data sets, as the model sees them."""
-
-    def images(opened: list[Source], bit_depth: int | None) -> Iterator[np.ndarray]:
-        for name, source in zip(sources, opened, strict=True):
-            for item, status, pixels, *_ in read_items(source, vae.shape, bit_depth):
-                if status == "ok":
-                    yield pixels
-                elif _is_image_file(name):
-                    raise UserError(f"Cannot read {printable(name)}: {status}. Give another image.")
-                else:
-                    say(f"Left out {printable(item.path)}: {status}")
-
     with ExitStack() as stack:
-        opened = [image_source(name) if _is_image_file(name) else open_source(name, stack) for name in sources]
-        say_preprocessing(opened, vae.shape, saved := vae.about.get("bit_depth"))
-        found = list(islice(images(opened, saved or Peak.over(source.peak for source in opened).bit_depth), limit))
-    if not found:
-        raise UserError("None of those files could be read as an image.")
-    return FixedPixels(vae.pixels)(np.stack(found))
-
-
-def _is_image_file(name: str) -> bool:
-    return Path(name).is_file() and Path(name).suffix.lower() not in ARRAYS_AND_ARCHIVES
+        found = islice(readable_images(sources, vae.shape, vae.about.get("bit_depth"), stack), limit)
+        return FixedPixels(vae.pixels)(np.stack([one.pixels for one in found]))
 
 
 def _require_png(out: Path) -> None:

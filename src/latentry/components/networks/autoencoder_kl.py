@@ -22,6 +22,7 @@ class Autoencoder(Network):
     spatial = takes_pretrained = True
     takes_classes = False  # so that it stays a model that diffusers loads
     default_likelihood = "gaussian"
+    any_size = True
 
     def __init__(
         self,

@@ -44,6 +44,7 @@ class Network(Component):
     decode: Callable[..., Tensor]
 
     spatial = False
+    any_size = False  # with `spatial`: it takes any multiple of its downsampling, and its decoder gives that size back
     takes_skips = False
     takes_pretrained = False
     takes_embedding = False

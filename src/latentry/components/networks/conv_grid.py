@@ -17,7 +17,7 @@ from latentry.errors import UserError
 class ConvGrid(Network):
     """The map is `downsample` times smaller a side than the image."""
 
-    spatial = True
+    spatial = any_size = True
 
     def __init__(
         self,
@@ -30,7 +30,7 @@ class ConvGrid(Network):
         downsample: Literal[4, 8] = 4,
     ) -> None:
         super().__init__()
-        self.factor, self.sides = downsample, image_shape[1:]
+        self.factor = downsample
         stages = Stages(width, blocks, int(math.log2(downsample // PATCH)), self.positions_for(image_shape))
         self.encoder = nn.Sequential(*stages.from_patches(image_shape[0]), nn.Conv2d(width, encoder_outputs, 1))
         self.decoder = nn.Sequential(conv3x3(decoder_inputs, width), *stages.to_patches(output_shape[0]))
@@ -48,8 +48,7 @@ class ConvGrid(Network):
         return self.encoder(patches_of(x, self.factor))
 
     def decode(self, z: Tensor) -> Tensor:
-        output = F.pixel_shuffle(self.decoder(z.contiguous(memory_format=torch.channels_last)), PATCH)
-        return output[..., : self.sides[0], : self.sides[1]]
+        return F.pixel_shuffle(self.decoder(z.contiguous(memory_format=torch.channels_last)), PATCH)
 
     def start_from(self, output: Tensor) -> None:
         self.decoder[-1].bias.data.copy_(output.mean((1, 2)).repeat_interleave(PATCH**2))  # type: ignore[operator]
