@@ -30,7 +30,7 @@ CASES = {
     "mlp": {"model__network": "mlp", "train__crop": 11, "train__flip": True},
     "conv": {"model__network": "conv", "model__width": 8},
     "conv-grid": {**GRID, "train__crop": 8},
-    "autoencoder-kl": {**LEVELS, "model__network": "autoencoder-kl", "model__width": 8, "train__crop": 8},
+    "autoencoder-kl": {**LEVELS, "model__network": "autoencoder-kl", "model__width": 8},
     "ladder": {**LEVELS, "model__network": "ladder", "model__width": 8, "train__crop": 8, "train__ema": 0.9},
     "binary ladder": {"model__network": "ladder", "model__width": 8},
     "coupled-logistic": {**LEVELS, "model__likelihood": "coupled-logistic"},

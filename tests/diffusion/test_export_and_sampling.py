@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 from diffusers import AutoencoderKL
 from projects import shell
+from small import stirred
 
 from latentry.config.schema import Model
 from latentry.diffusion.denoiser import Denoiser, Pipeline, unet_settings
@@ -23,7 +24,7 @@ ABOUT = {"latents": {"mean": 0.5, "std": 2.0}, "weights_sha256": "0"}
 
 
 def autoencoder(side=16, **model):
-    model = Model(network="autoencoder-kl", latent_size=2, width=4, blocks=1, **model)
+    model = Model(**{"network": "autoencoder-kl", "latent_size": 2, "width": 4, "blocks": 1} | model)
     vae = initial_vae(model, (1, side, side), "levels", 0).eval()
     vae.about |= ABOUT | {"encoder_unchanged": bool(model.pretrained)}
     return vae
@@ -36,6 +37,29 @@ def start(tmp_path):
     own = {"scaling_factor": 0.25, "shift_factor": None, "latents_mean": [1.0, -1.0], "latents_std": [2.0, 4.0]}
     (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | own))
     return folder
+
+
+@pytest.mark.parametrize(
+    "model", [{}, {"width": 7, "blocks": 2, "downsample": 8}, {"architecture": "stable-diffusion"}], ids=str
+)
+def test_an_export_computes_what_the_model_does_at_any_size(model, tmp_path):
+    vae = autoencoder(**model)
+    write_diffusers(stirred(vae, 0.02), tmp_path, "same")
+    exported = AutoencoderKL.from_pretrained(tmp_path)
+    x = torch.rand(2, 1, 24, 40, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        moments = vae.network.encode(x)
+        decoded = vae.network.decode(z := moments[:, :2])
+        assert torch.allclose(exported.encode(2 * x - 1).latent_dist.parameters, moments, atol=1e-4)
+        assert torch.allclose(exported.decode(z).sample, decoded, atol=1e-4)
+        for dtype, tolerance in [(torch.float16, 0.01), (torch.bfloat16, 0.05)]:
+            assert (exported.to(dtype).decode(z.to(dtype)).sample - decoded).std() < tolerance * decoded.std()
+
+
+def test_a_small_autoencoders_latents_ignore_the_far_parts_of_an_image():
+    network, x = stirred(autoencoder().network, 0.02), torch.rand(1, 1, 16, 96)
+    faded = torch.cat([x[..., :48], x[..., 48:] / 10], 3)
+    assert torch.equal(network.encode(x)[..., :4], network.encode(faded)[..., :4])
 
 
 def test_every_count_of_steps_has_that_many_valid_timesteps():

@@ -1,4 +1,4 @@
-"""A refactor leaves seeded losses unchanged. These are release 0.2.0's, for each of its components and recipes."""
+"""A refactor leaves seeded losses unchanged. These are release 0.2.0's, and 0.3.0's for autoencoder-kl."""
 
 import json
 from pathlib import Path

@@ -11,8 +11,10 @@ import numpy as np
 import torch
 
 from latentry.components.networks.autoencoder_kl import Autoencoder
+from latentry.components.networks.autoencoder_small import SmallAutoencoder
 from latentry.diffusion.denoiser import Pipeline
 from latentry.errors import UserError
+from latentry.export.as_autoencoder_kl import as_autoencoder_kl
 from latentry.models.vae import VAE
 
 CARD = """\
@@ -100,6 +102,8 @@ def write_diffusers(model: VAE | Pipeline, folder: Path, title: str, for_denoise
             "Train with data.pixels levels and model.likelihood gaussian."
         )
     latents, autoencoder = model.about["latents"], model.network.autoencoder
+    if isinstance(autoencoder, SmallAutoencoder):
+        autoencoder = as_autoencoder_kl(autoencoder, max(model.shape[1:]))
     unchanged = model.about.get("encoder_unchanged") and not for_denoiser
     if kept := unchanged and autoencoder.config.scaling_factor:
         autoencoder.register_to_config(shift_factor=autoencoder.config.shift_factor or 0.0)

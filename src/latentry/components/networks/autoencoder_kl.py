@@ -1,22 +1,25 @@
-"""diffusers' AutoencoderKL as a network with spatial latents. It works on pixels in [-1, 1]."""
+"""A network with spatial latents that diffusers loads as an AutoencoderKL. It works on pixels in [-1, 1]."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from latentry.components.networks.autoencoder_files import read_autoencoder
+from latentry.components.networks.autoencoder_small import SmallAutoencoder
 from latentry.components.networks.base import Blocks, Network, Pretrained, Width
 from latentry.components.optional import library
 from latentry.config.schema import Params, Shape
 from latentry.errors import UserError
 
-STEADY_STD = 1.5
+NORM_GROUPS, LOG_VARIANCES = 32, (-30, 20)  # as in diffusers
 
 
 class Autoencoder(Network):
+    """With `settings`, as a pretrained model has, it is diffusers' own module. Without, it is a `SmallAutoencoder`."""
+
     needs = ("posterior.diagonal_gaussian",)
     requirements = ("diffusers",)
     spatial = takes_pretrained = True
@@ -33,12 +36,16 @@ class Autoencoder(Network):
         width: Width = 32,
         blocks: Blocks = 2,
         downsample: Literal[4, 8] = 4,
+        architecture: Literal["small", "stable-diffusion"] = "small",
     ) -> None:
         super().__init__()
-        image, fresh = image_shape, settings is None
-        settings = settings or _new_settings(image, output_shape[0], decoder_inputs, width, blocks, downsample)
-        factor = 2 ** (len(settings["block_out_channels"]) - 1)
-        if image[0] != settings["in_channels"]:
+        image, ends = image_shape, (image_shape[0], output_shape[0], decoder_inputs)
+        widths = [width * 2 ** min(level, 2) for level in range(downsample.bit_length())]
+        if settings is None and architecture == "stable-diffusion":
+            groups = math.gcd(width, NORM_GROUPS)
+            settings = diffusers_settings(*ends, widths, blocks, max(image[1:])) | {"norm_num_groups": groups}
+        factor = 2 ** (len(settings["block_out_channels"]) - 1) if settings else downsample
+        if settings and image[0] != settings["in_channels"]:
             raise UserError(f"This autoencoder takes {settings['in_channels']} channels: set data.channels to that.")
         if image[1] % factor or image[2] % factor:
             raise UserError(
@@ -46,9 +53,15 @@ class Autoencoder(Network):
                 f"pixels. Set data.size to a multiple of {factor}."
             )
         self.settings, self.factor = settings, factor
-        self.autoencoder = library("diffusers").AutoencoderKL.from_config(settings)
-        if fresh:
-            self._start_near_linear()
+        self.autoencoder: Any = (
+            library("diffusers").AutoencoderKL.from_config(settings)
+            if settings
+            else SmallAutoencoder(*ends, widths, blocks)
+        )
+
+    @property
+    def last_layer(self) -> Tensor:
+        return list(self.autoencoder.decoder.parameters())[-2]
 
     @classmethod
     def check_params(cls, params: Params, options: Mapping[str, Any]) -> None:
@@ -67,31 +80,17 @@ class Autoencoder(Network):
 
     def encode(self, x: Tensor) -> Tensor:
         pixels = (2 * x - 1).contiguous(memory_format=torch.channels_last)
-        posterior = self.autoencoder.encode(pixels).latent_dist
-        return torch.cat([posterior.mean, posterior.logvar], 1)  # its log-variance is clamped
+        moments = (
+            self.autoencoder.encode(pixels).latent_dist.parameters
+            if self.settings
+            else self.autoencoder.encoder(pixels)
+        )
+        mean, log_variance = moments.chunk(2, 1)
+        return torch.cat([mean, log_variance.clamp(*LOG_VARIANCES)], 1)
 
     def decode(self, z: Tensor) -> Tensor:
-        return self.autoencoder.decode(z.contiguous(memory_format=torch.channels_last)).sample
-
-    @torch.no_grad()
-    def _start_near_linear(self) -> None:
-        """Initialise so that the group norms start as a fixed gain.
-
-        A group norm divides by the standard deviation of the whole image. That erases contrast, and it makes a network
-        that was trained on crops fail on whole images. Two constant channels, large enough to set that deviation by
-        themselves, fix both, and the weights are still those of a plain AutoencoderKL.
-        """
-        for name, module in self.autoencoder.named_modules():
-            role = name.rpartition(".")[2]
-            if isinstance(module, nn.GroupNorm):
-                module.weight.fill_(2 * STEADY_STD)[:2] = 0
-            elif role == "conv2":  # each residual block starts as the identity
-                module.weight.zero_()
-                module.bias.zero_()
-            elif role in ("conv_in", "conv1", "conv", "conv_shortcut"):
-                module.bias[:2] = torch.tensor([1, -1]) * STEADY_STD * math.sqrt(module.out_channels / 2)
-                if role in ("conv", "conv_shortcut"):  # no norm comes before these, so they ignore the constants
-                    module.weight[:, :2] = 0
+        z = z.contiguous(memory_format=torch.channels_last)
+        return self.autoencoder.decode(z).sample if self.settings else self.autoencoder.decoder(z)
 
     @classmethod
     def read_pretrained(cls, name: str) -> Pretrained:
@@ -104,17 +103,16 @@ class Autoencoder(Network):
             parameter.requires_grad_(not name.startswith(("encoder.", "quant_conv.")))
 
 
-def _new_settings(image: Shape, outputs: int, latents: int, width: int, blocks: int, factor: int) -> dict[str, Any]:
-    levels = factor.bit_length()
+def diffusers_settings(
+    inputs: int, outputs: int, latents: int, widths: Sequence[int], blocks: int, side: int
+) -> dict[str, Any]:
     return {
-        "in_channels": image[0],
+        "in_channels": inputs,
         "out_channels": outputs,
         "latent_channels": latents,
-        "block_out_channels": [width * 2 ** min(level, 2) for level in range(levels)],
-        "down_block_types": ["DownEncoderBlock2D"] * levels,
-        "up_block_types": ["UpDecoderBlock2D"] * levels,
+        "block_out_channels": list(widths),
+        "down_block_types": ["DownEncoderBlock2D"] * len(widths),
+        "up_block_types": ["UpDecoderBlock2D"] * len(widths),
         "layers_per_block": blocks,
-        "norm_num_groups": 1,
-        "mid_block_add_attention": False,
-        "sample_size": max(image[1:]),
+        "sample_size": side,
     }
