@@ -27,6 +27,7 @@ model:
   pixel_scale: null          # the gaussian's standard deviation, for pixels in [0, 1]; null learns it
   pixel_modes: null          # logistics in the mixture of coupled-logistic; null is 3 for grey and 1 for colour
   downsample: 4              # spatial latents: 4 or 8
+  architecture: small        # autoencoder-kl: small (no norms, quick on a CPU) or stable-diffusion
   pretrained: null           # autoencoder-kl: a folder or hub name to start from
   posterior: gaussian        # gaussian, iaf, uniform, exponential, categorical, or codebook (a VQ-VAE)
   prior: standard            # standard, full-gaussian, vamp, flow, or autoregressive (over a codebook's codes)
@@ -47,7 +48,10 @@ objective:
   cycles: 4
   free_bits: 0.0             # nats per latent unit that cost nothing
   perceptual: 0.0            # the weight, per pixel value, of a loss on pretrained features
-  losses: {}                 # extra loss terms and their weights, such as {my_losses:Smoothness: 0.1}
+  losses: {}                 # extra loss terms and their weights, such as {lpips: 1, patchgan: 0.5, my_losses:Smoothness: 0.1}
+  lpips_start: 0.0           # the share of the run that passes before lpips joins the loss
+  lpips_depth: 5             # the blocks of VGG-16 in that loss: 5 is LPIPS as published, and 3 takes half the time
+  patchgan_start: 0.8        # the share of the run that passes before the discriminator joins the loss
   bound: elbo                # or iwae, the importance-weighted bound over `samples`
   samples: 1                 # latents for each image in a training step
   estimator: pathwise        # of the encoder's gradient: pathwise (Gumbel-softmax for categorical) or score

@@ -23,6 +23,8 @@ TYPES = {"integer": "whole number", "string": "text", "boolean": "true or false"
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤"}
 # What a param is, where its line in the template of params.yaml has no comment, or one that needs the value beside it.
 MEANINGS = {
+    "objective.patchgan_width": "the channels of the discriminator's first layer",
+    "objective.patchgan_layers": "how often the discriminator halves an image",
     "checks.min_images": "the fewest images that pass",
     "checks.max_blank_share": "the largest share of blank images that passes",
     "checks.max_unreadable_share": "the largest share of unreadable files that passes",

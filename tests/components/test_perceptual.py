@@ -60,3 +60,10 @@ def test_the_gradient_of_lpips_reaches_the_decoder_and_not_its_own_weights(vgg, 
     lpips(x, vae.outputs(x, torch.randn(1, 2, *vae.latent_shape)).reconstructions).sum().backward()
     assert all(weight.grad.isfinite().all() and weight.grad.any() for weight in vae.network.decoder.parameters())
     assert not any(weight.requires_grad for weight in lpips.parameters())
+
+
+def test_lpips_joins_the_loss_at_its_start_with_the_blocks_asked_for(vgg, digits):
+    late = {"objective__losses": {"lpips": 1}, "objective__lpips_start": 0.5, "objective__lpips_depth": 1}
+    run = loop_for(small(data__pixels="levels", train__epochs=2, **late), digits[:4], digits[-4:])
+    assert [(epoch["train_lpips"] > 0, epoch["settled"]) for epoch in run.epochs()] == [(False, False), (True, True)]
+    assert len(run.plan.objective.terms[0].features(torch.zeros(1, 3, 16, 16))) == 1

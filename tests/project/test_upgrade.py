@@ -12,7 +12,9 @@ from latentry.config.schema import Params
 from latentry.project import graph, merging
 from latentry.project.init import pipeline_files
 
-NEW_OPTIONS = {"model.pixel_modes": None}  # of components, at their defaults
+# Of components, at their defaults.
+NEW_OPTIONS = {"model.pixel_modes": None, "model.architecture": "small"}
+NEW_OPTIONS |= {"objective.lpips_start": 0.0, "objective.lpips_depth": 5, "objective.patchgan_start": 0.8}
 
 
 def load(text):

@@ -22,16 +22,16 @@ LPIPS_SIDE = 16  # VGG-16 halves an image four times
 
 
 class Features(nn.Module):
-    def __init__(self, network: HubNetwork = RESNET) -> None:
+    def __init__(self, network: HubNetwork = RESNET, depth: int = 5) -> None:
         super().__init__()
-        self.network = network.load(features_only=True, out_indices=tuple(range(5)))
+        self.network = network.load(features_only=True, out_indices=tuple(range(depth)))
         self.mean, self.std = (
             nn.Buffer(torch.tensor(self.network.pretrained_cfg[key]).view(3, 1, 1)) for key in ("mean", "std")
         )
         self.eval().requires_grad_(False)
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        """Maps at five depths, for grey or colour images in [0, 1]."""
+        """Maps at each depth, for grey or colour images in [0, 1]."""
         return self.network((x - self.mean) / self.std)
 
     def pooled(self, x: Tensor) -> Tensor:
@@ -46,11 +46,14 @@ class LpipsDistance(Component):
 
     binary_pixels, downloads = False, (VGG,)
 
-    def __init__(self) -> None:
+    def __init__(self, depth: int) -> None:
+        """It sums over the first `depth` of VGG's five blocks."""
         super().__init__()
         heads = torch.load(Path(library("torchmetrics").__path__[0], LPIPS_HEADS), "cpu", weights_only=True)
-        self.heads = nn.ParameterList(heads[f"lin{depth}.model.1.weight"] for depth in range(5)).requires_grad_(False)
-        self.features = Features(VGG)
+        self.heads = nn.ParameterList(heads[f"lin{block}.model.1.weight"] for block in range(depth)).requires_grad_(
+            False
+        )
+        self.features = Features(VGG, depth)
 
     @classmethod
     def check_params(cls, params: Params, options: Mapping[str, Any]) -> None:

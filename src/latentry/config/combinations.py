@@ -54,8 +54,10 @@ def check_combination(params: Params) -> list[Chosen]:
         if pixels != "auto" and chosen.cls.binary_pixels is (pixels == "levels"):
             suited = "dynamic or threshold" if chosen.cls.binary_pixels else "levels"
             raise UserError(f"{chosen.label} does not suit data.pixels {pixels}. Set data.pixels to {suited}.")
-        if "reconstructions" in chosen.cls.inputs() and chosen.kind == "loss":
+        if {"reconstructions", "decoder"} & set(chosen.cls.inputs()) and chosen.kind == "loss":
             _check_reconstructions(chosen.label, params, every)
+    if len(adversarial := [chosen.name for chosen in every if chosen.cls.has("adversarial")]) > 1:
+        raise UserError(f"objective.losses can have one adversarial term. Take out {' or '.join(adversarial)}.")
     needs = [(chosen.label, need) for chosen in every for need in chosen.cls.needs]
     for label, need in [*needs, *_needs_of_params(params, found["network"])]:
         if need not in PROPERTIES:

@@ -6,3 +6,6 @@ from latentry.metrics.base import Metric
 
 class Lpips(LpipsDistance, Metric):
     higher_is_better = False
+
+    def __init__(self) -> None:
+        super().__init__(5)

@@ -4,7 +4,8 @@ Evaluation never sees any of them.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -20,28 +21,38 @@ TERMS = ("neg_elbo", "reconstruction", "kl")
 
 
 class TrainingLoss(nn.Module):
-    """It holds the modules of the extra loss terms. Any weights that they have train with the model."""
+    """It holds the modules of the extra loss terms. Any weights that they have train with the model.
+
+    An adversarial term is held here too, and left to its training plan.
+    """
 
     def __init__(self, objective: Objective, vae: VAE, losses: Sequence[Chosen], dataset_size: int) -> None:
         super().__init__()
-        self.objective, self.losses, self.image_values = objective, losses, math.prod(vae.shape)
+        self.objective, self.image_values = objective, math.prod(vae.shape)
         context = {"image_shape": vae.shape, "latent_shape": vae.latent_shape, "dataset_size": dataset_size}
         self.terms = nn.ModuleList(chosen.build(**context) for chosen in losses)
+        built: list[tuple[Chosen, Any]] = list(zip(losses, self.terms, strict=True))
+        self.losses = [(chosen, term) for chosen, term in built if not term.adversarial]
+        self.adversarial = [(chosen, term) for chosen, term in built if term.adversarial]
+        self.starts = {chosen.name: term.start for chosen, term in built if term.start}
         for name in vae.posterior_module.objective_params:
             setattr(vae.posterior_module, name, getattr(objective, name))
         self.weights = vae.posterior_module.extra_loss_weights() | {
-            c.name: objective.loss_weights[c.name] for c in losses
+            c.name: objective.loss_weights[c.name] for c, _ in self.losses
         }
         self.metric_names = (*TERMS, *self.weights)
 
-    def forward(self, outputs: Outputs, kl_weight: Tensor | float) -> tuple[Tensor, Tensor]:
-        """The loss, and the metrics of `metric_names` summed over the batch."""
+    def forward(
+        self, outputs: Outputs, kl_weight: Tensor | float, waiting: Collection[str] = ()
+    ) -> tuple[Tensor, Tensor]:
+        """The loss, and the metrics of `metric_names` summed over the batch. The terms in `waiting` count as 0."""
         values, sample = outputs.images[0].numel(), outputs.sample
         total = negative_bound(outputs.distortion, sample, self.objective, kl_weight)
         extra: Mapping[str, Tensor] = sample.extra_losses | {
-            chosen.name: outputs.per_image(chosen, term) for chosen, term in zip(self.losses, self.terms, strict=True)
+            chosen.name: outputs.images.new_zeros(1) if chosen.name in waiting else outputs.per_image(chosen, term)
+            for chosen, term in self.losses
         }
-        per_value = {chosen.name for chosen in self.losses if chosen.cls.per_value}
+        per_value = {chosen.name for chosen, term in self.losses if term.per_value}
         for name, term in extra.items():
             total = total + self.weights[name] * (values if name in per_value else 1) * term.mean()
         with torch.no_grad():

@@ -1,5 +1,6 @@
 """What a model says of a batch: terms for each image, never a loss."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,7 +15,7 @@ from latentry.config.imports import reported
 from latentry.errors import UserError
 
 # What the `forward` of a loss term or a metric can ask for.
-INPUTS = ("images", "labels", "posterior", "prior", "latents", "reconstructions")
+INPUTS = ("images", "labels", "posterior", "prior", "latents", "reconstructions", "decoder")
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Outputs:
     sample: PosteriorSample
     decoded: Tensor  # the likelihood's parameters, (samples, batch, ...)
     likelihood: Likelihood
+    output: Callable[[Tensor, Tensor | None], Tensor]  # the likelihood's parameters for other latents, given labels
 
     @cached_property
     def distortion(self) -> Tensor:
@@ -51,7 +53,11 @@ class Outputs:
         mean = self.likelihood.mean_image(self.decoded[0])
         return mean if torch.is_grad_enabled() else mean.clamp(0, 1)
 
-    def per_image(self, chosen: Chosen, component: torch.nn.Module) -> Tensor:
+    def decoder(self, latents: Tensor) -> Tensor:
+        """The mean of p(x|z) at a latent for each image. Spatial latents can have other sides than the model's."""
+        return self.likelihood.mean_image(self.output(latents, self.labels))
+
+    def per_image(self, chosen: Chosen, component: Callable[..., Tensor]) -> Tensor:
         """Call a loss term or a metric with what it asks for."""
         if odd := [name for name in chosen.cls.inputs() if name not in INPUTS]:
             raise UserError(f"The forward of {chosen.label} asks for {odd[0]}. It can ask for {', '.join(INPUTS)}.")

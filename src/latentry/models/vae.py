@@ -197,7 +197,7 @@ class VAE(nn.Module):
         sample = self.posterior_module.distribution(self.encoded(x, labels)).sample_with(noise, self.prior())
         if not pathwise:
             sample.z = sample.z.detach()
-        return Outputs(x, labels, sample, self.decoded(sample, labels), self.likelihood)
+        return Outputs(x, labels, sample, self.decoded(sample, labels), self.likelihood, self.output)
 
     def _numbers(self, labels: Labels | None, count: int) -> Tensor:
         return self.known_classes.numbers(labels, count).to(self.device)

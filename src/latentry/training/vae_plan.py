@@ -15,6 +15,7 @@ from latentry.evaluation.selection import Rule
 from latentry.metrics.elbo import elbo
 from latentry.models import schedules
 from latentry.models.objective import TrainingLoss
+from latentry.models.outputs import Outputs
 from latentry.models.vae import VAE
 from latentry.training.divergence import advice
 from latentry.training.plan import TrainingPlan, length
@@ -23,6 +24,7 @@ from latentry.training.replay import can_replay
 
 class VaePlan(TrainingPlan):
     crops: Crops | None = None
+    waiting: frozenset[str] = frozenset()  # the loss terms that have yet to start
 
     def __init__(
         self, params: Params, vae: VAE, data: Batch, validation: tuple[np.ndarray, np.ndarray], trained: nn.Module
@@ -56,10 +58,12 @@ class VaePlan(TrainingPlan):
         noise = torch.randn(len(levels), *self.noise_shape, generator=generator, device=levels.device)
         return examples | {"images": self.batches.preprocess(levels, generator), "noise": noise}
 
-    def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def outputs(self, batch: Batch) -> Outputs:
         pathwise = self.params.objective.estimator == "pathwise"
-        outputs = self.vae.outputs(batch["images"], batch["noise"].transpose(0, 1), batch["labels"], pathwise)
-        return self.objective(outputs, self.scheduled["kl_weight"])
+        return self.vae.outputs(batch["images"], batch["noise"].transpose(0, 1), batch["labels"], pathwise)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        return self.objective(self.outputs(batch), self.scheduled["kl_weight"], self.waiting)
 
     def validate(self) -> tuple[float, dict[str, float]]:
         bound = elbo(self.vae, self.validation[0], labels=self.validation[1])
@@ -70,10 +74,15 @@ class VaePlan(TrainingPlan):
         return self.rule.score(metrics), metrics | {"active_units": bound.active_units}
 
     def schedule(self, progress: float) -> dict[str, float]:
-        return {"kl_weight": schedules.kl_weight(self.params.objective, progress)}
+        started = {f"{name}_started": float(progress > start) for name, start in self.objective.starts.items()}
+        return {"kl_weight": schedules.kl_weight(self.params.objective, progress)} | started
+
+    def set_scheduled(self, values: dict[str, float]) -> None:
+        super().set_scheduled(values)
+        self.waiting = frozenset(name for name in self.objective.starts if values.get(f"{name}_started") == 0)
 
     def warmed_up(self, progress: float) -> bool:
-        return progress > schedules.warmup_end(self.params.objective)
+        return progress > max([schedules.warmup_end(self.params.objective), *self.objective.starts.values()])
 
     def divergence_advice(self) -> str:
         return advice(self.params)

@@ -11,7 +11,7 @@ from torch import Tensor
 from latentry.components.distributions import seeded
 from latentry.components.priors.standard import Standard
 from latentry.config.combinations import check_components
-from latentry.config.components import model_components
+from latentry.config.components import losses, model_components
 from latentry.config.schema import Params
 from latentry.data.batches import ImageBatches, automatic_crop
 from latentry.data.crops import Crops
@@ -23,6 +23,7 @@ from latentry.models.build import initial_vae
 from latentry.models.classes import NO_CLASSES, Classes
 from latentry.models.saved import require_reloadable
 from latentry.models.vae import VAE
+from latentry.training.adversarial_plan import AdversarialPlan
 from latentry.training.init_from import all_trained_on, from_parent
 from latentry.training.run import TrainingRun
 from latentry.training.vae_plan import VaePlan
@@ -60,6 +61,7 @@ class VaeRun(TrainingRun):
         numbers = torch.full((len(train),), -1) if labels is None else torch.tensor(labels, dtype=torch.long)
         data = {"images": torch.from_numpy(train), "labels": numbers}
         held_out = (validation, np.full(len(validation), -1) if validation_labels is None else validation_labels)
+        plan_type = AdversarialPlan if any(chosen.cls.adversarial for chosen in losses(params)) else VaePlan
         with seeded(params.seed + 1):  # a loss term may have weights of its own
             if vae.prior_module.second_phase:
                 prior = Standard(vae.latent_shape)
@@ -68,11 +70,11 @@ class VaeRun(TrainingRun):
                 )
                 plain = params.replace(PRIOR_PHASE | {"objective.perceptual": 0, "objective.losses": {}})
                 phases = [
-                    VaePlan(params, rest, data, held_out, rest),
+                    plan_type(params, rest, data, held_out, rest),
                     VaePlan(plain, vae, data, held_out, vae.prior_module),
                 ]
             else:
-                phases = [VaePlan(params, vae, data, held_out, vae)]
+                phases = [plan_type(params, vae, data, held_out, vae)]
         self.cropped = crops is not None
         if crops:
             for plan in phases:

@@ -58,6 +58,11 @@ class Network(Component):
         on_a_map = cls.spatial or cls.own_posterior is not None
         return {"vector": not on_a_map, "takes_crops": on_a_map}.get(fact, super().has(fact))
 
+    @property
+    def last_layer(self) -> Tensor | None:
+        """The weight of the decoder's last layer, at which an adversarial term is balanced against the others."""
+        return None
+
     def positions_for(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """The rows and columns of the latent of an image or a crop of this shape."""
         if not self.spatial:

@@ -1,0 +1,81 @@
+"""The plan that trains a VAE against a discriminator, which has a second optimiser."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from latentry.config.imports import reported
+from latentry.data.batches import Batch
+from latentry.training.vae_plan import VaePlan
+
+LARGEST_RATIO = 1e4  # times the number of pixel values, since the other terms are sums over them
+
+
+class AdversarialPlan(VaePlan):
+    """Both players learn from the same reconstructions, in one backward pass."""
+
+    def start(self) -> None:
+        (self.chosen, self.discriminator), *_ = self.objective.adversarial
+        self.metric_names = (*self.objective.metric_names, self.chosen.name, f"{self.chosen.name}_discriminator")
+        super().start()
+
+    def parameter_groups(self) -> list[Iterable[Tensor]]:
+        theirs = dict.fromkeys(self.discriminator.parameters())
+        return [[weight for weight in super().parameter_groups()[0] if weight not in theirs], theirs]
+
+    def step(self, batch: Batch) -> None:
+        self.optimisers[1].zero_grad()
+        super().step(batch)
+        if self.chosen.name not in self.waiting:
+            self.optimisers[1].step()
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        if self.chosen.name in self.waiting:
+            total, metrics = super().loss(batch)
+            return total, F.pad(metrics, (0, 2))
+        outputs, weight = self.outputs(batch), self.params.objective.loss_weights[self.chosen.name]
+        own, judged = (
+            replace(outputs, decoded=decoded)
+            for decoded in adaptively_weighted(outputs.decoded, self.vae.network.last_layer, weight)
+        )
+        total, metrics = self.objective(own, self.scheduled["kl_weight"], self.waiting)
+        fooling = judged.per_image(self.chosen, self._with_its_weights_held)
+        with reported(self.chosen.label):
+            telling = self.discriminator.discriminator_loss(outputs.images, judged.reconstructions.detach())
+        return total + fooling.mean() + telling.mean(), torch.cat(
+            [metrics, torch.stack([fooling, telling]).detach().sum(1)]
+        )
+
+    def _with_its_weights_held(self, **inputs: Tensor) -> Tensor:
+        held = {name: weight.detach() for name, weight in self.discriminator.named_parameters()}
+        return torch.func.functional_call(self.discriminator, held, (), inputs)
+
+
+def adaptively_weighted(decoded: Tensor, last_layer: Tensor | None, weight: float) -> tuple[Tensor, Tensor]:
+    """`decoded` twice: for the other terms, and for an adversarial one (Esser et al. 2021).
+
+    The gradient of the second is scaled to `weight` times the norm of the first's, both measured at the decoder's
+    `last_layer`, or without one at its output. Doing that within the backward pass saves a second one through LPIPS.
+    """
+    return _AdaptiveWeight.apply(decoded, [last_layer], weight)
+
+
+class _AdaptiveWeight(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, decoded: Tensor, layers: list[Tensor | None], weight: float) -> tuple[Tensor, Tensor]:
+        ctx.decoded, (ctx.last_layer,), ctx.weight = decoded, layers, weight  # in a list, which autograd ignores
+        return decoded.clone(), decoded.clone()
+
+    @staticmethod
+    def backward(ctx: Any, own: Tensor, adversarial: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        def norm(gradient: Tensor) -> Tensor:
+            if ctx.last_layer is not None:
+                (gradient,) = torch.autograd.grad(ctx.decoded, ctx.last_layer, gradient, retain_graph=True)
+            return torch.linalg.vector_norm(gradient)
+
+        ratio = (norm(own) / (norm(adversarial) + 1e-12)).clamp(max=LARGEST_RATIO * own[0, 0].numel())
+        return own + ctx.weight * ratio * adversarial, None, None
