@@ -12,7 +12,8 @@ from projects import latentry, set_params, stages
 from small import small
 
 from latentry.config.schema import Data
-from latentry.data.crops import Crops, crops_each, cut_crops
+from latentry.data.crops import Crops, crops_each
+from latentry.data.images import cut_crops
 from latentry.data.prepared import Prepared
 from latentry.training.vae_run import VaeRun
 

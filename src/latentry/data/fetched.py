@@ -18,9 +18,9 @@ from latentry import fileio
 from latentry.config.schema import Shape
 from latentry.data.arrays import array_source
 from latentry.data.crops import FILES as CROP_FILES
-from latentry.data.crops import Crops, crops_writer, cut_crops
+from latentry.data.crops import Crops, crops_writer
 from latentry.data.files import WORKERS, file_source
-from latentry.data.images import OWN_SIZE, digest, fit
+from latentry.data.images import OWN_SIZE, cut_crops, digest, fit
 from latentry.data.npy import npy_writer
 from latentry.data.reuse import Reuse
 from latentry.data.samples import Samples
@@ -57,7 +57,8 @@ def read_items(
         except Unreadable as fault:
             return Decoded(item, str(fault), np.zeros(shape, np.uint8), "", np.zeros((0, *shape), np.uint8))
         if isinstance(pixels, Samples):
-            pixels, content = pixels.levels(bit_depth), _digest_at_any_depth(pixels)
+            content = _digest_at_any_depth(pixels)
+            pixels = pixels.levels(bit_depth)
         else:
             content = digest(pixels)
         split = item.split or source.split_by_content(content)

@@ -21,6 +21,8 @@ from latentry.data.statuses import DICOM, Unreadable
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "HEIF", "PPM")
 OWN_SIZE = (0, 0)  # as a shape's sides: each image keeps its own
 FORMAT_NAMES = "JPEG, PNG, WebP, BMP, TIFF, GIF, AVIF, HEIC, PPM or PGM"
+UNSCALED_SHARE = 0.4
+PLASTIC = 1.324717957  # its inverse powers are the steps of a sequence that covers a square evenly
 
 pillow_heif.register_heif_opener()
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # one chunk may take all that Pillow allows a file
@@ -130,8 +132,36 @@ def fit(pixels: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:
     channels, (height, width) = shape[0], pixels.shape[:2] if shape[1:] == OWN_SIZE else shape[1:]
     if pixels.shape == (height, width, channels):
         return pixels.transpose(2, 0, 1)
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("L" if channels == 1 else "RGB")
+    image = _as_image(pixels, channels)
     return np.atleast_3d(np.asarray(ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC))).transpose(2, 0, 1)
+
+
+def cut_crops(pixels: np.ndarray, shape: tuple[int, int, int], most: int, seed: int) -> np.ndarray:
+    """(crops, C, H, W) of an image (H, W, C). One that is little larger than `shape` gives few, and a smaller, none.
+
+    Some keep the image's own resolution. The others' scales run geometrically from that to the whole shorter side.
+    """
+    channels, height, width = shape
+    high, wide = pixels.shape[:2]
+    largest = min(high / height, wide / width) if most else 0
+    count = min(most, math.ceil(2 * high * wide / (height * width)) - 2) if largest >= 1 else 0
+    crops = np.empty((count, *shape), np.uint8)
+    if not count:
+        return crops
+    image = _as_image(pixels, channels)
+    start, down, across = np.random.default_rng(seed).random(3)
+    for number in range(count):
+        scale = largest ** max(((number + start) / count - UNSCALED_SHARE) / (1 - UNSCALED_SHARE), 0)
+        rows, columns = round(height * scale), round(width * scale)
+        top = int((down + number / PLASTIC) % 1 * (high - rows + 1))
+        left = int((across + number / PLASTIC**2) % 1 * (wide - columns + 1))
+        crop = image.resize((width, height), Image.Resampling.BICUBIC, (left, top, left + columns, top + rows), 3)
+        crops[number] = np.atleast_3d(np.asarray(crop)).transpose(2, 0, 1)
+    return crops
+
+
+def _as_image(pixels: np.ndarray, channels: int) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("L" if channels == 1 else "RGB")
 
 
 def digest(pixels: np.ndarray) -> int:

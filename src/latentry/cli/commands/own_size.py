@@ -46,7 +46,8 @@ def encodes_at_own_size(vae: VAE, source: Source, asked: bool | None) -> bool:
 
 def reconstructed(vae: VAE, sources: list[str], count: int) -> Image.Image:
     _show_tiles(vae)
-    pairs, fixed, room = [], FixedPixels(vae.pixels), PIXELS_SHOWN
+    pairs: list[tuple[Image.Image, Image.Image]] = []
+    fixed, room = FixedPixels(vae.pixels), PIXELS_SHOWN
     with ExitStack() as stack, progress("Reconstructing", unit=" images") as bar:
         for one in readable_images(sources, (vae.shape[0], *OWN_SIZE), vae.about.get("bit_depth"), stack):
             if (room := room - one.pixels[0].size) < 0 and pairs:
