@@ -7,7 +7,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
+from torch.distributions import Distribution, Independent
 
 from latentry.components.base import Component
 from latentry.components.distributions import with_event_dims
@@ -34,6 +34,13 @@ class Likelihood(Component):
         leading = output.shape[:-3]
         images = x.expand(*leading, -1, -1, -1).flatten(0, -4)
         return self.distribution(output.flatten(0, -4)).log_prob(images).view(leading)
+
+    def log_prob_by_pixel(self, output: Tensor, x: Tensor) -> Tensor | None:
+        """(batch, H, W), which sums to log p(x|z). None if it does not split by pixel."""
+        p = self.distribution(output)
+        while isinstance(p, Independent):
+            p = p.base_dist
+        return None if p.event_shape else p.log_prob(x).sum(1)
 
     def mean_image(self, output: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """`generator` is for a likelihood that must sample pixels to get a mean."""

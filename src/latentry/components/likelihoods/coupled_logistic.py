@@ -42,11 +42,15 @@ class CoupledLogistics(Distribution):
         return (self.log_weight.exp() * self.centre.clamp(0, 1)).sum(MODE).clamp(0, 1)
 
     def log_prob(self, value: Tensor) -> Tensor:
+        return self.log_prob_by_pixel(value).sum(IMAGE)
+
+    def log_prob_by_pixel(self, value: Tensor) -> Tensor:
+        """(..., 1, H, W)."""
         value = value.unsqueeze(MODE)
         masses = self._given(value).log_prob(value).sum(CHANNEL, keepdim=True)
         if self.centre.shape[MODE] == 1:
-            return masses.squeeze(MODE).sum(IMAGE)
-        return (masses + self.log_weight).logsumexp(MODE).sum(IMAGE)
+            return masses.squeeze(MODE)
+        return (masses + self.log_weight).logsumexp(MODE)
 
     @torch.no_grad()
     def sample(self, sample_shape: torch.Size = torch.Size()) -> Tensor:  # type: ignore[override]  # noqa: B008
@@ -95,6 +99,9 @@ class CoupledLogistic(Likelihood):
         else:
             log_weight = torch.zeros_like(centre[..., :1, :, :])
         return CoupledLogistics((centre + 1) / 2, log_scale.clamp(*LOG_SCALES), coupling, log_weight)
+
+    def log_prob_by_pixel(self, output: Tensor, x: Tensor) -> Tensor:
+        return self(output).log_prob_by_pixel(x).squeeze(CHANNEL)
 
     def output_for(self, mean_image: Tensor) -> Tensor:
         """The modes start at different scales, or they would stay alike."""

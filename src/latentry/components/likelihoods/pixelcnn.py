@@ -55,6 +55,9 @@ class PixelCNN(Likelihood):
     def log_prob(self, output: Tensor, x: Tensor) -> Tensor:
         return self.within.log_prob(self.conditionals(output, x), x)
 
+    def log_prob_by_pixel(self, output: Tensor, x: Tensor) -> Tensor | None:
+        return self.within.log_prob_by_pixel(self.conditionals(output, x), x)
+
     def output_for(self, mean_image: Tensor) -> Tensor | None:
         own = self.within.output_for(mean_image)
         return None if own is None else torch.cat([own, torch.zeros_like(mean_image).repeat(HINTS, 1, 1)])

@@ -68,6 +68,10 @@ class PosteriorModule(Component):
         """The slices of a latent that enter the decoder again, in turn, even without `model.skip`."""
         return []
 
+    def by_position(self, unit_kl: Tensor, positions: tuple[int, ...]) -> list[Tensor]:
+        """The KL of each unit, (batch, units), as maps (batch, rows, columns) that each cover the image."""
+        return [unit_kl.view(len(unit_kl), -1, *(positions or (1, 1))).sum(1)]
+
     def extra_loss_weights(self) -> dict[str, float]:
         """For the `extra_losses` of its samples."""
         return {}

@@ -72,6 +72,10 @@ class TopDownPosterior(PosteriorModule):
     def forward(self, features: Features) -> Posterior:
         return TopDown(self, features)
 
+    def by_position(self, unit_kl: Tensor, positions: tuple[int, ...]) -> list[Tensor]:
+        each = zip(unit_kl.split(self.group_sizes, 1), self.groups(positions), strict=True)
+        return [units.unflatten(1, group[1:]).sum(1) for units, group in each]
+
     def diagnostics(self, posteriors: Iterable[Posterior], unit_kl: np.ndarray | None) -> dict[str, float]:
         return super().diagnostics(posteriors, unit_kl) | kl_by("group", self.group_sizes, unit_kl)
 
