@@ -11,7 +11,7 @@ TORCH_INDEX ?=
 PIPELINE ?= .
 BASELINE ?= baseline.json
 
-.PHONY: own-images run test test-slow lint install gate gpu bench search seeds growth added_image soak components parts gradients recipes reference screenshots
+.PHONY: anomalies own-images run test test-slow lint install gate gpu bench search seeds growth added_image soak components parts gradients recipes reference screenshots
 
 # A kill can leave DVC's lock file empty, and DVC then refuses to run.
 run: install .git
@@ -55,6 +55,9 @@ gpu:
 
 own-images: install
 	python benchmarks/own_images.py "$(DATA)"
+
+anomalies: install
+	python benchmarks/anomalies.py "$(DATA)"
 
 bench: install
 	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt --editable ".[bench]"

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 from latentry import environment
 
 if TYPE_CHECKING:
+    import pandas as pd
     from numpy.typing import ArrayLike
 
     from latentry.api import Images
     from latentry.models.vae import VAE
 
-__all__ = ["evaluate", "fit", "load"]
+__all__ = ["evaluate", "fit", "load", "score"]
 
 
 def load(name: str | os.PathLike[str], trust: bool = False) -> "VAE":
@@ -67,3 +68,14 @@ def evaluate(
         from latentry import api
 
         return api.evaluate(vae, images, params or {}, labels, split)
+
+
+def score(vae: "VAE", images: "Images", reference: "Images | None" = None) -> "pd.DataFrame":
+    """A row for each image, in order: `path`, `neg_elbo`, `anomaly` (higher is stranger), `p_value` and `status`.
+
+    `reference` has normal images that the model was not trained on. By default, its validation images stand for them.
+    """
+    with environment.preserved():
+        from latentry import api
+
+        return api.score(vae, images, reference)

@@ -1,4 +1,4 @@
-"""The work of `latentry.fit` and `latentry.evaluate`. Images take the pipeline's path, in a scratch folder."""
+"""The work of `latentry.fit`, `evaluate` and `score`. Images take the pipeline's path, in a scratch folder."""
 
 import os
 import tempfile
@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 
+from latentry.anomaly.sources import Scoring
 from latentry.config.combinations import check_components
 from latentry.config.parent import replaced_by_parent, with_parents_model
 from latentry.config.recipes import recipe_params
@@ -19,7 +21,7 @@ from latentry.console import progress, say
 from latentry.data.arrays import source_from_array
 from latentry.data.fetched import Fetched
 from latentry.data.manifest import build_manifest, leave_out_seen, split_members
-from latentry.data.opening import fetch, fetch_for_model, open_source
+from latentry.data.opening import fetch, fetch_for_model, open_images, open_source
 from latentry.data.prepared import Prepared, settle_pixels, write_prepared
 from latentry.data.source import DIMMEST, SPLITS, Source
 from latentry.errors import UserError
@@ -60,10 +62,7 @@ def fit(images: Images, recipe: str, changes: Mapping[str, Any], labels: ArrayLi
 def evaluate(
     vae: VAE, images: Images, changes: Mapping[str, Any], labels: ArrayLike | None, split: str | None
 ) -> dict[str, Any]:
-    if not isinstance(vae, VAE):
-        raise UserError(
-            f"latentry.evaluate takes a model, not a {type(vae).__name__}. Open it with latentry.load first."
-        )
+    _require_model(vae, "evaluate")
     if split not in (None, *SPLITS):
         raise UserError(f"`split` must be {', '.join(SPLITS)} or None, not {split!r}.")
     if others := [name for name in changes if not name.startswith("evaluate.")]:
@@ -99,6 +98,27 @@ def _probe(vae: VAE, fetched: Fetched, chosen: np.ndarray) -> dict[str, Any]:
     if not can_probe(train, labels[held]):
         return {}
     return accuracy_metrics(Probe.of_latents(vae, fetched.images, train).correct(fetched.images[held], labels[held]))
+
+
+def score(vae: VAE, images: Images, reference: Images | None) -> pd.DataFrame:
+    def opened(given: Images) -> Source:
+        named = isinstance(given, str | os.PathLike)
+        return open_images(str(given), stack) if named else source_from_array(_array(given))
+
+    _require_model(vae, "score")
+    with ExitStack() as stack, memory_advice():
+        scoring = Scoring(vae, opened(images), None if reference is None else opened(reference))
+        table = pd.DataFrame(list(scoring))
+    for note in scoring.notes():
+        say(note)
+    return table
+
+
+def _require_model(vae: object, function: str) -> None:
+    if not isinstance(vae, VAE):
+        raise UserError(
+            f"latentry.{function} takes a model, not a {type(vae).__name__}. Open it with latentry.load first."
+        )
 
 
 @contextmanager

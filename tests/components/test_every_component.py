@@ -12,6 +12,7 @@ from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import latentry
+from latentry.anomaly.statistics import as_matrix, explain, statistics
 from latentry.components.networks.base import SequentialNetwork
 from latentry.config import components
 from latentry.config.check import check_params
@@ -94,6 +95,10 @@ def test_each_component_trains_resumes_saves_loads_evaluates_and_samples(case, p
     assert found["nll"] <= bound.neg_elbo.mean() + 1e-3
     assert found["nll_is_bound"] == (case in ("uniform", "vq-vae"))
     assert torch.tensor(list(latent_metrics(loaded, held_out, bound).values())).isfinite().all()
+
+    _, nats, rows = explain(loaded, odd := np.concatenate([held_out[:4], 255 - held_out[:1], 0 * held_out[:1]]))
+    assert nats.sum((1, 2)).numpy() == pytest.approx(rows["neg_elbo"], rel=0.01, abs=0.01)
+    assert as_matrix(statistics(loaded, odd[:2:-1]))[::-1] == pytest.approx(as_matrix(rows)[3:], abs=1e-3)
 
     samples = loaded.sample(3, seed=1)
     assert samples.shape == (3, 1, 12, 12)

@@ -240,6 +240,8 @@ def test_the_mlflow_model_has_a_signature_and_no_pickle(project, digits):
     assert np.allclose(model.predict(x), vae.reconstruct(torch.from_numpy(x)))
     means = model.predict(x, {"operation": "encode"})[:, : vae.latent_shape[0]]
     assert np.allclose(model.predict(means, {"operation": "decode"}), model.predict(x))
+    scores = model.predict(digits[-3:] / np.float32(255), {"operation": "score"})[..., 0, 0]
+    assert np.allclose(scores, package.score(vae, digits[-3:])[["neg_elbo", "anomaly", "p_value"]])
 
 
 def test_looking_never_makes_a_store(project):

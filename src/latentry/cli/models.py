@@ -112,6 +112,22 @@ def interpolate(
 
 
 @app.command()
+def score(
+    model: Model,
+    source: Annotated[str, typer.Argument(help="An image, folder, zip, array file or data set's name.")],
+    out: Annotated[Path, typer.Option("--out", "-o", help="The CSV. The page goes beside it.")] = Path("scores.csv"),
+    reference: Annotated[
+        str | None, typer.Option(metavar="IMAGES", help="Normal held-out images, in place of the model's own.")
+    ] = None,
+    trust: Trust = False,
+) -> None:
+    """Give each image an anomaly score and a p-value, and show the strangest."""
+    from latentry.cli.commands.score import score
+
+    score(model, source, out, reference, trust)
+
+
+@app.command()
 def encode(
     model: Model,
     source: Annotated[str, typer.Argument(help="An image, folder, zip, array file or data set's name.")],

@@ -102,10 +102,10 @@ def write_manifest(manifest: pd.DataFrame, paths: Iterable[str], target: Path) -
     with target.open("w", encoding="utf-8", newline="") as file:
         for start in range(0, len(manifest), CHUNK):
             chunk = manifest.iloc[start : start + CHUNK].copy()
-            chunk.insert(0, "path", [_inert(path, "./") for path in islice(paths, len(chunk))])
-            chunk["label"] = chunk["label"].map(lambda label: _inert(label, "'"), na_action="ignore")
+            chunk.insert(0, "path", [inert(path, "./") for path in islice(paths, len(chunk))])
+            chunk["label"] = chunk["label"].map(lambda label: inert(label, "'"), na_action="ignore")
             if "copy_of" in chunk:
-                chunk["copy_of"] = chunk["copy_of"].astype(object).map(lambda p: _inert(p, "./"), na_action="ignore")
+                chunk["copy_of"] = chunk["copy_of"].astype(object).map(lambda p: inert(p, "./"), na_action="ignore")
             if "digest" in chunk:
                 chunk["digest"] = chunk["digest"].map("x{:016x}".format)  # as digits, a spreadsheet would round it
             chunk.to_csv(file, header=start == 0, index=False, lineterminator="\n")
@@ -125,5 +125,5 @@ def paths_of(manifest: Path, split: str, indices: list[int]) -> list[str]:
     return [found[str(index)] for index in indices]
 
 
-def _inert(text: str, prefix: str) -> str:
+def inert(text: str, prefix: str) -> str:
     return prefix + text if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -13,6 +13,7 @@ from latentry.models.migrations import current_config
 
 FORMAT_VERSION = 3
 CONFIG, WEIGHTS, TRAINED_ON, CODE = "config.json", "model.safetensors", "trained_on.npy", "code"
+REFERENCE = "reference.npy"
 RECEIPT = "pulled.json"  # which `pull` adds
 
 
@@ -44,12 +45,16 @@ def _files_of_model(folder: Path) -> set[str]:
 
 def read_trained_on(folder: Path) -> np.ndarray | None:
     """The digests of the model's training images. Formats 1 and 2 lack them."""
+    return read_array(folder / TRAINED_ON)
+
+
+def read_array(path: Path) -> np.ndarray | None:
     try:
-        return np.load(folder / TRAINED_ON)
+        return np.load(path)
     except FileNotFoundError:
         return None
     except (ValueError, EOFError):
-        raise UserError(f"{folder / TRAINED_ON} is damaged. Restore it: `dvc checkout`, or pull it again.") from None
+        raise UserError(f"{path} is damaged. Restore it: `dvc checkout`, or pull it again.") from None
 
 
 def read_config(folder: Path) -> dict[str, Any]:

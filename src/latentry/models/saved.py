@@ -19,7 +19,7 @@ from latentry.errors import UserError
 from latentry.models.build import build_vae
 from latentry.models.classes import Classes
 from latentry.models.contracts import ramps
-from latentry.models.folder import CODE, CONFIG, TRAINED_ON, WEIGHTS, read_config, read_trained_on, write_folder
+from latentry.models.folder import CODE, CONFIG, REFERENCE, TRAINED_ON, WEIGHTS, read_array, read_config, write_folder
 from latentry.models.migrations import current_names
 from latentry.models.vae import VAE
 from latentry.project import paths
@@ -42,9 +42,10 @@ def save_vae(vae: VAE, folder: Path) -> None:
     others = {f"{CODE}/{name}": text.encode() for name, text in vae.code.items()}
     if _own_components(validated(Model, vae.about["model"])):
         config["check_values"] = _check_values(vae)
-    if vae.trained_on is not None:
-        np.save(digests := io.BytesIO(), vae.trained_on)
-        others[TRAINED_ON] = digests.getvalue()
+    for name, array in {TRAINED_ON: vae.trained_on, REFERENCE: vae.reference}.items():
+        if array is not None:
+            np.save(file := io.BytesIO(), array)
+            others[name] = file.getvalue()
     write_folder(folder, "vae", config, weights_of(vae), others)
 
 
@@ -80,7 +81,8 @@ def load_vae(folder: Path, trust: bool = False) -> VAE:
     except (KeyError, TypeError, ValueError, RuntimeError):
         damaged = f"{folder / CONFIG} does not describe the weights beside it. Restore the folder."
         raise UserError(changed if own else damaged) from None
-    vae.about, vae.code, vae.trained_on = config, code, read_trained_on(folder)
+    vae.about, vae.code = config, code
+    vae.trained_on, vae.reference = read_array(folder / TRAINED_ON), read_array(folder / REFERENCE)
     return vae
 
 

@@ -51,6 +51,7 @@ class VAE(nn.Module):
         self.about: dict[str, Any] = {}  # what a saved model says of itself
         self.code: Code = {}  # of the user's own components
         self.trained_on: np.ndarray | None = None  # the digests of the training images, if they are known
+        self.reference: np.ndarray | None = None  # the statistics of held-out images, which anomalies differ from
 
     @property
     def device(self) -> torch.device:

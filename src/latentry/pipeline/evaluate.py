@@ -4,10 +4,11 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
 import safetensors.numpy
 
 from latentry import fileio
+from latentry.anomaly.scorer import Scorer
+from latentry.anomaly.splits import reference_for, strangest
 from latentry.config import components
 from latentry.console import say
 from latentry.errors import UserError
@@ -26,7 +27,6 @@ from latentry.record import Record
 from latentry.search.winner import seed_noise
 from latentry.training.devices import memory_advice, pick_device
 
-WORST = 12
 TRAIN_VALUES = 1 << 23  # the training images that are scored, to tell overfitting
 
 
@@ -66,8 +66,12 @@ def run() -> None:
     metrics["verdict"] = verdict(metrics, Record(**fileio.read_json(paths.need(paths.TRAINING, "train"))))
 
     held = validation.bound
-    worst = np.argsort(-held.neg_elbo, kind="stable")[:WORST].copy()
-    scores = {"unit_signal": held.unit_signal, "worst": worst, "worst_nats": held.neg_elbo[worst]}
+    scores = {"unit_signal": held.unit_signal}
+    with memory_advice():
+        scorer = Scorer(reference_for(vae, validation.images) if vae.reference is None else vae.reference)
+        for split in ("validation", "train"):
+            found = strangest(vae, scorer, data.images(split), data.digests(split))
+            scores |= {f"{split}_{name}": column for name, column in found.items()}
     if held.unit_kl is not None:
         scores["unit_kl"] = held.unit_kl
     fileio.write_files({paths.METRICS: fileio.to_json(metrics), paths.SCORES: safetensors.numpy.save(scores)})

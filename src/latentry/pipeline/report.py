@@ -31,7 +31,10 @@ def run() -> None:
         labels=data.labels("validation"),
         classes=data.classes,
         scores=scores,
-        worst_paths=paths_of(paths.need(paths.MANIFEST, "validate"), "validation", scores["worst"].tolist()),
+        worst_paths={
+            split: paths_of(paths.need(paths.MANIFEST, "validate"), split, scores[f"{split}_index"].tolist())
+            for split in ("validation", "train")
+        },
         training=Record(**fileio.read_json(paths.need(paths.TRAINING, "train"))),
         trials=pd.read_csv(paths.need(paths.SEARCH_TABLE, "tune")),
         search_summary=summary(),

@@ -42,7 +42,7 @@ class Findings:
     labels: np.ndarray
     classes: list[str]
     scores: dict[str, np.ndarray]
-    worst_paths: list[str]
+    worst_paths: dict[str, list[str]]  # by split
     training: Record
     trials: pd.DataFrame  # search.csv
     search_summary: str
@@ -74,8 +74,9 @@ def _images(found: Findings, figures: Path) -> dict[str, Any]:
         image_grid(gallery.levels(), min(columns, len(found.images))).save(figures / "levels.png")
         if not gallery.by_quantile:
             image_grid(gallery.temperatures(), columns).save(figures / "temperatures.png")
-    worst = torch.from_numpy(found.images[found.scores["worst"]]) / 255
-    image_grid(worst, 6).save(figures / "worst-explained.png")
+    for name, split, images in (("explained", "validation", found.images), ("train", "train", found.training_images)):
+        worst = torch.from_numpy(images[found.scores[f"{split}_index"]]) / 255
+        image_grid(worst, 6).save(figures / f"worst-{name}.png")
     return {"units": units, "temperatures": TEMPERATURES, "gallery": gallery, "strips": explorer.strips(gallery, units)}
 
 

@@ -2,8 +2,10 @@
 
 reconstruct: images to reconstructions. encode: images to centres, then deviations, joined on axis 1. decode: latents to
 images. sample: seeds (N, 1, 1, 1) to an image each. Latents are padded with axes of 1, as (N, D, 1, 1).
+score: images to neg_elbo, anomaly and p_value, as (N, 3, 1, 1).
 """
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,8 @@ import numpy as np
 import torch
 from mlflow.exceptions import MlflowException
 
+from latentry.anomaly.scorer import Scorer
+from latentry.anomaly.statistics import statistics
 from latentry.diffusion.denoiser import Pipeline, load_any
 from latentry.models.vae import VAE
 
@@ -42,7 +46,21 @@ class Served:
             return both.view(*both.shape, *[1] * (4 - both.dim()))
         if operation == "decode":
             return model.decode_mean(given.squeeze(tuple(range(1 + len(model.latent_shape), 4))))
-        raise ValueError(f"The operation must be reconstruct, encode, decode or sample, not {operation!r}.")
+        if operation == "score":
+            return self._score(model, given)
+        raise ValueError(f"The operation must be reconstruct, encode, decode, sample or score, not {operation!r}.")
+
+    def _score(self, vae: VAE, x: torch.Tensor) -> torch.Tensor:
+        if x.shape[1:] != vae.shape or not len(x) or not ((x >= 0) & (x <= 1)).all():
+            raise ValueError(f"score takes images of shape (N, {', '.join(map(str, vae.shape))}), as floats in [0, 1].")
+        scores = self.scorer(statistics(vae, (255 * x).round().to(torch.uint8).numpy()))
+        return torch.from_numpy(np.stack(scores, 1)).float()[..., None, None]
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        if not isinstance(self.model, VAE) or self.model.reference is None:
+            raise ValueError("This model carries no reference to compare images with. Train it again.")
+        return Scorer(self.model.reference)
 
 
 def _load_pyfunc(path: str) -> Served:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from latentry.anomaly.splits import reference_for
 from latentry.components.distributions import seeded
 from latentry.components.priors.standard import Standard
 from latentry.config.combinations import check_components
@@ -58,6 +59,7 @@ class VaeRun(TrainingRun):
             require_reloadable(vae)
             _start(vae, params, torch.from_numpy(evenly_spaced(train, max(8, VALUES_FOR_MEAN // train[0].size))) / 255)
         self.vae: VAE = vae
+        vae.reference = None  # a parent's describes other weights
         numbers = torch.full((len(train),), -1) if labels is None else torch.tensor(labels, dtype=torch.long)
         data = {"images": torch.from_numpy(train), "labels": numbers}
         held_out = (validation, np.full(len(validation), -1) if validation_labels is None else validation_labels)
@@ -103,6 +105,7 @@ class VaeRun(TrainingRun):
         some, labels = evenly_spaced(data.images("train"), count), evenly_spaced(data.labels("train"), count)
         given = data.labels_fingerprint if vae.classes else ""
         vae.trained_on = all_trained_on(vae, data.digests("train"))
+        vae.reference = reference_for(vae, data.images("validation"))
         vae.about |= {
             "bit_depth": data.bit_depth,
             "own_resolution": self.cropped,

@@ -1,0 +1,87 @@
+"""From an image's statistics to its anomaly score and p-value, given those of normal images that were held out.
+
+The score is a Mahalanobis distance. The p-value is its rank among the reference images' own scores, each of which comes
+from a fit that left that image out.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from latentry.anomaly.statistics import as_matrix, names_of
+from latentry.errors import UserError
+
+LEVEL = 0.05
+FEWEST, ENOUGH, MOST = 20, 200, 10_000  # reference images: for p < LEVEL to occur, to be near its rate, and to keep
+DEGREES_OF_FREEDOM, ITERATIONS = 5, 8
+RIDGE = 0.3  # times statistics per image, since few images cannot fix their correlations
+LEAST_STD = 1e-3  # or rounding errors in a constant statistic would decide the score
+FEWEST_FOLDS, ROWS_IN_ALL_FITS = 10, 4000
+
+
+class Fit(NamedTuple):
+    """A multivariate Student's t. Unlike a Gaussian, it is not stretched by a few strays among the reference images."""
+
+    centre: np.ndarray
+    precision: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Fit":
+        (count, size), weights = values.shape, np.ones(len(values))
+        for _ in range(ITERATIONS):
+            centred = values - (centre := np.average(values, 0, weights))
+            scatter = (centred.T * weights) @ centred / weights.sum()
+            scatter += np.diag(scatter.diagonal() * RIDGE * size / count + LEAST_STD**2)
+            fit = cls(centre, np.linalg.inv(scatter))
+            weights = 1 / (DEGREES_OF_FREEDOM + fit.distances(values) ** 2)
+        return fit
+
+    def distances(self, values: np.ndarray) -> np.ndarray:
+        centred = values - self.centre
+        return np.sqrt((centred @ self.precision * centred).sum(1).clip(0))
+
+
+class Scores(NamedTuple):
+    neg_elbo: np.ndarray
+    anomaly: np.ndarray
+    p_value: np.ndarray
+
+
+class Scorer:
+    def __init__(self, reference: np.ndarray) -> None:
+        """`reference` has rows of `statistics`. Neither their order nor copies among them matter."""
+        self.reference = reference[np.unique(reference["digest"], return_index=True)[1]]
+        values, self.count = as_matrix(self.reference), len(self.reference)
+        self.fit, self.left_out = Fit.of(values), np.zeros(self.count)
+        folds = np.arange(self.count) % max(FEWEST_FOLDS, ROWS_IN_ALL_FITS // self.count)
+        for fold in np.unique(folds) if self.count > 1 else ():
+            self.left_out[folds == fold] = Fit.of(values[folds != fold]).distances(values[folds == fold])
+        self.ranked = np.sort(self.left_out)
+
+    def __call__(self, rows: np.ndarray) -> Scores:
+        """A reference image gets the score from the fit that left it out."""
+        if rows.dtype != self.reference.dtype:
+            raise UserError("This model's reference has other statistics than it gives now. Give reference images.")
+        nearest = np.searchsorted(self.reference["digest"], rows["digest"]).clip(max=self.count - 1)
+        known = self.reference["digest"][nearest] == rows["digest"]
+        anomaly = np.where(known, self.left_out[nearest], self.fit.distances(as_matrix(rows)))
+        as_strange = self.count - np.searchsorted(self.ranked, anomaly)
+        return Scores(rows["neg_elbo"].astype(np.float64), anomaly, (as_strange + ~known) / (self.count + ~known))
+
+    def reasons(self, rows: np.ndarray) -> list[str]:
+        """For each image, the statistic that is furthest from what its others would suggest."""
+        pulls = (as_matrix(rows) - self.fit.centre) @ self.fit.precision / np.sqrt(self.fit.precision.diagonal())
+        furthest = [(row, np.abs(row).argmax()) for row in pulls]
+        return [f"{'high' if row[at] > 0 else 'low'} {names_of(rows)[at]}" for row, at in furthest]
+
+    def caveat(self) -> str:
+        """Empty if there are enough reference images."""
+        if self.count >= ENOUGH:
+            return ""
+        effect = f"no p_value can be below {LEVEL}"
+        if self.count >= FEWEST:
+            below = math.ceil(LEVEL * (self.count + 1)) - 1
+            low, high = np.quantile(np.random.default_rng(0).beta(below, self.count + 1 - below, 100_000), [0.05, 0.95])
+            effect = f"p_value < {LEVEL} may flag anywhere from {low:.0%} to {high:.0%} of normal images"
+        return f"Too few reference images ({self.count}): {effect}. Give {ENOUGH} or more held-out images as reference."

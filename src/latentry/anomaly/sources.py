@@ -1,0 +1,137 @@
+"""Score a source as it is read, so that memory does not grow with its size."""
+
+import heapq
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from latentry.anomaly.scorer import LEVEL, MOST, Scorer
+from latentry.anomaly.statistics import digests_of, statistics
+from latentry.console import progress, say
+from latentry.data.fetched import printable, read_items
+from latentry.data.opening import say_preprocessing
+from latentry.data.source import Source
+from latentry.errors import UserError
+from latentry.models.vae import VAE
+
+KEPT = 24
+
+
+class Row(NamedTuple):
+    """The numbers are NaN for a file that cannot be read."""
+
+    path: str
+    neg_elbo: float
+    anomaly: float
+    p_value: float
+    status: str
+
+
+class Scoring:
+    """Iterate over it once for the rows, in the source's order. It then knows their counts, and the strangest."""
+
+    def __init__(self, vae: VAE, source: Source, reference: Source | None) -> None:
+        self.vae, self.source = vae, source
+        self.trained_on = np.sort(vae.trained_on) if vae.trained_on is not None else None
+        self.bit_depth = _bit_depth(vae, source, reference)
+        rows = vae.reference if reference is None else self._measure(reference)
+        if rows is None:
+            raise UserError(
+                "This model carries no reference to compare images with. Give normal images that it was not trained "
+                "on, with --reference (in Python, reference=), such as its project's data/prepared/validation.npy."
+            )
+        self.scorer = Scorer(rows)
+        self.scored = self.flagged = self.seen = 0
+        self._strangest: list[tuple[float, int, Row, np.ndarray]] = []  # a heap
+
+    def __iter__(self) -> Iterator[Row]:
+        for paths, statuses, images in self._batches(self.source, "Scoring"):
+            scores: Iterator[tuple[np.ndarray, list[float]]] = iter(())
+            if len(images):
+                rows = statistics(self.vae, images)
+                self.seen += int(self._seen(rows["digest"]).sum())
+                scores = zip(images, np.stack(self.scorer(rows), 1).tolist(), strict=True)
+            for path, status in zip(paths, statuses, strict=True):
+                image, (neg_elbo, anomaly, p_value) = next(scores) if status == "ok" else (None, [math.nan] * 3)
+                row = Row(path, neg_elbo, anomaly, p_value, status)
+                if image is not None:
+                    self.scored, self.flagged = self.scored + 1, self.flagged + (p_value < LEVEL)
+                    push = heapq.heappush if len(self._strangest) < KEPT else heapq.heappushpop
+                    push(self._strangest, (anomaly, -self.scored, row, image.copy()))
+                yield row
+        if not self.scored:
+            raise UserError("None of the files could be read as an image. Check the path.")
+
+    def strangest(self) -> tuple[list[Row], np.ndarray]:
+        """Their rows and images, the strangest first."""
+        _, _, rows, images = zip(*sorted(self._strangest, reverse=True), strict=True)
+        return list(rows), np.stack(images)
+
+    def summary(self) -> str:
+        return (
+            f"{self.flagged:,} of {self.scored:,} images ({self.flagged / self.scored:.1%}) have p_value < {LEVEL}. "
+            f"There are {self.scorer.count:,} reference images, so p_value stops at {1 / (self.scorer.count + 1):.2g}."
+        )
+
+    def notes(self) -> list[str]:
+        unreadable = self.source.count - self.scored
+        return [
+            *filter(None, [self.scorer.caveat()]),
+            *[f"{unreadable:,} of the files could not be read: see their status."] * bool(unreadable),
+            *[f"The model was trained on {self.seen:,} of these. p_value is calibrated for new images."]
+            * bool(self.seen),
+        ]
+
+    def _measure(self, reference: Source) -> np.ndarray:
+        """Its training images would make every new image look strange."""
+        if (step := math.ceil(reference.count / MOST)) > 1:
+            items = islice(reference.items, 0, None, step)
+            reference = replace(reference, items=items, count=math.ceil(reference.count / step))
+        found, seen = [], 0
+        for paths, statuses, images in self._batches(reference, "Reference"):
+            for path, status in zip(paths, statuses, strict=True):
+                if status != "ok":
+                    say(f"Left out of the reference: {path}: {status}")
+            new = ~self._seen(np.array(digests_of(images), np.int64))
+            seen += int((~new).sum())
+            found += [statistics(self.vae, images[new])] if new.any() else []
+        if not found:
+            cause = "The model was trained on every reference image" if seen else "No reference image could be read"
+            raise UserError(f"{cause}. Give normal images that it has not seen.")
+        if self.trained_on is None:
+            say("This model does not record its training images. If the reference has any, p_value will be too small.")
+        elif seen:
+            say(f"The model was trained on {seen:,} of the reference images, so those are left out.")
+        return np.concatenate(found)
+
+    def _batches(self, source: Source, label: str) -> Iterator[tuple[list[str], list[str], np.ndarray]]:
+        """Paths and statuses, and the images of those that could be read."""
+        say_preprocessing([source], self.vae.shape, self.bit_depth)
+        items = read_items(source, self.vae.shape, self.bit_depth)
+        with progress(label, total=source.count, unit=" images") as bar:
+            while some := list(islice(items, self.vae.batch_size)):
+                statuses = [one.status for one in some]
+                images = np.stack([one.pixels for one in some])[np.array(statuses) == "ok"]
+                yield [printable(one.item.path) for one in some], statuses, images
+                bar.update(len(some))
+
+    def _seen(self, digests: np.ndarray) -> np.ndarray:
+        if self.trained_on is None:
+            return np.zeros(len(digests), bool)
+        return np.searchsorted(self.trained_on, digests) < np.searchsorted(self.trained_on, digests, "right")
+
+
+def _bit_depth(vae: VAE, source: Source, reference: Source | None) -> int:
+    """Never taken from the source, where one file's brightness would change the scores of the others."""
+    if known := vae.about.get("bit_depth") or (reference and reference.peak.bit_depth):
+        return int(known)
+    if source.peak.images == source.sizes.total() and (source.peak.bit_depth or 16) < 16:
+        raise UserError(
+            f"These 16-bit images reach only {source.peak.value:,}, and the model records no bit depth, so their "
+            "range is ambiguous. Save them as 8-bit images, or give normal 16-bit images as reference."
+        )
+    return 16

@@ -1,0 +1,164 @@
+"""A few numbers that describe an image under a model: what it costs, where, and how complex it is.
+
+Likelihood alone calls any simple image normal. So, as in DoSE (Morningstar et al. 2021), an image is judged by whether
+these numbers are typical together. Each depends on the model and the image's levels alone: they seed its noise too.
+"""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from latentry.components.distributions import PosteriorSample, unvalidated
+from latentry.models.outputs import Outputs
+from latentry.models.vae import VAE
+
+LARGEST = 1e30  # stands for a value that overflowed
+DETAIL = ("fine detail", "medium detail", "coarse detail")
+COSTLIEST_PIXEL, COSTLIEST_PATCH, PATCH = "cost of the costliest pixel", "cost of the costliest patch", 4
+OTHER_FIELDS = ("digest", "neg_elbo")
+
+
+class Explained(NamedTuple):
+    outputs: Outputs
+    nats: Tensor  # the negative ELBO by pixel, (N, H, W)
+    rows: np.ndarray  # structured: OTHER_FIELDS, then each statistic by name
+
+
+def statistics(vae: VAE, images: np.ndarray) -> np.ndarray:
+    """A row for each uint8 image (N, C, H, W)."""
+    starts = range(0, len(images), vae.batch_size)
+    return np.concatenate([explain(vae, images[start : start + vae.batch_size]).rows for start in starts])
+
+
+def as_matrix(rows: np.ndarray) -> np.ndarray:
+    """(N, statistics), on a scale that is logarithmic away from zero, since they vary by factors."""
+    return np.arcsinh(np.stack([rows[name] for name in names_of(rows)], 1, dtype=np.float64))
+
+
+def names_of(rows: np.ndarray) -> tuple[str, ...]:
+    return (rows.dtype.names or ())[len(OTHER_FIELDS) :]
+
+
+def digests_of(images: np.ndarray) -> list[int]:
+    """As the data's own, which `vae.trained_on` holds."""
+    return [int.from_bytes(hashlib.sha256(image.tobytes()).digest()[:8]) >> 1 for image in images]
+
+
+@torch.no_grad()
+def explain(vae: VAE, images: np.ndarray) -> Explained:
+    """One batch of uint8 images, in one pass through the model, and one more for each class that it has."""
+    digests = digests_of(images)
+    x, noise = _inputs(vae, images, digests)
+    with _evaluating(vae):
+        labels, over_classes = _likeliest_classes(vae, x, noise)
+        outputs = _outputs(vae, x, noise, labels)
+        error = None if vae.likelihood.sequential else (255 * (x - outputs.reconstructions)).square().mean(1)
+        by_pixel = _distortion_by_pixel(outputs, error)
+        distortion, nats = by_pixel.sum((1, 2)), by_pixel + _kl_by_pixel(vae, outputs.sample)
+        neg_elbo = distortion + outputs.sample.kl if over_classes is None else over_classes
+        found = {"neg_elbo": neg_elbo, "reconstruction term": distortion} | _by_level(vae, outputs.sample)
+    if error is not None:
+        found["squared error"] = error.sum((1, 2))
+    patches = F.avg_pool2d(nats[:, None], [min(PATCH, side) for side in vae.shape[1:]], 1)
+    found |= {COSTLIEST_PIXEL: nats.amax((1, 2)), COSTLIEST_PATCH: patches.amax((1, 2, 3))} | _complexity(x)
+    columns = [_finite(values).cpu().numpy() for values in found.values()]
+    dtype = [("digest", "<i8"), *((name, "<f4") for name in found)]
+    return Explained(outputs, _finite(nats), np.asarray(np.rec.fromarrays([digests, *columns], dtype), dtype))
+
+
+def _inputs(vae: VAE, images: np.ndarray, digests: list[int]) -> tuple[Tensor, Tensor]:
+    """The pixels as the model sees them, and the noise that samples one latent for each image."""
+    streams, x = [np.random.default_rng(digest) for digest in digests], images / np.float32(255)
+    noise = np.stack([stream.standard_normal(vae.latent_shape, np.float32) for stream in streams])
+    if vae.pixels == "dynamic":
+        x = np.stack([stream.random(vae.shape, np.float32) for stream in streams]) < x
+    elif vae.pixels == "threshold":
+        x = x > 0.5
+    return torch.from_numpy(np.ascontiguousarray(x, np.float32)).to(vae.device), torch.tensor(noise[None]).to(
+        vae.device
+    )
+
+
+def _outputs(vae: VAE, x: Tensor, noise: Tensor, labels: Tensor | None) -> Outputs:
+    outputs = vae.outputs(x, noise, labels)
+    outputs.decoded = outputs.decoded.nan_to_num()
+    return outputs
+
+
+def _likeliest_classes(vae: VAE, x: Tensor, noise: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    """For a conditional model: the class that explains each image best, and the bound on -log sum p(y) p(x|y)."""
+    if not (counts := vae.known_classes.counts):
+        return None, None
+    costs = x.new_full((len(counts), len(x)), torch.inf)
+    for number in np.flatnonzero(counts).tolist():
+        outputs = _outputs(vae, x, noise, torch.full((len(x),), number, device=x.device))
+        costs[number] = _finite(outputs.distortion[0] + outputs.sample.kl) - math.log(counts[number] / sum(counts))
+    return costs.argmin(0), -(-costs).logsumexp(0)
+
+
+@contextmanager
+def _evaluating(vae: VAE) -> Iterator[None]:
+    training = vae.training
+    try:
+        with unvalidated():
+            vae.eval()
+            yield
+    finally:
+        vae.train(training)
+
+
+def _distortion_by_pixel(outputs: Outputs, error: Tensor | None) -> Tensor:
+    """Where the likelihood does not split by pixel, the costs about their mean follow the squared error."""
+    if (log_prob := outputs.likelihood.log_prob_by_pixel(outputs.decoded[0], outputs.images)) is not None:
+        return -log_prob
+    share = torch.ones_like(outputs.images[:, 0]) if error is None else error + 1
+    share = share / share.mean((1, 2), keepdim=True)
+    mean = outputs.distortion[0, :, None, None] / share[0].numel()
+    return mean + mean.abs() * (share - 1)
+
+
+def _kl_by_pixel(vae: VAE, sample: PosteriorSample) -> Tensor:
+    """Each position's KL, shared among the pixels that it covers."""
+    maps, (_, height, width) = [sample.kl[:, None, None]], vae.shape
+    if sample.unit_kl is not None:
+        maps = vae.posterior_module.by_position(sample.unit_kl, vae.network.positions_for(vae.shape))
+    shares = [F.interpolate(kl[:, None], (height, width), mode="nearest-exact") * kl[0].numel() for kl in maps]
+    return torch.cat(shares, 1).sum(1) / (height * width)
+
+
+def _by_level(vae: VAE, sample: PosteriorSample) -> dict[str, Tensor]:
+    """The KL, and the latents' squared norm, which says whether the prior expected more or less than it got."""
+    squares = sample.z.square() if sample.conditionals is None else torch.hypot(*sample.conditionals).square()
+    sizes, found = list(vae.posterior_module.level_sizes), {}
+    for name, units in {"KL": sample.unit_kl, "latent norm": squares[0].flatten(1)}.items():
+        if units is None:
+            found[name] = sample.kl
+        elif sizes:
+            found |= {f"{name} at level {n}": level.sum(1) for n, level in enumerate(units.split(sizes, 1), 1)}
+        else:
+            found[name] = units.sum(1)
+    return found
+
+
+def _complexity(x: Tensor) -> dict[str, Tensor]:
+    """About the nats that a simple codec would spend. A real codec's output would change with its version."""
+    levels = (255 * x).round()
+    values = levels.flatten(1)
+    counts = values.new_zeros(len(x), 256).scatter_add_(1, values.long(), torch.ones_like(values))
+    found = {"variety of levels": -torch.xlogy(counts, counts / values.shape[1]).sum(1)}
+    for name in DETAIL:
+        steps = torch.cat([levels.diff(dim=axis).flatten(1) for axis in (2, 3)], 1)
+        found[name] = steps.abs().log1p().sum(1)
+        levels = F.adaptive_avg_pool2d(levels, ((levels.shape[2] + 1) // 2, (levels.shape[3] + 1) // 2))
+    return found
+
+
+def _finite(values: Tensor) -> Tensor:
+    return values.nan_to_num(LARGEST).clamp(-LARGEST, LARGEST)

@@ -1,0 +1,175 @@
+import contextlib
+import shutil
+import tracemalloc
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from projects import latentry as command
+from projects import make_project, refusal, stages
+from small import SMALL, small, stirred
+from torch import distributions as D
+
+import latentry
+from latentry.anomaly.sources import Scoring
+from latentry.anomaly.statistics import explain, statistics
+from latentry.components.likelihoods.base import Likelihood
+from latentry.data.arrays import source_from_array
+from latentry.data.images import digest
+from latentry.errors import UserError
+from latentry.metrics.elbo import elbo
+from latentry.models.build import initial_vae
+
+NUMBERS = ["neg_elbo", "anomaly", "p_value"]
+
+
+@pytest.fixture(scope="module")
+def saved(digits, tmp_path_factory):
+    latentry.fit(digits[:2500], "quickstart", SMALL).save(folder := tmp_path_factory.mktemp("model"))
+    return folder
+
+
+@pytest.fixture
+def vae(saved):
+    return latentry.load(saved)
+
+
+def untrained(**changes):
+    return initial_vae(small(**changes).model, (1, 12, 12), "levels", 0).eval()
+
+
+def test_new_images_are_calibrated_and_strange_ones_are_flagged_in_both_directions(vae, digits):
+    normal = latentry.score(vae, new := digits[-1000:])
+    assert 0.02 < (normal.p_value < 0.05).mean() < 0.09
+    assert normal.neg_elbo.mean() == pytest.approx(elbo(vae, new).neg_elbo.mean(), rel=0.01)
+    blank, inverted = latentry.score(vae, np.stack([0 * new[0], 255 - new[0]])).itertuples()
+    assert blank.neg_elbo < normal.neg_elbo.median() < inverted.neg_elbo
+    assert max(blank.p_value, inverted.p_value) < 0.01
+
+
+def test_a_score_depends_on_the_image_alone(vae, digits):
+    state, together = torch.get_rng_state(), latentry.score(vae.train(), digits[-600:])[NUMBERS].to_numpy()
+    assert vae.training
+    assert torch.equal(state, torch.get_rng_state())
+    assert np.allclose(latentry.score(vae, torch.tensor(digits[-1:]) / 255)[NUMBERS], together[-1:], rtol=1e-4)
+    assert np.allclose(latentry.score(vae, digits[-600:][::-7])[NUMBERS], together[::-7], rtol=1e-4)
+
+
+def test_its_digests_are_those_of_the_data(vae, digits):
+    turned = digits[:2].transpose(0, 1, 3, 2)
+    assert statistics(vae, turned)["digest"].tolist() == [digest(image) for image in turned]
+
+
+@pytest.mark.parametrize("changes", [{"model__hierarchy": 3}, {"model__network": "ladder", "model__width": 8}])
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_scores_are_finite_where_the_model_overflows(changes, digits):
+    vae, images = stirred(untrained(**changes), 30), digits[:12, :, 8:20, 8:20]
+    assert not np.isfinite(elbo(vae, images).neg_elbo).all()
+    assert np.isfinite(latentry.score(vae, images[:4], images[4:])[NUMBERS]).all(axis=None)
+
+
+def test_a_likelihood_that_does_not_split_by_pixel_gets_a_map_of_its_error():
+    class Joint(Likelihood):
+        def forward(self, output):
+            rows = D.MultivariateNormal(0 * output, torch.eye(12))
+            return D.Independent(rows, 2)
+
+    vae, image = untrained(), np.zeros((1, 1, 12, 12), np.uint8)
+    vae.likelihood, image[..., 3, 5] = Joint(), 255
+    vae.output = lambda z, labels=None: torch.zeros(1, 1, 1, 12, 12)
+    outputs, nats, rows = explain(vae, image)
+    assert rows["reconstruction term"] == pytest.approx(72 * np.log(2 * np.pi) + 0.5)
+    assert nats.sum() == pytest.approx(float(outputs.distortion + outputs.sample.kl))
+    assert nats.argmax() == 3 * 12 + 5
+
+
+def test_a_conditional_model_needs_no_labels(digits, digit_labels):
+    kept = np.flatnonzero(digit_labels[:1500] < 2)
+    vae = latentry.fit(digits[kept], "quickstart", SMALL | {"model.conditional": True}, digit_labels[kept])
+    images, labels = (rows[-300:][digit_labels[-300:] < 2] for rows in (digits, digit_labels))
+    outputs, _, rows = explain(vae, images)
+    assert (outputs.labels.numpy() == labels).mean() > 0.9
+    shares = np.array(vae.known_classes.counts) / sum(vae.known_classes.counts)
+    best = (outputs.distortion[0] + outputs.sample.kl).detach().numpy() - np.log(shares[outputs.labels])
+    assert (np.abs(best - np.log(2) / 2 - rows["neg_elbo"]) < np.log(2) / 2 + 1e-3).all()
+    assert np.allclose(latentry.score(vae, images[:3])[NUMBERS], latentry.score(vae, images)[NUMBERS][:3], rtol=1e-4)
+
+
+def test_the_command_gives_every_file_a_row_and_a_page_of_the_strangest(saved, vae, digits, here):
+    (folder := here / "new").mkdir()
+    for number, image in enumerate(digits[-30:, 0]):
+        Image.fromarray(image).save(folder / f"{number:02}.png")
+    Image.fromarray(255 - digits[-1, 0]).save(folder / "=SUM(1,2)<i>.png")
+    (folder / "10-cut.png").write_bytes((folder / "10.png").read_bytes()[:60])
+    assert "1 of the files could not be read" in command("score", saved, folder, "--out", "out/scores.csv")
+
+    table, page = pd.read_csv("out/scores.csv"), Path("out/scores.html").read_text()
+    assert list(table) == ["path", *NUMBERS, "status"]
+    assert table.path[[9, 10, 11, 31]].tolist() == ["09.png", "10-cut.png", "10.png", "./=SUM(1,2)<i>.png"]
+    assert "\n10-cut.png,,,,damaged\n" in Path("out/scores.csv").read_text()
+    assert np.allclose(table.dropna()[NUMBERS][:30], latentry.score(vae, digits[-30:])[NUMBERS], rtol=1e-4)
+    assert "1. =SUM(1,2)&lt;i&gt;.png" in page
+    assert (page.count("<img"), page.count("<i>")) == (24, 0)
+
+    assert "0 of 1 images" in command("score", saved, folder / "00.png", "--out", "out/scores.csv")
+    assert "None of the files" in refusal("score", saved, folder / "10-cut.png", "--out", "out/scores.csv")
+    assert len(pd.read_csv("out/scores.csv")) == 1
+
+
+@pytest.mark.parametrize("name", ["scores.csv", "scores.html"])
+def test_the_command_replaces_no_file_of_the_users(name, saved, here):
+    Path(name).write_text(mine := "checked,path,neg_elbo,anomaly,p_value,status\n")
+    assert f"{name} exists" in refusal("score", saved, "mnist-sample")
+    assert Path(name).read_text() == mine
+    assert "must end in .csv" in refusal("score", saved, "mnist-sample", "--out", "scores.html")
+
+
+def test_a_model_without_a_reference_is_given_one_less_its_training_images(saved, vae, digits, here):
+    (shutil.copytree(saved, here / "old") / "reference.npy").unlink()
+    np.save("new.npy", digits[-5:])
+    np.save("source.npy", digits[:300])
+    assert "--reference" in refusal("score", "old", "new.npy")
+    said = command("score", "old", "new.npy", "--reference", "source.npy")
+    unseen = digits[:300][~np.isin(statistics(vae, digits[:300])["digest"], vae.trained_on)]
+    assert f"trained on {300 - len(unseen)} of the reference images" in said
+    assert f"Too few reference images ({len(unseen)})" in said
+    assert np.allclose(pd.read_csv("scores.csv")[NUMBERS], latentry.score(vae, digits[-5:], unseen)[NUMBERS], rtol=1e-4)
+
+
+def test_one_16_bit_image_does_not_set_the_range_of_another(vae, digits):
+    deep = digits[-2:].astype(np.uint16) * np.array([16, 257], np.uint16)[:, None, None, None]
+    assert latentry.score(vae, deep).anomaly[1] == pytest.approx(latentry.score(vae, digits[-1:]).anomaly[0], 1e-4)
+    with pytest.raises(UserError, match="range is ambiguous"):
+        latentry.score(vae, deep[:1])
+    vae.about["bit_depth"] = 12
+    assert latentry.score(vae, deep).anomaly[0] == pytest.approx(latentry.score(vae, deep[:1]).anomaly[0], 1e-4)
+
+
+def test_memory_does_not_grow_with_the_source(vae, digits):
+    def peak(count):
+        scoring = Scoring(vae, source_from_array(digits[:count]), None)
+        tracemalloc.start()
+        deque(scoring, 0)
+        found = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return found
+
+    assert peak(3100) < peak(1100) + 2000 * digits[0].size / 4
+
+
+def test_the_report_finds_strays_that_cost_few_nats(digits, tmp_path):
+    images = digits[:400].copy()
+    for number in range(4):  # a short stroke
+        images[100 * number + 50] = 0
+        images[100 * number + 50, 0, 13:15, 12 + number : 15 + number] = 255
+    make_project(tmp_path, images[:1], "train_2d.steps=1", "evaluate.nll_samples=1")
+    np.savez(tmp_path / "digits.npz", train=images[:300], validation=images[300:], test=digits[-20:])
+    with contextlib.chdir(tmp_path):
+        stages("fetch", "validate", "prepare", "tune", "train", "train-2d", "evaluate", "report")
+    validation, train = (tmp_path / "reports/index.html").read_text().split('<ol class="names">')[1:3]
+    assert validation.startswith("<li>validation[50] ")
+    assert all(f"train[{row}]" in "".join(train.split("<li>")[:5]) for row in (50, 150, 250))
