@@ -32,7 +32,7 @@ from latentry.metrics.probe import Probe, can_probe
 from latentry.models.folder import read_trained_on
 from latentry.models.parent import parent_config
 from latentry.models.vae import VAE
-from latentry.reporting.terminal import show_training
+from latentry.reporting.terminal import say_if_unconditional, show_training
 from latentry.training.devices import memory_advice
 from latentry.training.vae_run import VaeRun
 
@@ -55,6 +55,7 @@ def fit(images: Images, recipe: str, changes: Mapping[str, Any], labels: ArrayLi
         fetch(source, params.data, scratch / "fetched", quiet=True)
         data = _prepare(Fetched.open(scratch / "fetched"), scratch / "prepared", params)
         run = VaeRun.on(settle_pixels(params, data), data)
+        say_if_unconditional(params, run.vae.classes)
         show_training(run, at_once=True)
         return run.finished_model(data).cpu()
 

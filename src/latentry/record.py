@@ -8,7 +8,15 @@ from latentry.config.components import components, option_values
 from latentry.config.schema import Params
 
 NAMING = ("model.network", "model.latent_size", "objective.beta", "objective.schedule")
-UNUSUAL = ("model.posterior", "model.prior", "model.hierarchy", "model.skip", "model.pixelcnn", "objective.bound")
+UNUSUAL = (
+    "model.posterior",
+    "model.prior",
+    "model.hierarchy",
+    "model.skip",
+    "model.pixelcnn",
+    "model.conditional",
+    "objective.bound",
+)
 
 
 @dataclass
@@ -26,9 +34,10 @@ class Record:
 def logged_params(params: Params) -> dict[str, Any]:
     """With the options of the components in use, at their defaults where params leave them out."""
     chosen = [one for one in components(params) if one.kind != "metric"]
-    likelihood = next(one for one in chosen if one.kind == "likelihood")
+    network, likelihood = (next(one for one in chosen if one.kind == kind) for kind in ("network", "likelihood"))
     values = params.flat("seed", "data", "model", "objective", "train", "selection") | option_values(chosen)
     return values | {
+        "model.conditional": params.model.conditional and network.cls.takes_classes,
         "model.likelihood": likelihood.name,
         "likelihood.measure": likelihood.cls.measure or likelihood.name,
     }

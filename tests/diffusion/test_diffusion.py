@@ -31,9 +31,10 @@ safetensors.torch.save_file({name: value.contiguous() for name, value in found.i
 
 
 @pytest.fixture(scope="module")
-def diffusion(tmp_path_factory, digits):
+def diffusion(tmp_path_factory, digits, digit_labels):
+    images, labels = digits[:200, :, 6:22, 4:24], digit_labels[:200] % 2
     folder = make_project(
-        tmp_path_factory.mktemp("diffusion"), digits[:200, :, 6:22, 4:24], *SETTINGS, recipe="latent-diffusion"
+        tmp_path_factory.mktemp("diffusion"), images, *SETTINGS, labels=labels, recipe="latent-diffusion"
     )
     with contextlib.chdir(folder):
         stages()
@@ -106,3 +107,14 @@ def test_pickled_weights_are_never_read(project):
     AutoencoderKL.from_pretrained("start").save_pretrained("pickled", safe_serialization=False)
     set_params(project, model__pretrained="pickled")
     assert "safetensors" in refusal("train")
+
+
+def test_a_conditional_denoiser_trains_on_the_same_autoencoder_and_is_not_compared(project):
+    assert "no classes" in refusal("sample", "models/denoiser", "--class", "1")
+    set_params(project, model__conditional=True, denoiser__steps=2)
+    said = "".join(latentry("diffusion", stage) for stage in ("train", "generate", "register"))
+    assert "other latents or labels" in said
+    assert int(champion(project, "digits-denoiser").version) == 1
+    assert "0, 1, from left to right, at guidance 2" in (project / "reports/diffusion/index.html").read_text()
+    assert "are 0, 1." in refusal("sample", "digits-denoiser/2", "--class", "2")
+    latentry("sample", "digits-denoiser/2", "--class", "1", "--guidance", "1", "--count", "1")

@@ -12,6 +12,9 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="Where to write. No 
 Grid = Annotated[Path, typer.Option("--out", "-o", help="The PNG to write.")]
 Count = Annotated[int, typer.Option("--count", "-n", min=1, max=1024, help="How many images.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1)]
+Class = Annotated[
+    str | None, typer.Option("--class", metavar="NAME", help="For a conditional model: the class of every image.")
+]
 Trust = Annotated[bool, typer.Option("--trust", help="Run the code of the components that the model names.")]
 OWN_SIZE_HELP = "Keep each image's size, or resize it. A model trained with data.crops keeps it by default."
 OwnSize = Annotated[bool | None, typer.Option("--own-size/--resize", help=OWN_SIZE_HELP, show_default=False)]
@@ -72,12 +75,17 @@ def sample(
     count: Count = 64,
     seed: Seed = 0,
     temperature: Annotated[float, typer.Option(min=0, max=10, help="Below 1, samples are tamer.")] = 1.0,
+    label: Class = None,
+    guidance: Annotated[
+        float | None,
+        typer.Option(min=0, max=20, help="How closely a denoiser keeps to the class. 1 is unguided; the default is 2."),
+    ] = None,
     trust: Trust = False,
 ) -> None:
     """Sample images from a VAE's prior, or from a denoiser."""
     from latentry.cli.commands.images import sample
 
-    sample(model, out, count, seed, temperature, trust)
+    sample(model, out, count, seed, temperature, label, guidance, trust)
 
 
 @app.command()
@@ -87,12 +95,13 @@ def reconstruct(
     out: Grid = Path("reconstructions.png"),
     count: Count = 32,
     own_size: OwnSize = None,
+    label: Class = None,
     trust: Trust = False,
 ) -> None:
     """Show images, each with its reconstruction to its right."""
     from latentry.cli.commands.images import reconstruct
 
-    reconstruct(model, images, out, count, own_size, trust)
+    reconstruct(model, images, out, count, own_size, label, trust)
 
 
 @app.command()
@@ -103,12 +112,13 @@ def interpolate(
     steps: Annotated[int, typer.Option(min=2, max=256)] = 12,
     spherical: Annotated[bool, typer.Option("--spherical/--linear")] = True,
     seed: Seed = 0,
+    label: Class = None,
     trust: Trust = False,
 ) -> None:
     """Show the path between two images."""
     from latentry.cli.commands.images import interpolate
 
-    interpolate(model, images or [], out, steps, spherical, seed, trust)
+    interpolate(model, images or [], out, steps, spherical, seed, label, trust)
 
 
 @app.command()
@@ -136,12 +146,13 @@ def encode(
         bool, typer.Option("--parquet", help="Also write a table of path, label and embedding.")
     ] = False,
     own_size: OwnSize = None,
+    label: Class = None,
     trust: Trust = False,
 ) -> None:
     """Write the latent centres and standard deviations of a set of images."""
     from latentry.cli.commands.encode import encode
 
-    encode(model, source, folder, parquet, own_size, trust)
+    encode(model, source, folder, parquet, own_size, label, trust)
 
 
 @app.command()
@@ -149,9 +160,10 @@ def decode(
     model: Model,
     latents: Annotated[Path, typer.Argument(help="The folder that `encode` wrote.")],
     folder: Folder,
+    label: Class = None,
     trust: Trust = False,
 ) -> None:
     """Write an image for each latent that this model encoded."""
     from latentry.cli.commands.images import decode_latents
 
-    decode_latents(model, latents, folder, trust)
+    decode_latents(model, latents, folder, label, trust)

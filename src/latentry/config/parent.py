@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from latentry.config.components import named
+from latentry.config.components import find, named
 from latentry.config.schema import Model, Params
 from latentry.config.validation import validated
 from latentry.errors import UserError
@@ -19,13 +19,15 @@ def with_parents_model(params: Params, section: Mapping[str, Any]) -> Params:
                 f"Going on from train.init_from would import and run {name!a}. If you trust that code, put it in the "
                 f"working directory and set model.{kind} to that name. A saved model's code/ folder has a copy to read."
             )
+    if params.model.conditional and not find("network", model.network).takes_classes:  # it is for the denoiser
+        model = model.model_copy(update={"conditional": True})
     space = {key: entry for key, entry in params.tune.space.items() if key != "model"}
     return params.model_copy(update={"model": model}).replace({"tune.space": space})
 
 
 def replaced_by_parent(params: Params, section: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
     """The `model` params that the parent overrides, each with its own value and the parent's."""
-    theirs = Params(model=validated(Model, section, "model.")).flat("model")
+    theirs = with_parents_model(params, section).flat("model")
     return {name: (own, theirs[name]) for name, own in params.flat("model").items() if own != theirs.get(name, own)}
 
 

@@ -167,6 +167,7 @@ class Denoiser(Section):
 class Generate(Section):
     images: int = Field(default=1000, ge=2, le=100_000)
     steps: int = Field(default=50, ge=1, le=1000)
+    guidance: float = Field(default=2.0, ge=0, le=20)
     frechet: bool = False
     kid: bool = False
 

@@ -14,7 +14,7 @@ from latentry import fileio
 from latentry.data.npy import npy_writer
 from latentry.errors import UserError
 
-TAG = "latents.json"
+TAG, LABELS = "latents.json", "labels.npy"  # a conditional model decodes each latent with its label
 
 
 def write_latents(path: Path, batches: Iterable[np.ndarray], count: int, latent_shape: tuple[int, ...]) -> None:
@@ -24,8 +24,17 @@ def write_latents(path: Path, batches: Iterable[np.ndarray], count: int, latent_
             add(batch)
 
 
-def tag_latents(folder: Path, config: dict[str, Any]) -> None:
-    fileio.write_json(folder / TAG, {key: config[key] for key in ("weights_sha256", "latent_shape", "latents")})
+def tag_latents(folder: Path, config: dict[str, Any], **more: str) -> None:
+    fileio.write_json(folder / TAG, {key: config[key] for key in ("weights_sha256", "latent_shape", "latents")} | more)
+
+
+def read_labels(folder: Path, count: int) -> np.ndarray:
+    with suppress(OSError, ValueError, EOFError):
+        if (labels := np.load(folder / LABELS)).shape == (count,):
+            return labels
+    raise UserError(
+        f"{folder / LABELS} does not hold a label for each latent. Encode the images again, or give --class."
+    )
 
 
 def _read_tag(folder: Path, config: dict[str, Any]) -> dict[str, Any]:

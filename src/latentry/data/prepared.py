@@ -89,10 +89,9 @@ class Prepared:
     def fingerprint(self) -> str:
         return fileio.digest(self.fingerprints | ({"crops": self.crops_fingerprint} if self.crops_fingerprint else {}))
 
-    @property
-    def labels_fingerprint(self) -> str:
-        """Of the validation split's labels."""
-        return fileio.digest([self.classes[label] for label in self.labels("validation").tolist()])
+    def labels_fingerprint(self, split: str = "validation") -> str:
+        """By their names, so that another split's new class leaves it as it is."""
+        return fileio.digest([self.classes[label] for label in self.labels(split).tolist() if label >= 0])
 
 
 def settle_pixels(params: Params, data: Prepared | None) -> Params:

@@ -12,7 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from latentry.components.optional import library
+from latentry.config.schema import Generate
 from latentry.errors import UserError
+from latentry.models.classes import NO_CLASSES, Classes, Labels
 from latentry.models.folder import RECEIPT, WEIGHTS, read_config, write_folder
 from latentry.models.saved import load_vae, weights_of
 from latentry.models.vae import VAE
@@ -26,6 +28,7 @@ SCHEDULER = {
     "clip_sample": False,  # latents are not bounded as pixels are
 }
 SMALLEST_SIDE, MOST_LEVELS = 4, 4
+GUIDANCE = Generate().guidance
 AUTOENCODER = "autoencoder"
 
 
@@ -51,25 +54,37 @@ def unet_settings(latent_shape: tuple[int, ...], width: int, blocks: int) -> dic
 class Denoiser(nn.Module):
     """It works on scaled latents, (z - mean) / std, and predicts v (Salimans and Ho 2022)."""
 
-    def __init__(self, settings: dict[str, Any], scheduler: dict[str, Any] = SCHEDULER) -> None:
+    def __init__(
+        self, settings: dict[str, Any], scheduler: dict[str, Any] = SCHEDULER, classes: Classes = NO_CLASSES
+    ) -> None:
         super().__init__()
         diffusers = library("diffusers")
-        self.about = {"unet": settings, "scheduler": scheduler}
+        settings = settings | ({"num_class_embeds": len(classes) + 1} if classes else {})  # the last is for no label
+        self.about, self.classes = {"unet": settings, "scheduler": scheduler} | classes.config, classes
         self.unet = diffusers.UNet2DModel.from_config(settings).to(memory_format=torch.channels_last)
         self.scheduler = diffusers.DDIMScheduler.from_config(scheduler)
         self.signal = nn.Buffer(self.scheduler.alphas_cumprod.sqrt().view(-1, 1, 1, 1), persistent=False)
 
-    def error(self, latents: Tensor, noise: Tensor, time: Tensor) -> Tensor:
+    def error(self, latents: Tensor, noise: Tensor, time: Tensor, labels: Tensor | None = None) -> Tensor:
         """The mean squared error of v for each latent."""
         signal = self.signal[time]
         rest = (1 - signal.square()).sqrt()
         noisy = (signal * latents + rest * noise).contiguous(memory_format=torch.channels_last)
-        return (self.unet(noisy, time).sample.float() - (signal * noise - rest * latents)).square().mean((1, 2, 3))
+        v = self.unet(noisy, time, labels).sample.float()
+        return (v - (signal * noise - rest * latents)).square().mean((1, 2, 3))
 
-    def sample(self, shape: tuple[int, ...], steps: int, generator: torch.Generator | None) -> Tensor:
+    def sample(
+        self,
+        shape: tuple[int, ...],
+        steps: int,
+        generator: torch.Generator | None,
+        labels: Tensor | None,
+        guidance: float,
+    ) -> Tensor:
         from latentry.diffusion.pipeline import ddim  # it needs diffusers
 
-        return ddim(self.unet, self.scheduler.alphas_cumprod.to(self.signal.device), shape, steps, generator)
+        alphas = self.scheduler.alphas_cumprod.to(self.signal.device)
+        return ddim(self.unet, alphas, shape, steps, generator, labels, guidance)
 
 
 @dataclass(frozen=True)
@@ -77,18 +92,35 @@ class Pipeline:
     denoiser: Denoiser
     vae: VAE
 
+    @property
+    def classes(self) -> list[str]:
+        return list(self.known_classes.names)
+
+    @property
+    def known_classes(self) -> Classes:
+        return self.denoiser.classes
+
     def to(self, device: torch.device) -> "Pipeline":
         return Pipeline(self.denoiser.to(device), self.vae.to(device))
 
     def sample(
-        self, count: int, seed: int | None = None, steps: int = 50, advance: Callable[[int], object] = int
+        self,
+        count: int,
+        seed: int | None = None,
+        steps: int = 50,
+        advance: Callable[[int], object] = int,
+        labels: Labels | None = None,
+        guidance: float = GUIDANCE,
     ) -> Tensor:
-        """Images in [0, 1]."""
-        generator = None if seed is None else torch.Generator().manual_seed(seed)
+        """Images in [0, 1]. Without `labels`, each class is as likely as it was in training."""
+        generator = torch.default_generator if seed is None else torch.Generator().manual_seed(seed)
+        numbers = self.known_classes.to_sample(labels, count, generator)
         statistics, size, images = self.vae.about["latents"], min(self.vae.batch_size, 128), []
-        for start in range(0, count, size):
-            scaled = self.denoiser.sample((min(size, count - start), *self.vae.latent_shape), steps, generator)
-            images.append(self.vae.decode_mean(scaled * statistics["std"] + statistics["mean"]))
+        for own in numbers.split(size):
+            shape = (len(own), *self.vae.latent_shape)
+            scaled = self.denoiser.sample(shape, steps, generator, own if self.classes else None, guidance)
+            names = [self.known_classes.names[number] for number in own] if self.vae.classes else None
+            images.append(self.vae.decode_mean(scaled * statistics["std"] + statistics["mean"], labels=names))
             advance(len(scaled))
         return torch.cat(images)
 
@@ -109,6 +141,6 @@ def load_any(folder: Path, trust: bool = False) -> VAE | Pipeline:
     if vae.about["weights_sha256"] != config["autoencoder"]:
         raise UserError(f"{folder / AUTOENCODER} is not the autoencoder that this denoiser was trained with.")
     with torch.random.fork_rng(devices=[]):
-        denoiser = Denoiser(config["unet"], config["scheduler"])
+        denoiser = Denoiser(config["unet"], config["scheduler"], Classes.of(config))
     denoiser.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
     return Pipeline(denoiser.eval(), vae)

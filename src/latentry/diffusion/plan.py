@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,18 +9,25 @@ from latentry.components.distributions import seeded
 from latentry.config.schema import Params, Train
 from latentry.data.batches import Batch
 from latentry.diffusion.denoiser import TIMESTEPS, Denoiser, unet_settings
-from latentry.training.plan import TrainingPlan
+from latentry.models.classes import Classes
+from latentry.training.plan import TrainingPlan, length, split
 
 VALIDATION_SEED, VALIDATION_ROWS, VALIDATION_BATCH = 6, 1024, 64
 POSITIONS_PER_BATCH, MOST_EPOCHS = 64 * 7 * 7, 40
+WITHOUT_LABEL = 0.1  # the share of training examples, so that the denoiser also learns what guidance moves away from
 
 
 class DenoiserPlan(TrainingPlan):
-    """Examples are (2, *latent_shape): the mean and the standard deviation of q(z|x). Each visit samples afresh."""
+    """`posteriors` are (2, *latent_shape): the mean and the standard deviation of q(z|x). Each visit samples afresh.
+
+    With `classes`, the examples have `labels` too.
+    """
 
     metric_names, counts_epochs = ("loss",), False
 
-    def __init__(self, params: Params, train: np.ndarray, validation: np.ndarray, mean: float, std: float) -> None:
+    def __init__(
+        self, params: Params, data: Batch, validation: Batch, mean: float, std: float, classes: Classes
+    ) -> None:
         own, device, precision = params.denoiser, params.train.device, params.train.precision
         train_params = Train(
             epochs=MOST_EPOCHS,
@@ -33,19 +39,29 @@ class DenoiserPlan(TrainingPlan):
             precision=precision,
         )
         super().__init__(train_params)
-        self.data, self.mean, self.std = {"posteriors": torch.from_numpy(train)}, mean, std
-        self.example_values = train[0].size
+        self.data, self.mean, self.std, train = data, mean, std, data["posteriors"]
+        self.example_values = train[0].numel()
         self.batch_size = own.batch_size or min(max(4, POSITIONS_PER_BATCH // math.prod(train.shape[3:])), 64)
         self.visits = math.ceil(own.steps * self.batch_size / (len(train) * MOST_EPOCHS))
-        self.validation = torch.from_numpy(validation[:VALIDATION_ROWS])
+        self.validation = {name: rows[:VALIDATION_ROWS] for name, rows in validation.items()}
         with seeded(params.seed):
-            self.model = self.denoiser = Denoiser(unet_settings(train.shape[2:], own.width, own.blocks))
+            self.model = self.denoiser = Denoiser(
+                unet_settings(train.shape[2:], own.width, own.blocks), classes=classes
+            )
 
     def batch(self, examples: Batch, generator: torch.Generator) -> Batch:
+        batch = self._noisy(examples, generator)
+        if (labels := batch.get("labels")) is not None:
+            dropped = torch.rand(len(labels), generator=generator, device=labels.device) < WITHOUT_LABEL
+            batch["labels"] = labels.masked_fill(dropped, len(self.denoiser.classes))
+        return batch
+
+    def _noisy(self, examples: Batch, generator: torch.Generator) -> Batch:
         mean, std = examples["posteriors"].unbind(1)
         sampled, noise = torch.randn(2, *mean.shape, generator=generator, device=mean.device)
         time = torch.randint(TIMESTEPS, (len(mean),), generator=generator, device=mean.device)
-        return {"latents": (mean + std * sampled - self.mean) / self.std, "noise": noise, "time": time}
+        given = {"labels": examples["labels"]} if self.denoiser.classes else {}
+        return {"latents": (mean + std * sampled - self.mean) / self.std, "noise": noise, "time": time, **given}
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         error = self.denoiser.error(**batch)
@@ -57,6 +73,6 @@ class DenoiserPlan(TrainingPlan):
     @torch.no_grad()
     def validate(self) -> tuple[float, dict[str, float]]:
         generator = torch.Generator().manual_seed(VALIDATION_SEED)
-        batches = (self.batch({"posteriors": some}, generator) for some in self.validation.split(VALIDATION_BATCH))
+        batches = (self._noisy(some, generator) for some in split(self.validation, VALIDATION_BATCH))
         total = sum(float(self.loss({k: x.to(self.device) for k, x in batch.items()})[1]) for batch in batches)
-        return total / len(self.validation), {"loss": total / len(self.validation)}
+        return total / length(self.validation), {"loss": total / length(self.validation)}

@@ -11,9 +11,15 @@ from latentry.reporting.page import write_page
 
 
 def write_diffusion_report(
-    folder: Path, title: str, metrics: dict[str, Any], grids: dict[str, Tensor], curves: list[dict[str, Any]]
+    folder: Path,
+    title: str,
+    metrics: dict[str, Any],
+    grids: dict[str, Tensor],
+    curves: list[dict[str, Any]],
+    classes: list[str],
 ) -> None:
+    """`classes` are the columns of the grid of that name."""
     for name, images in grids.items():
-        image_grid(images, 8).save(folder / f"{name}.png")
+        image_grid(images, len(classes) if name == "classes" else 8).save(folder / f"{name}.png")
     charts.curve(folder / "curve-loss.png", curves, "loss")
-    write_page(folder / "index.html", "diffusion.html", folder, title=title, metrics=metrics)
+    write_page(folder / "index.html", "diffusion.html", folder, title=title, metrics=metrics, classes=classes)

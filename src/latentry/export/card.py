@@ -31,6 +31,7 @@ BASELINES = {
     "pca_probe": "PCA",
     "independent_pixels": "Independent pixels",
 }
+MOST_CLASSES = 20
 COMPONENTS = ("network", "posterior", "prior", "likelihood")
 
 
@@ -66,12 +67,14 @@ def _vae(facts: Facts) -> tuple[str, dict[str, str]]:
     model = {key: facts.params.get(f"model.{key}", config["model"][key]) for key in COMPONENTS}
     trust = any(":" in name for name in model.values())
     components = ", ".join(f"{key} {_code(name)}" for key, name in model.items())
+    given = f", labels={_example_label(config)}" if "classes" in config else ""
     return summary, {
         "Load it": (
             f"```python\nimport latentry\n\nvae = latentry.load({_string(facts.location)}{', trust=True' * trust})\n"
-            f"images = vae.sample(16, seed=0)  # floats in [0, 1], {(16, *config['shape'])}\n"
-            f"latents = vae.encode(images).centre  # {(16, *config['latent_shape'])}\n```"
+            f"images = vae.sample(16, seed=0{given})  # floats in [0, 1], {(16, *config['shape'])}\n"
+            f"latents = vae.encode(images{given}).centre  # {(16, *config['latent_shape'])}\n```"
         ),
+        "Classes": _classes(config),
         "Metrics": _metrics(metrics) if metrics else "No evaluation is on record. `latentry.evaluate` gives one.",
         "Verdict": "**{state}**. {reason} {advice}".format(**metrics["verdict"]).strip() if metrics else "",
         "Data and protocol": _data(facts),
@@ -104,6 +107,7 @@ def _denoiser(facts: Facts) -> tuple[str, dict[str, str]]:
         )
     return summary, {
         "Load it": f"```sh\nlatentry sample {_string(facts.location)}\n```",
+        "Classes": _classes(facts.config),
         "Metrics": scored,
         "Limits": _bullets(
             "It knows only images like its training images, and its samples can resemble those.",
@@ -111,6 +115,18 @@ def _denoiser(facts: Facts) -> tuple[str, dict[str, str]]:
         ),
         "Lineage": _bullets(*_lineage(facts)),
     }
+
+
+def _example_label(config: Mapping[str, Any]) -> int:
+    return next(place for place, count in enumerate(config["class_counts"]) if count)
+
+
+def _classes(config: Mapping[str, Any]) -> str:
+    if not (names := config.get("classes")):
+        return ""
+    more = f" and {len(names) - MOST_CLASSES:,} more" * (len(names) > MOST_CLASSES)
+    listed = ", ".join(map(_code, names[:MOST_CLASSES]))
+    return f"It is conditional, and `latentry sample --class NAME` asks for one. In label order: {listed}{more}."
 
 
 def _images(facts: Facts) -> str:

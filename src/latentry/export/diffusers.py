@@ -12,7 +12,7 @@ import torch
 
 from latentry.components.networks.autoencoder_kl import Autoencoder
 from latentry.components.networks.autoencoder_small import SmallAutoencoder
-from latentry.diffusion.denoiser import Pipeline
+from latentry.diffusion.denoiser import GUIDANCE, Pipeline
 from latentry.errors import UserError
 from latentry.export.as_autoencoder_kl import as_autoencoder_kl
 from latentry.models.vae import VAE
@@ -63,7 +63,7 @@ UNKNOWN = (
 PIPELINE_CARD = """\
 ---
 library_name: diffusers
-tags: [unconditional-image-generation, latentry]
+tags: [{task}-image-generation, latentry]
 ---
 
 # {title}
@@ -74,8 +74,12 @@ A latent diffusion model from latentry. Loading it runs `pipeline.py`, which nee
 from diffusers import DiffusionPipeline
 
 pipeline = DiffusionPipeline.from_pretrained("path/to/this/folder", trust_remote_code=True)
-images = pipeline(batch_size=4, num_inference_steps=50).images
+images = pipeline(batch_size=4, num_inference_steps=50{labels}).images
 ```
+{classes}"""
+CLASSES = """
+`class_labels` are names from `pipeline.classes`, or places in it: one for the batch, or a list with one for each image.
+A higher `guidance_scale` keeps closer to the class, with less variety. 1 is unguided.
 """
 MODEL_INDEX = {
     "_class_name": ["pipeline", "LatentDiffusionPipeline"],
@@ -140,9 +144,14 @@ def _write_pipeline(model: Pipeline, folder: Path, title: str) -> None:
     _contiguous(model.denoiser.unet).save_pretrained(folder / "unet")
     model.denoiser.scheduler.save_pretrained(folder / "scheduler")
     shutil.copyfile(pipeline.__file__, folder / "pipeline.py")
-    index = MODEL_INDEX | {"_diffusers_version": version("diffusers")}
+    index: dict[str, Any] = MODEL_INDEX | {"_diffusers_version": version("diffusers")}
+    card = {"task": "unconditional", "labels": "", "classes": ""}
+    if known := model.known_classes:  # as mappings, since diffusers takes a list here for a component
+        index |= {"id2label": dict(enumerate(known.names)), "class_counts": dict(enumerate(known.counts))}
+        labels = f", class_labels={np.argmax(known.counts)}, guidance_scale={GUIDANCE}"
+        card = {"task": "class-conditional", "labels": labels, "classes": CLASSES}
     (folder / "model_index.json").write_text(json.dumps(index, indent=2), encoding="utf-8")
-    (folder / "README.md").write_text(PIPELINE_CARD.format(title=title), encoding="utf-8")
+    (folder / "README.md").write_text(PIPELINE_CARD.format(title=title, **card), encoding="utf-8")
 
 
 def _contiguous(module: Any) -> Any:

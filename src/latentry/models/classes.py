@@ -50,6 +50,11 @@ class Classes:
         more = f" and {len(self) - NAMES_SHOWN:,} more, all in its config.json" * (len(self) > NAMES_SHOWN)
         return f"The model's classes are {', '.join(self.names[:NAMES_SHOWN])}{more}."
 
+    def largest(self, count: int) -> list[str]:
+        """The names of at most `count` classes, those with the most training images, in label order."""
+        places = sorted(range(len(self)), key=lambda place: -self.counts[place])[:count]
+        return [self.names[place] for place in sorted(places) if self.counts[place]]
+
     def numbers(self, labels: Labels | None, count: int) -> Tensor:
         """(count,), on the CPU. -1 stands for no label, which is all that a model without classes takes."""
         given = labels.numpy(force=True) if isinstance(labels, Tensor) else np.array(-1 if labels is None else labels)
@@ -57,7 +62,10 @@ class Classes:
             raise LabelError(f"Give one label, or one for each of the {count:,} images, not shape {given.shape}.")
         if not self:
             if given.size and (given.dtype.kind != "i" or (given != -1).any()):
-                raise LabelError("This model has no classes, so it takes none. Train it with model.conditional: true.")
+                raise LabelError(
+                    "This model has no classes. Train with model.conditional: true. In latent diffusion, the denoiser "
+                    "then has them, and the autoencoder does not."
+                )
         elif given.dtype.kind in "UO":
             given = self._by_name(given)
         elif labels is None:
@@ -81,14 +89,18 @@ class Classes:
             return labels
         if not names or (labels < 0).any():
             raise LabelError(
-                "This model is conditional, and these images have no labels. Give each class a subfolder, or an array "
-                f"its `labels`. {self}"
+                "This model is conditional, and these images have no labels. Give each class a subfolder, an array its "
+                f"`labels`, or a command --class. {self}"
             )
         used, rows = np.unique(labels, return_inverse=True)
         found = np.array(names)[used]
         if all(map(str.isdecimal, found)) and not any(map(str.isdecimal, self.names)):  # numbers for named classes
             return self.numbers(found.astype(np.int64), len(found)).numpy()[rows]
         return self._by_name(found)[rows]
+
+    def for_images(self, labels: np.ndarray, names: Sequence[str], instead: str | None = None) -> Tensor:
+        """What a command gives the model with a source's images: their own labels, or one class `instead`."""
+        return self.numbers(self.matched(labels, names) if self and instead is None else instead, len(labels))
 
     def _by_name(self, given: np.ndarray) -> np.ndarray:
         places, names = {name: place for place, name in enumerate(self.names)}, given.ravel().tolist()

@@ -18,6 +18,11 @@ def spherical(start: Tensor, end: Tensor, steps: int) -> Tensor:
     return (((1 - share) * angle).sin() * start + (share * angle).sin() * end) / angle.sin()
 
 
+def nearer_end(steps: int) -> list[int]:
+    """For each step of a path: 0 for its start, or 1 for its end."""
+    return [2 * step // steps for step in range(steps)]
+
+
 def traversal(z: Tensor, unit: int, steps: int) -> Tensor:
     """Copies of `z` with one coordinate swept from -3 to 3. In a spatial latent, `unit` is a whole channel."""
     path = z.expand(steps, *z.shape).clone()

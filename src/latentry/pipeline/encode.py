@@ -11,6 +11,7 @@ from latentry.training.devices import pick_device
 def run() -> None:
     vae, data = load_vae(paths.need(paths.AUTOENCODER, "diffusion pull")).to(pick_device()), Prepared.open()
     for split in ("train", "validation"):
-        images = data.images(split)
-        encode_to_file(vae, images, len(images), paths.LATENTS / f"{split}.npy")
-    tag_latents(paths.LATENTS, vae.about)
+        labels = vae.known_classes.for_images(data.labels(split), data.classes)
+        encode_to_file(vae, data.images(split), labels, paths.LATENTS / f"{split}.npy")
+    # So that DVC trains a conditional denoiser again if only the labels change.
+    tag_latents(paths.LATENTS, vae.about, labels=data.labels_fingerprint("train") + data.labels_fingerprint())

@@ -33,7 +33,7 @@ TRAIN_VALUES = 1 << 23  # the training images that are scored, to tell overfitti
 def run() -> None:
     params, data = read_inputs()
     vae = load_vae(paths.need(paths.MODEL, "train")).to(pick_device(params.train.device))
-    labels = data.labels_fingerprint if vae.classes and vae.classes == data.classes else ""
+    labels = data.labels_fingerprint() if vae.classes and vae.classes == data.classes else ""
     protocol = make_protocol(params.pixels, str(vae.likelihood.measure), vae.shape, data.fingerprints, labels)
     if protocol != vae.about["protocol"]:
         raise UserError(f"{paths.MODEL} was trained on other images, labels or pixels. Run `dvc repro`.")

@@ -1,6 +1,7 @@
 """The diffusion recipe's samples, their Fréchet distances, and its page."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from latentry.project.inputs import read_inputs
 from latentry.training.devices import pick_device
 
 SHOWN, CHUNK = 64, 128
+CLASS_ROWS, CLASS_COLUMNS = 4, 10
 
 
 def run() -> None:
@@ -30,10 +32,14 @@ def run() -> None:
     # The distance is biased by the number of images, so every set has the same number.
     count = min(params.generate.images, len(test), len(held_out))
     real = evenly_spaced(held_out, count)
+    labels = vae.known_classes.for_images(evenly_spaced(data.labels("validation"), count), data.classes)
+    sample = partial(pipeline.sample, steps=params.generate.steps, guidance=params.generate.guidance)
     makers: dict[str, Callable[[int, int], Tensor]] = {
-        "diffusion": lambda start, size: pipeline.sample(size, params.seed + start, params.generate.steps),
+        "diffusion": lambda start, size: sample(size, params.seed + start),
         "prior": lambda start, size: vae.sample(size, params.seed + start),
-        "reconstruction": lambda start, size: vae.reconstruct(as_float(real[start : start + size])),
+        "reconstruction": lambda start, size: vae.reconstruct(
+            as_float(real[start : start + size]), labels[start : start + size]
+        ),
         "real": lambda start, size: as_float(real[start : start + size]),
     }
     features = Features().to(device) if params.generate.frechet and count > 1 else None
@@ -55,8 +61,13 @@ def run() -> None:
         "validation_loss": min(epoch["score"] for epoch in record["curves"]),
         "frechet": distances,
     }
+    if names := pipeline.known_classes.largest(CLASS_COLUMNS):
+        rows = min(CLASS_ROWS, params.generate.images)
+        by_class = [sample(rows, params.seed, labels=name).cpu() for name in progress("Sampling: classes", names)]
+        shown["classes"] = torch.stack(by_class, 1).flatten(0, 1)
+        metrics["guidance"] = params.generate.guidance
     fileio.write_json(paths.DIFFUSION / "metrics.json", metrics)
-    write_diffusion_report(paths.DIFFUSION, f"{params.model_name}-denoiser", metrics, shown, record["curves"])
+    write_diffusion_report(paths.DIFFUSION, f"{params.model_name}-denoiser", metrics, shown, record["curves"], names)
 
 
 def as_float(levels: np.ndarray) -> Tensor:

@@ -30,7 +30,8 @@ def run() -> None:
     name = f"{params.model_name}-denoiser"
     values = {f"frechet_{key}": value for key, value in metrics["frechet"].items()}
     scores = {"loss": metrics["validation_loss"]}
-    protocol = fileio.digest([config["autoencoder"], data.fingerprints["validation"]])
+    given = [data.labels_fingerprint()] if "classes" in config else []
+    protocol = fileio.digest([config["autoencoder"], data.fingerprints["validation"], *given])
     with tracker(params.experiment) as runs:
         run_id = runs.sync(Record(**fileio.read_json(paths.TRAINING_DENOISER)))
         files = dict.fromkeys(sorted(path for path in paths.DIFFUSION.iterdir() if path.is_file()), "")
@@ -63,4 +64,4 @@ def run() -> None:
 
 
 def _refuse(champion: object) -> NoReturn:
-    raise UserError("its loss was measured on other latents")
+    raise UserError("its loss was measured on other latents or labels")

@@ -11,6 +11,7 @@ from latentry.project import paths
 from latentry.project.inputs import read_inputs, with_pretrained_path
 from latentry.project.parent import lineage_tags
 from latentry.record import logged_params, run_name
+from latentry.reporting.terminal import say_if_unconditional
 from latentry.search.winner import read_winner, replacements
 from latentry.tracking.ownership import check_name
 from latentry.tracking.parent import describe_parent, settle_parent
@@ -42,6 +43,7 @@ def run() -> None:
             training = workers.train_together(params, data, tracked.checkpoint, tracked.log)
         else:
             training = VaeRun.on(params, data, tracked.checkpoint)
+        say_if_unconditional(params, training.vae.classes)
         tracked.train(training)
         save_vae(vae := training.finished_model(data), paths.MODEL)
         tracked.record.tags |= lineage_tags(vae.about)

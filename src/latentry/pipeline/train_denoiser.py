@@ -1,8 +1,11 @@
 """diffusion train: fit the denoiser to the autoencoder's latents."""
 
+import torch
+
 from latentry.data.latents import read_latents
 from latentry.diffusion.denoiser import save_denoiser
 from latentry.diffusion.plan import DenoiserPlan
+from latentry.models.classes import NO_CLASSES, Classes
 from latentry.models.folder import read_config
 from latentry.project import paths
 from latentry.project.inputs import read_inputs
@@ -12,10 +15,17 @@ from latentry.training.run import TrainingRun
 
 def run() -> None:
     (params, data), config = read_inputs(), read_config(paths.AUTOENCODER)
-    train, validation = (read_latents(paths.LATENTS / f"{split}.npy", config) for split in ("train", "validation"))
-    plan = DenoiserPlan(params, train, validation, config["latents"]["mean"], config["latents"]["std"])
+    conditional = params.model.conditional
+    classes = Classes.counted(data.classes, data.labels("train")) if conditional else NO_CLASSES
+    train, validation = (
+        {"posteriors": torch.from_numpy(read_latents(paths.LATENTS / f"{split}.npy", config))}
+        | ({"labels": torch.tensor(data.labels(split), dtype=torch.long)} if conditional else {})
+        for split in ("train", "validation")
+    )
+    plan = DenoiserPlan(params, train, validation, config["latents"]["mean"], config["latents"]["std"], classes)
     values = params.flat("seed", "data", "denoiser") | {"autoencoder_sha256": config["weights_sha256"]}
     values |= {"train.device": params.train.device, "train.precision": params.train.precision}
+    values |= {"model.conditional": True} if conditional else {}
     name = f"denoiser: width={params.denoiser.width} steps={params.denoiser.steps} seed={params.seed}"
     with tracked_training("denoiser", name, values, params.experiment, data, paths.TRAINING_DENOISER) as tracked:
         tracked.train(TrainingRun([plan], params.seed, checkpoint=tracked.checkpoint))

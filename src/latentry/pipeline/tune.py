@@ -13,6 +13,10 @@ from latentry.tracking.parent import settle_parent
 def run() -> None:
     settle_parent()
     params, data = read_inputs()
+    if params.model.conditional:
+        from latentry.models.classes import Classes
+
+        Classes.counted(data.classes, data.labels("train"))  # or every trial would fail for the lack of them
     shutil.rmtree(paths.SEARCH, ignore_errors=True)
     if params.tune.trials and searched(params):
         from latentry.evaluation.rule_metric import require_rule_labels

@@ -102,6 +102,8 @@ def users_fingerprint(stage: str, params: Params) -> str:
     folder = location.find(params.model.pretrained) if params.model.pretrained and "loss" in kinds else None
     pretrained = _pretrained_files(folder) if folder else []
     options = [rule.values] if rule else []  # they are in the evaluate section, which these stages do not list
+    if stage == "denoiser" and params.model.conditional:  # which leaves a plain autoencoder as it was
+        options.append({"model.conditional": True})
     code = code_of(name for _, name in own)
     texts = sorted(file.read_text(encoding="utf-8") for file in installed if file.suffix == ".py")
     parent = [note["origin"]["weights_sha256"]] if stage in READ_PARENT and (note := parent_note(params)) else []

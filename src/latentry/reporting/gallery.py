@@ -9,7 +9,7 @@ from torch import Tensor
 
 from latentry.components.distributions import StandardNormal, as_uniform
 from latentry.data.pixels import FixedPixels
-from latentry.metrics.sampling import evenly_spaced, posteriors
+from latentry.metrics.sampling import class_numbers, evenly_spaced, posteriors
 from latentry.models import interpolation
 from latentry.models.vae import VAE
 
@@ -19,8 +19,8 @@ LARGE = 3 * 64 * 64  # above this many values, a grid gets fewer images
 
 
 @torch.no_grad()
-def centres(vae: VAE, images: np.ndarray) -> Tensor:
-    return torch.cat([q.centre.cpu() for _, q in posteriors(vae, images)])
+def centres(vae: VAE, images: np.ndarray, labels: np.ndarray | None = None) -> Tensor:
+    return torch.cat([q.centre.cpu() for _, q in posteriors(vae, images, labels)])
 
 
 def nearest_rows(images: Tensor, among: np.ndarray) -> list[int]:
@@ -41,6 +41,7 @@ class Gallery:
 
     vae: VAE
     images: np.ndarray
+    labels: np.ndarray | None = None
 
     @property
     def columns(self) -> int:
@@ -67,11 +68,21 @@ class Gallery:
         ends = list(accumulate(self.vae.posterior_module.level_sizes))
         return ends.index(self.top) + 1 if self.top in ends[:-1] else 0
 
+    @property
+    def shown_classes(self) -> list[str]:
+        return self.vae.known_classes.largest(self.columns)
+
+    def classes(self, rows: int = 6) -> Tensor:
+        """A row for each latent from the prior, decoded as each of `shown_classes`."""
+        return torch.stack([self.vae.sample(rows, 0, labels=name) for name in self.shown_classes], 1).flatten(0, 1)
+
     def levels(self) -> Tensor:
         """A row from a hierarchy's top level alone, then from each more, and last the images themselves."""
-        shown = evenly_spaced(self.images, self.columns)
-        z, ends = centres(self.vae, shown), accumulate(self.vae.posterior_module.level_sizes)
-        rows = self.vae.decode_mean(torch.cat([_only(z, end) for end in ends])).cpu()
+        shown, labels = self._some(self.columns)
+        z, ends = centres(self.vae, shown, labels), accumulate(sizes := self.vae.posterior_module.level_sizes)
+        rows = self.vae.decode_mean(
+            torch.cat([_only(z, end) for end in ends]), labels=np.tile(labels, len(sizes))
+        ).cpu()
         return torch.cat([rows, FixedPixels(self.vae.pixels)(shown)])
 
     def temperatures(self) -> Tensor:
@@ -86,11 +97,13 @@ class Gallery:
 
     def reconstructions(self) -> Tensor:
         """Rows of images, each above the row of their reconstructions."""
-        shown = evenly_spaced(self.images, self.columns * 3)
+        shown, labels = self._some(self.columns * 3)
         x = FixedPixels(self.vae.pixels)(
             shown[: max(len(shown) // self.columns * self.columns, min(len(shown), self.columns))]
         )
-        rows = zip(x.split(self.columns), self.vae.reconstruct(x).cpu().split(self.columns), strict=True)
+        rows = zip(
+            x.split(self.columns), self.vae.reconstruct(x, labels[: len(x)]).cpu().split(self.columns), strict=True
+        )
         return torch.cat([row for pair in rows for row in pair])
 
     def samples(self, rows: int = 6) -> Tensor:
@@ -100,31 +113,36 @@ class Gallery:
         """For each pair of images, a linear row and then a spherical row.
 
         A hierarchy moves on its top levels alone. Each image's lower levels fade out by the middle of the path.
+        A conditional model keeps the first image's class up to there, and then takes the second's.
         """
-        ends, top = centres(self.vae, evenly_spaced(self.images, 2 * pairs)), self.top
+        shown, labels = self._some(2 * pairs)
+        ends, top, along = centres(self.vae, shown, labels), self.top, []
         fade, ways = torch.linspace(1, -1, steps).clamp(min=0).view(-1, *[1] * (ends.dim() - 1)), []
         for pair in range(pairs):
-            start, end = ends[pair % len(ends)], ends[(pair + pairs) % len(ends)]
+            both = [pair % len(ends), (pair + pairs) % len(ends)]
+            start, end = ends[both]
+            along += [labels[both][interpolation.nearer_end(steps)]] * 2
             lower = fade * start[top:] + fade.flip(0) * end[top:]
             ways += [
                 torch.cat([way(start[:top], end[:top], steps), lower], 1)
                 for way in (interpolation.linear, interpolation.spherical)
             ]
-        return self.vae.decode_mean(torch.cat(ways))
+        return self.vae.decode_mean(torch.cat(ways), labels=np.concatenate(along))
 
     def units(self) -> list[int]:
         """The units or channels whose centres vary most. In a large hierarchy, those that change an image most."""
         if self.top_levels:
             ends = self.traversals(list(range(min(self.top, TRIED_UNITS))), 2).unflatten(0, (-1, 2))
             return ends.diff(dim=1).square().flatten(1).sum(1).argsort(descending=True, stable=True)[:UNITS].tolist()
-        z = centres(self.vae, evenly_spaced(self.images, 8 if self.images[0].size > LARGE else 500))[:, : self.top]
+        z = centres(self.vae, *self._some(8 if self.images[0].size > LARGE else 500))[:, : self.top]
         variance = z.var(0, correction=0).sum(1) if self.by_class else z.transpose(0, 1).flatten(1).var(1, correction=0)
         return variance.argsort(descending=True, stable=True)[:UNITS].tolist()
 
     @torch.no_grad()
     def traversals(self, units: list[int], steps: int) -> Tensor:
         """A row for each unit: through its classes, or from -3 to 3, or through the same quantiles of its prior."""
-        z = centres(self.vae, self.images[:1])[0]
+        first, label = self._some(1)
+        z = centres(self.vae, first, label)[0]
         rows = [interpolation.traversal(z, unit, steps) for unit in units]
         if self.by_class:
             for row, unit in zip(rows, units, strict=True):
@@ -133,4 +151,9 @@ class Gallery:
             sampled = self.vae.sample_latents(PRIOR_SAMPLES, torch.Generator().manual_seed(0)).cpu()
             for row, unit in zip(rows, units, strict=True):
                 row[:, unit] = sampled[:, unit].quantile(as_uniform(row[:, unit]))
-        return self.vae.decode_mean(torch.cat(rows))
+        return self.vae.decode_mean(torch.cat(rows), labels=int(label[0]))
+
+    def _some(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Images at even steps, and their labels as the model takes them."""
+        labels = class_numbers(self.vae, self.labels, len(self.images)).cpu().numpy()
+        return evenly_spaced(self.images, count), evenly_spaced(labels, count)

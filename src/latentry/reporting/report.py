@@ -63,13 +63,15 @@ def write_report(found: Findings, page: Path, figures: Path, advance: Callable[[
 
 
 def _images(found: Findings, figures: Path) -> dict[str, Any]:
-    gallery = Gallery(found.vae, found.images)
+    gallery = Gallery(found.vae, found.images, found.labels)
     columns, units = gallery.columns, gallery.units()
     image_grid(gallery.reconstructions(), min(columns, len(found.images))).save(figures / "reconstructions.png")
     image_grid(gallery.samples(), columns).save(figures / "samples.png")
     image_grid(gallery.interpolations(columns), columns).save(figures / "interpolations.png")
     image_grid(gallery.traversals(units, columns), columns).save(figures / "traversals.png")
     image_grid(gallery.nearest(found.training_images), columns).save(figures / "nearest.png")
+    if found.vae.classes:
+        image_grid(gallery.classes(), len(gallery.shown_classes)).save(figures / "classes.png")
     if found.vae.posterior_module.level_sizes:
         image_grid(gallery.levels(), min(columns, len(found.images))).save(figures / "levels.png")
         if not gallery.by_quantile:
@@ -83,7 +85,7 @@ def _images(found: Findings, figures: Path) -> dict[str, Any]:
 def _latents(found: Findings, figures: Path) -> dict[str, Any]:
     count = max(20, min(SCATTER_POINTS, SCATTER_VALUES // found.images[0].size))
     images, labels = evenly_spaced(found.images, count), evenly_spaced(found.labels, count)
-    means = centres(found.vae, images)[:, : Gallery(found.vae, images).top].flatten(1).numpy()
+    means = centres(found.vae, images, labels)[:, : Gallery(found.vae, images).top].flatten(1).numpy()
     if means.shape[1] == 2:
         charts.scatter(figures / "means.png", means, labels, found.classes, "latent")
     elif means.shape[1] > 2 and len(means) >= 5 and means.std(0).max() > 0:
@@ -136,7 +138,7 @@ def _search(found: Findings, figures: Path) -> dict[str, Any]:
         search_plots.rate_distortion(figures / "rate-distortion.png", finished, rule)
         search_plots.by_choice(finished).round(3).to_csv(figures / "rate-distortion.csv", index=False)
     for beta, vae in found.by_beta.items():
-        gallery = Gallery(vae, found.images)
+        gallery = Gallery(vae, found.images, found.labels)
         image_grid(gallery.samples(4)[:24], 6).save(figures / f"beta-{beta:g}-samples.png")
         image_grid(gallery.interpolations(6, 2), 6).save(figures / f"beta-{beta:g}-interpolations.png")
         image_grid(gallery.traversals(gallery.units()[:4], 6), 6).save(figures / f"beta-{beta:g}-traversals.png")

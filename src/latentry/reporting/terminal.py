@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from latentry.config.schema import PROBE
+from latentry.config.schema import PROBE, Params
 from latentry.console import progress, say
 from latentry.evaluation.protocol import describe
 from latentry.evaluation.standings import Standing, standings
@@ -32,6 +32,12 @@ def show_training(
         averaged = ", averaged" if run.best.get("averaged") else ""
         how = ", from one latent per image" if "validation_neg_elbo" in run.best else ""
         say(f"Kept epoch {run.best['epoch']} of {epoch['epoch']}{averaged}: validation {_headline(run.best)}{how}.")
+
+
+def say_if_unconditional(params: Params, classes: list[str]) -> None:
+    """`classes` are those of the VAE that params gave."""
+    if params.model.conditional and not classes:
+        say(f"model.network {params.model.network} takes no class, so model.conditional acts only on a denoiser.")
 
 
 def _headline(epoch: dict[str, Any]) -> str:

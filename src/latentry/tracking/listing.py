@@ -56,4 +56,7 @@ def _version_labels(client: MlflowClient) -> dict[str, list[str]]:
 
 def _measure(params: dict[str, str]) -> str:
     """Release 0.2.0 did not log it, and had one density."""
-    return params.get("likelihood.measure") or ("density" if params.get("model.likelihood") == "gaussian" else "mass")
+    measure = params.get("likelihood.measure") or (
+        "density" if params.get("model.likelihood") == "gaussian" else "mass"
+    )
+    return measure + ", given the label" * (params.get("model.conditional", "").lower() == "true")

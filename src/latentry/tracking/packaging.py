@@ -40,6 +40,7 @@ def packaged(folder: Path, config: dict[str, Any], trained_on: np.ndarray, model
     # One signature serves every operation, so its four axes are free: serving.py checks them.
     anything = Schema([TensorSpec(np.dtype("float32"), (-1, -1, -1, -1))])
     operation = ParamSpec("operation", "string", "reconstruct" if config["kind"] == "vae" else "sample")
+    labels = [ParamSpec("labels", "string", [], (-1,))] if "classes" in config else []
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*input example")  # one would put a training image in the model
         target = Path(scratch, "packaged")
@@ -50,9 +51,9 @@ def packaged(folder: Path, config: dict[str, Any], trained_on: np.ndarray, model
             data_path=str(shutil.copytree(folder, Path(scratch, Path(DATA).name))),
             code_paths=[str(code)],
             mlflow_model=model,
-            signature=ModelSignature(anything, anything, ParamSchema([operation])),
+            signature=ModelSignature(anything, anything, ParamSchema([operation, *labels])),
             pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in libraries],
-            metadata={key: config[key] for key in ("shape", "latent_shape", "pixels") if key in config},
+            metadata={key: config[key] for key in ("shape", "latent_shape", "pixels", "classes") if key in config},
         )
         np.save(target / "trained_on.npy", trained_on)
         yield target

@@ -3,6 +3,7 @@
 reconstruct: images to reconstructions. encode: images to centres, then deviations, joined on axis 1. decode: latents to
 images. sample: seeds (N, 1, 1, 1) to an image each. Latents are padded with axes of 1, as (N, D, 1, 1).
 score: images to neg_elbo, anomaly and p_value, as (N, 3, 1, 1).
+A conditional model has the param `labels`: a list of class names, with one for each input or one for all.
 """
 
 from functools import cached_property
@@ -16,6 +17,7 @@ from mlflow.exceptions import MlflowException
 from latentry.anomaly.scorer import Scorer
 from latentry.anomaly.statistics import statistics
 from latentry.diffusion.denoiser import Pipeline, load_any
+from latentry.models.classes import Labels
 from latentry.models.vae import VAE
 
 
@@ -25,27 +27,32 @@ class Served:
 
     @torch.no_grad()
     def predict(self, inputs: np.ndarray, params: dict[str, Any] | None = None) -> np.ndarray:
+        params = params or {}
+        names = list(params.get("labels", ()))
         try:
-            return self._run((params or {}).get("operation", "reconstruct"), torch.tensor(inputs)).numpy()
+            labels = names[0] if len(names) == 1 else names or None
+            return self._run(params.get("operation", "reconstruct"), torch.tensor(inputs), labels).numpy()
         except ValueError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
 
-    def _run(self, operation: str, given: torch.Tensor) -> torch.Tensor:
+    def _run(self, operation: str, given: torch.Tensor, labels: Labels | None) -> torch.Tensor:
         model = self.model
         if operation == "sample":
             if given.shape[1:] != (1, 1, 1):
                 raise ValueError(f"sample takes a seed for each image, as (N, 1, 1, 1), not {tuple(given.shape)}.")
-            return torch.cat([model.sample(1, int(seed)) for seed in given.flatten()])
+            each = [None] * len(given) if labels is None else model.known_classes.numbers(labels, len(given)).tolist()
+            pairs = zip(given.flatten(), each, strict=True)
+            return torch.cat([model.sample(1, int(seed), labels=label) for seed, label in pairs])
         if not isinstance(model, VAE):
             raise ValueError("A denoiser only answers the operation `sample`. Its autoencoder answers the others.")
         if operation == "reconstruct":
-            return model.reconstruct(given)
+            return model.reconstruct(given, labels)
         if operation == "encode":
-            q = model.encode(given)
+            q = model.encode(given, labels)
             both = torch.cat([q.centre, q.stddev], 1)
             return both.view(*both.shape, *[1] * (4 - both.dim()))
         if operation == "decode":
-            return model.decode_mean(given.squeeze(tuple(range(1 + len(model.latent_shape), 4))))
+            return model.decode_mean(given.squeeze(tuple(range(1 + len(model.latent_shape), 4))), labels=labels)
         if operation == "score":
             return self._score(model, given)
         raise ValueError(f"The operation must be reconstruct, encode, decode, sample or score, not {operation!r}.")

@@ -103,7 +103,7 @@ class VaeRun(TrainingRun):
         vae = self.vae
         count = max(64, VALUES_FOR_STATISTICS // math.prod(vae.shape))
         some, labels = evenly_spaced(data.images("train"), count), evenly_spaced(data.labels("train"), count)
-        given = data.labels_fingerprint if vae.classes else ""
+        given = data.labels_fingerprint() if vae.classes else ""
         vae.trained_on = all_trained_on(vae, data.digests("train"))
         vae.reference = reference_for(vae, data.images("validation"))
         vae.about |= {

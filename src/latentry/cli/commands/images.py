@@ -12,10 +12,10 @@ from PIL.PngImagePlugin import PngInfo
 from latentry.cli.commands import own_size
 from latentry.components.distributions import StandardNormal
 from latentry.console import progress, say
-from latentry.data.latents import are_sized, read_latents
+from latentry.data.latents import are_sized, read_labels, read_latents
 from latentry.data.opening import readable_images
 from latentry.data.pixels import FixedPixels
-from latentry.diffusion.denoiser import Pipeline, load_any
+from latentry.diffusion.denoiser import GUIDANCE, Pipeline, load_any
 from latentry.errors import UserError
 from latentry.models import interpolation
 from latentry.models.saved import load_vae
@@ -26,60 +26,77 @@ from latentry.tracking.locate import model_folder
 from latentry.training.devices import pick_device
 
 
-def sample(model: str, out: Path, count: int, seed: int, temperature: float, trust: bool) -> None:
+def sample(
+    model: str,
+    out: Path,
+    count: int,
+    seed: int,
+    temperature: float,
+    label: str | None,
+    guidance: float | None,
+    trust: bool,
+) -> None:
     _require_png(out)
     with model_folder(model) as folder:
         loaded = load_any(folder, trust).to(pick_device())
     if temperature != 1 and (isinstance(loaded, Pipeline) or not isinstance(loaded.prior(), StandardNormal)):
         raise UserError("--temperature scales a standard normal prior, and this model has another. Leave it out.")
+    if guidance is not None and not (isinstance(loaded, Pipeline) and loaded.classes):
+        raise UserError("--guidance is for a conditional denoiser, and this model is not one. Leave it out.")
     with progress("Sampling", total=count, unit=" images") as bar:
         samples = (
-            loaded.sample(count, seed, advance=bar.update)
+            loaded.sample(
+                count, seed, advance=bar.update, labels=label, guidance=GUIDANCE if guidance is None else guidance
+            )
             if isinstance(loaded, Pipeline)
-            else loaded.sample(count, seed, temperature)
+            else loaded.sample(count, seed, temperature, label)
         )
     _save(image_grid(samples, int(np.ceil(count**0.5))), out)
 
 
-def reconstruct(model: str, sources: list[str], out: Path, count: int, own: bool | None, trust: bool) -> None:
+def reconstruct(
+    model: str, sources: list[str], out: Path, count: int, own: bool | None, label: str | None, trust: bool
+) -> None:
     _require_png(out)
     vae = _load(model, trust)
     if own_size.keeps_size(vae, own):
-        _save(own_size.reconstructed(vae, sources, count), out)
+        _save(own_size.reconstructed(vae, sources, count, label), out)
         return
-    x = _read(vae, sources, count)
-    pairs = torch.stack([x, vae.reconstruct(x).cpu()], 1).flatten(0, 1)
+    x, labels = _read(vae, sources, count, label)
+    pairs = torch.stack([x, vae.reconstruct(x, labels).cpu()], 1).flatten(0, 1)
     _save(image_grid(pairs, 2 * int(np.ceil((len(x) / 2) ** 0.5))), out)
 
 
 @torch.no_grad()
-def interpolate(model: str, sources: list[str], out: Path, steps: int, spherical: bool, seed: int, trust: bool) -> None:
+def interpolate(
+    model: str, sources: list[str], out: Path, steps: int, spherical: bool, seed: int, label: str | None, trust: bool
+) -> None:
     _require_png(out)
     vae = _load(model, trust)
     if sources:
-        ends = vae.encode(_read(vae, sources, 3).to(vae.device)).centre
+        x, labels = _read(vae, sources, 3, label)
+        ends = vae.encode(x, labels).centre
         if len(ends) != 2:
             raise UserError("Give two images to move between, or none to move between two samples from the prior.")
     else:
-        ends = vae.sample_latents(2, torch.Generator().manual_seed(seed))
-    _save(
-        image_grid(
-            vae.decode_mean((interpolation.spherical if spherical else interpolation.linear)(ends[0], ends[1], steps)),
-            steps,
-        ),
-        out,
-    )
+        ends = vae.sample_latents(2, generator := torch.Generator().manual_seed(seed))
+        labels = vae.known_classes.to_sample(label, 1, generator).expand(2)
+    path = (interpolation.spherical if spherical else interpolation.linear)(ends[0], ends[1], steps)
+    _save(image_grid(vae.decode_mean(path, labels=labels[interpolation.nearer_end(steps)]), steps), out)
 
 
-def decode_latents(model: str, latents: Path, out: Path, trust: bool) -> None:
+def decode_latents(model: str, latents: Path, out: Path, label: str | None, trust: bool) -> None:
     vae = _load(model, trust)
     if are_sized(folder := latents if latents.is_dir() else latents.parent):
-        own_size.decode(vae, folder, out)
+        own_size.decode(vae, folder, out, label)
         return
     centres = read_latents(latents / "latents.npy" if latents.is_dir() else latents, vae.about)[:, 0]
+    given = read_labels(folder, len(centres)) if vae.classes and label is None else label
+    labels = vae.known_classes.numbers(given, len(centres))
     with new_files(out) as draft, progress("Decoding", total=len(centres), unit=" images") as bar:
         for start in range(0, len(centres), vae.batch_size):
-            for row, image in enumerate(vae.decode_mean(torch.from_numpy(centres[start:][: vae.batch_size])), start):
+            rows = slice(start, start + vae.batch_size)
+            for row, image in enumerate(vae.decode_mean(centres[rows], labels=labels[rows]), start):
                 to_image(image).save(draft / f"{row:06}.png")
                 bar.update()
     say(f"Wrote {len(centres):,} images to {out}.")
@@ -90,11 +107,12 @@ def _load(model: str, trust: bool) -> VAE:
         return load_vae(folder, trust).to(pick_device())
 
 
-def _read(vae: VAE, sources: list[str], limit: int) -> torch.Tensor:
-    """The first `limit` images of files, folders, arrays or data sets, as the model sees them."""
+def _read(vae: VAE, sources: list[str], limit: int, label: str | None) -> tuple[torch.Tensor, torch.Tensor]:
+    """The first `limit` images of files, folders, arrays or data sets, and their labels, as the model takes them."""
     with ExitStack() as stack:
-        found = islice(readable_images(sources, vae.shape, vae.about.get("bit_depth"), stack), limit)
-        return FixedPixels(vae.pixels)(np.stack([one.pixels for one in found]))
+        found = list(islice(readable_images(sources, vae.shape, vae.about.get("bit_depth"), stack), limit))
+    labels = torch.tensor([own_size.label_of(vae, one.item, label) for one in found])
+    return FixedPixels(vae.pixels)(np.stack([one.pixels for one in found])), labels
 
 
 def _require_png(out: Path) -> None:

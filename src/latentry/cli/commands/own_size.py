@@ -44,7 +44,7 @@ def encodes_at_own_size(vae: VAE, source: Source, asked: bool | None) -> bool:
     return asked or len(source.sizes) == 1
 
 
-def reconstructed(vae: VAE, sources: list[str], count: int) -> Image.Image:
+def reconstructed(vae: VAE, sources: list[str], count: int, given: str | None) -> Image.Image:
     _show_tiles(vae)
     pairs: list[tuple[Image.Image, Image.Image]] = []
     fixed, room = FixedPixels(vae.pixels), PIXELS_SHOWN
@@ -54,7 +54,7 @@ def reconstructed(vae: VAE, sources: list[str], count: int) -> Image.Image:
                 say(f"One PNG has room for only the first {len(pairs):,}. `encode` and `decode` take any number.")
                 break
             x = fixed(one.pixels[None])
-            pairs.append((to_image(x[0]), to_image(vae.reconstruct(x, _label(vae, one.item))[0])))
+            pairs.append((to_image(x[0]), to_image(vae.reconstruct(x, label_of(vae, one.item, given))[0])))
             bar.update()
             if len(pairs) == count:
                 break
@@ -62,7 +62,7 @@ def reconstructed(vae: VAE, sources: list[str], count: int) -> Image.Image:
 
 
 @torch.no_grad()
-def encode(vae: VAE, source: Source, out: Path) -> None:
+def encode(vae: VAE, source: Source, out: Path, given: str | None) -> None:
     shape, bit_depth, fixed = (vae.shape[0], *OWN_SIZE), vae.about.get("bit_depth"), FixedPixels(vae.pixels)
     say_preprocessing([source], shape, bit_depth)
     _show_tiles(vae)
@@ -75,7 +75,7 @@ def encode(vae: VAE, source: Source, out: Path) -> None:
                 if readable and one.pixels.shape[1:] not in source.sizes:
                     raise UserError(f"{rows[-1][0]} is not of the size that its header gives. Save it again.")
                 if readable:
-                    q = vae.encode(fixed(one.pixels[None]), label := _label(vae, one.item))
+                    q = vae.encode(fixed(one.pixels[None]), label := label_of(vae, one.item, given))
                     add(torch.cat([q.centre, q.stddev]).cpu().numpy(), one.pixels.shape[1:], label)
                     count += 1
             if not count:
@@ -86,14 +86,14 @@ def encode(vae: VAE, source: Source, out: Path) -> None:
     say(f"Encoded {count:,} images at their own size to {out / ('latents.npy' if together else 'latents')}.{left_out}")
 
 
-def decode(vae: VAE, folder: Path, out: Path) -> None:
+def decode(vae: VAE, folder: Path, out: Path, given: str | None) -> None:
     _show_tiles(vae)
     count, latents = read_sized_latents(
         folder, vae.about, lambda size: (vae.latent_shape[0], *vae.tiling.positions(size))
     )
     with new_files(out) as draft:
         for row, (latent, size, label) in enumerate(progress("Decoding", latents, count, " images")):
-            to_image(vae.decode_mean(latent[:1], labels=label, size=size)[0]).save(draft / f"{row:06}.png")
+            to_image(vae.decode_mean(latent[:1], labels=given or label, size=size)[0]).save(draft / f"{row:06}.png")
     say(f"Wrote {count:,} images to {out}.")
 
 
@@ -101,8 +101,6 @@ def _show_tiles(vae: VAE) -> None:
     vae.tiling.watch = lambda tiles: progress("Tiles", tiles, unit=" tiles")
 
 
-def _label(vae: VAE, item: Item) -> int:
-    """Its class, as the model numbers them. -1 for a model without classes."""
-    return (
-        int(vae.known_classes.matched(np.zeros(1, int), [item.label] if item.label else [])[0]) if vae.classes else -1
-    )
+def label_of(vae: VAE, item: Item, given: str | None) -> int:
+    """Its class or else the `given` one, as the model numbers them. -1 for a model without classes."""
+    return int(vae.known_classes.for_images(np.zeros(1, int), [printable(item.label)] if item.label else [], given))

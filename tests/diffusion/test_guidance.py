@@ -1,0 +1,75 @@
+"""A conditional denoiser, and classifier-free guidance."""
+
+import json
+import re
+from types import SimpleNamespace
+
+import pytest
+import torch
+from small import stirred
+
+from latentry.config.parent import replaced_by_parent, with_parents_model
+from latentry.config.schema import Model, Params
+from latentry.diffusion.denoiser import Denoiser, Pipeline, unet_settings
+from latentry.diffusion.pipeline import ddim
+from latentry.diffusion.plan import DenoiserPlan
+from latentry.export.diffusers import write_diffusers
+from latentry.models.build import initial_vae
+from latentry.models.classes import Classes
+from latentry.project.fingerprints import users_fingerprint
+
+CLASSES = Classes(tuple(f"kind {number}" for number in range(11)), tuple(range(1, 12)))  # "10" sorts before "2"
+
+
+@pytest.mark.parametrize("guidance", [0, 1, 3])
+def test_guidance_scales_the_distance_from_no_label(guidance):
+    """For classes that are N(mean, 1) about a mean of 0 without a label, guided samples are N(guidance * mean, 1)."""
+    alphas, means = Denoiser(unet_settings((1, 4, 4), 4, 1)).scheduler.alphas_cumprod, torch.tensor([1.0, -2, 0])
+
+    def exact(latents, time, labels):
+        return SimpleNamespace(sample=-(1 - alphas[time]).sqrt() * means[labels].view(-1, 1, 1, 1).expand_as(latents))
+
+    exact.dtype, exact.config = torch.float32, SimpleNamespace(num_class_embeds=3)
+    labels, generator = torch.tensor([0, 1]), torch.Generator().manual_seed(0)
+    sampled = ddim(exact, alphas, (2, 1, 64, 64), 200, generator, labels, guidance)
+    assert sampled.mean((1, 2, 3)).tolist() == pytest.approx([guidance, -2 * guidance], abs=0.06)
+
+
+def test_a_tenth_of_training_examples_lose_their_label():
+    data = {"posteriors": torch.ones(2000, 2, 1, 4, 4), "labels": torch.full((2000,), 3)}
+    plan = DenoiserPlan(Params().replace({"denoiser.width": 4}), data, data, 0, 1, CLASSES)
+    labels = plan.batch(data, torch.Generator().manual_seed(0))["labels"]
+    assert set(labels.tolist()) == {3, 11}
+    assert (labels == 11).float().mean().item() == pytest.approx(0.1, abs=0.02)
+
+
+def test_the_export_gives_our_samples_of_each_class(tmp_path, monkeypatch):
+    model = Model(network="autoencoder-kl", latent_size=2, width=4, blocks=1, conditional=True)
+    vae = initial_vae(model, (1, 16, 16), "levels", 0, classes=CLASSES).eval()
+    vae.about |= {"latents": {"mean": 5.0, "std": 50.0}, "weights_sha256": "0"}
+    ours = Pipeline(stirred(Denoiser(unet_settings(vae.latent_shape, 4, 1), classes=CLASSES), 0.1).eval(), vae)
+    write_diffusers(ours, tmp_path / "out", "pair")
+    monkeypatch.setattr("diffusers.utils.dynamic_modules_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    monkeypatch.syspath_prepend(tmp_path / "modules")
+    code = re.search(r"```python\n(.*?)```", (tmp_path / "out/README.md").read_text(), re.DOTALL)[1]
+    exec(code.replace("path/to/this/folder", str(tmp_path / "out")).replace("steps=50", "steps=1"), names := {})
+    assert (names["pipeline"].classes, len(names["images"]), vae.classes) == (ours.classes, 4, [])
+    names["pipeline"].save_pretrained(tmp_path / "again")
+    assert json.loads((tmp_path / "again/model_index.json").read_text())["id2label"]["10"] == "kind 10"
+
+    found = []
+    for labels, guidance in ((None, {}), (["kind 10", "kind 2"], {}), ("kind 2", {}), (2, {"guidance": 4})):
+        generator, theirs = torch.Generator().manual_seed(1), {f"{key}_scale": x for key, x in guidance.items()}
+        found.append(names["pipeline"](2, 3, generator, "pt", labels, **theirs).images)
+        torch.testing.assert_close(found[-1], ours.sample(2, 1, 3, labels=labels, **guidance), atol=1e-4, rtol=0)
+    assert (torch.stack(found).diff(dim=0).abs().flatten(1).amax(1) > 0.01).all()
+    with pytest.raises(ValueError, match="kind 0, kind 1"):
+        names["pipeline"](class_labels="cow")
+
+
+def test_the_param_reaches_the_denoiser_past_a_plain_autoencoder():
+    params, parent = Params().replace({"model.conditional": True}), {"network": "autoencoder-kl"}
+    assert users_fingerprint("denoiser", params) != users_fingerprint("denoiser", Params())
+    assert with_parents_model(params, parent).model.conditional
+    assert "model.conditional" not in replaced_by_parent(params, parent)
+    assert not with_parents_model(params, {"network": "mlp"}).model.conditional
