@@ -96,6 +96,14 @@ def test_a_step_that_cannot_be_recorded_stays_eager(why, data, monkeypatch):
     assert not is_replayed(tried)
 
 
+def test_a_loss_term_that_starts_late_does_start(digits, monkeypatch):
+    monkeypatch.setattr(loop, "FEWEST_STEPS", 1)
+    late = {"objective.losses": {"patchgan": 1}, "objective.patchgan_width": 2, "objective.patchgan_start": 0.5}
+    images = digits[:40, :, 6:22, 6:22].copy()
+    before, after = loop_for(Params().replace(CASES["logistic"] | late), images, images[:2]).epochs()
+    assert before["train_patchgan_discriminator"] == 0 < after["train_patchgan_discriminator"]
+
+
 def test_a_users_component_is_never_replayed():
     class Own(Mlp):
         pass

@@ -35,7 +35,7 @@ class VaePlan(TrainingPlan):
         self.rule = Rule.of(params, vae.shape)
         require_rule_labels(params, data["labels"].numpy(), validation[1])
         self.auxiliary = self.objective = TrainingLoss(params.objective, vae, losses(params), length(data))
-        self.replayable = can_replay(vae) and not self.objective.losses  # a loss term may start late
+        self.replayable = can_replay(vae) and not params.objective.loss_weights  # a loss term may start late
         self.batches = ImageBatches(params.train, vae.shape, vae.pixels, vae.network.has("takes_crops"))
         self.batch_size, self.visits, self.metric_names = (
             self.batches.size,
