@@ -23,10 +23,13 @@ SETTINGS = {"train.device": "cpu", "train.epochs": 1000, "train.max_steps": None
 
 
 def loop_for(recipe):
-    """Its epochs end by validating one image."""
+    """Its epochs end by validating one image. Every loss term is on from the first step."""
     images = np.random.default_rng(0).integers(0, 256, (IMAGES, 3, SIDE, SIDE), np.uint8)
     crop = {"train.crop": None} if recipe == "folder" else {}  # as for any but a few images of this size
-    return VaeRun(recipe_params(recipe, SETTINGS | crop), images, images[:1]).loops[0]
+    loop = VaeRun(recipe_params(recipe, SETTINGS | crop), images, images[:1]).loops[0]
+    final = loop.plan.schedule(1)
+    loop.plan.schedule = lambda _: final
+    return loop
 
 
 def plain_epoch(plan):
@@ -39,7 +42,7 @@ def plain_epoch(plan):
     average = train.ema and AveragedModel(plan.vae.network, multi_avg_fn=get_ema_multi_avg_fn(train.ema))
     visits = StackDataset(**{name: torch.cat([rows] * plan.visits) for name, rows in plan.data.items()})
     loader = DataLoader(visits, plan.batch_size, shuffle=True)
-    plan.set_scheduled({"kl_weight": 1.0})
+    plan.set_scheduled(plan.schedule(1))
 
     def epoch():
         total = 0.0
