@@ -17,8 +17,8 @@ def run_stage(command: str, work: Callable[[], None]) -> None:
     if declared := read_stages(GRAPH):
         add_missing_rules()
     if stage == "check":
-        work()
         require_own(name for name in declared if name != "check")
+        work()  # second, since it may link to outputs, which would have them hashed again
         if text := retraining.notice():
             print(text)
     else:
