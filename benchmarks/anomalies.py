@@ -53,9 +53,9 @@ def with_square(images):
 def faults(test):
     """The score was designed on faults such as these, in validation images."""
     return {
-        "JPEG at quality 40 *": edited(test, as_jpeg),
-        "A pasted 7 x 7 square *": with_square(test),
-        "A quarter turn *": np.rot90(test, 1, (2, 3)).copy(),
+        "JPEG at quality 40 †": edited(test, as_jpeg),
+        "A pasted 7 x 7 square †": with_square(test),
+        "A quarter turn †": np.rot90(test, 1, (2, 3)).copy(),
     }
 
 
