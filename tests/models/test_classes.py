@@ -96,3 +96,28 @@ def test_a_sources_labels_are_matched_by_name():
 def test_params_that_cannot_work_with_classes_are_refused(changes, cause):
     with pytest.raises(UserError, match=cause):
         check_params(Params().replace(changes))
+
+
+OWN_NETWORK = """
+from torch import nn
+
+class Linear(nn.Module):
+    def __init__(self, encoder_outputs, decoder_inputs, output_shape):
+        super().__init__()
+        self.encode = nn.Sequential(nn.Flatten(), nn.Linear(64, encoder_outputs))
+        self.decode = nn.Sequential(nn.Linear(decoder_inputs, 64 * output_shape[0]), nn.Unflatten(1, output_shape))
+
+class Fixed(Linear):
+    def __init__(self, encoder_outputs, latent_size, output_shape):
+        super().__init__(encoder_outputs, latent_size, output_shape)
+"""
+
+
+def test_a_users_network_is_conditional_without_knowing_it(here):
+    (here / "my_linear_network.py").write_text(OWN_NETWORK)
+    (vae := conditional(network="my_linear_network:Linear")).save("saved")
+    cats, dogs = (latentry.load("saved", trust=True).sample(1, 0, labels=name) for name in ("cat", "dog"))
+    assert torch.equal(cats, vae.sample(1, 0, labels="cat"))
+    assert not torch.equal(cats, dogs)
+    with pytest.raises(UserError, match="`decoder_inputs` include the class"):
+        conditional(network="my_linear_network:Fixed")

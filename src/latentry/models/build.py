@@ -55,6 +55,8 @@ def build_vae(
     with reported(chosen["network"].label):
         latent_shape = posterior.latent_shape(network.positions_for(shape))
     prior = chosen["prior"].build(latent_shape=latent_shape, image_shape=shape)
+    if conditional and handed:
+        network.add_embedding(EMBEDDING_SIZE)
     conditioning = Conditioning(classes, None if handed else posterior.encoder_outputs) if conditional else None
     vae = VAE(network, posterior, prior, likelihood, shape, pixels, conditioning)
     if own:

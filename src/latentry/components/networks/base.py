@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from latentry.components.base import Component, zeroed
 from latentry.components.layers import Residual
+from latentry.components.modulation import Modulation, modulated
 
 Width = Annotated[int, Field(ge=2, le=4096)]
 Blocks = Annotated[int, Field(ge=1, le=64)]
@@ -78,6 +79,9 @@ class Network(Component):
     def add_skips(self, latents: int, slices: list[slice]) -> None:
         """With `takes_skips`: let `slices` of the latent into the decoder again, in turn."""
 
+    def add_embedding(self, size: int) -> None:
+        """With `takes_embedding`: make the layers that it needs, unless the constructor has."""
+
     @classmethod
     def read_pretrained(cls, name: str) -> Pretrained:
         """With `takes_pretrained`, as is `freeze_encoder`."""
@@ -90,9 +94,9 @@ class Network(Component):
 class SequentialNetwork(Network):
     """An encoder and a decoder around one vector of latents."""
 
-    takes_skips = True
+    takes_skips = takes_embedding = True
 
-    def __init__(self, encoder: nn.Module, decoder: nn.Sequential) -> None:
+    def __init__(self, encoder: nn.Sequential, decoder: nn.Sequential) -> None:
         super().__init__()
         self.encoder, self.decoder, self.skips = encoder, decoder, nn.ModuleDict()
         self.slices: dict[str, slice] = {}
@@ -113,16 +117,24 @@ class SequentialNetwork(Network):
             self.slices[name] = own = slices[(turn * len(slices) - 1) // len(widths)]
             self.skips[name] = zeroed(nn.Linear(len(range(latents)[own]), width, bias=False))
 
-    def encode(self, x: Tensor) -> Tensor:
-        return self.encoder(x)
+    def add_embedding(self, size: int) -> None:
+        self.encoder_modulation, self.decoder_modulation = (Modulation(x, size) for x in (self.encoder, self.decoder))
 
-    def decode(self, z: Tensor) -> Tensor:
-        if not self.slices:
+    def encode(self, x: Tensor, embedding: Tensor | None = None) -> Tensor:
+        if embedding is None:
+            return self.encoder(x)
+        changes = self.encoder_modulation(embedding)
+        for name, layer in self.encoder.named_children():
+            x = layer(modulated(x, changes.get(name)))
+        return x
+
+    def decode(self, z: Tensor, embedding: Tensor | None = None) -> Tensor:
+        if not self.slices and embedding is None:
             return self.decoder(z)
-        hidden = z
+        hidden, changes = z, {} if embedding is None else self.decoder_modulation(embedding)
         for name, layer in self.decoder.named_children():
             if name in self.skips:
                 extra = self.skips[name](z[:, self.slices[name]].contiguous())
                 hidden = hidden + extra.view(len(z), -1, *[1] * (hidden.dim() - 2))
-            hidden = layer(hidden)
+            hidden = layer(modulated(hidden, changes.get(name)))
         return hidden

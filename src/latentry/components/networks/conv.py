@@ -44,12 +44,14 @@ class Conv(SequentialNetwork):
         self.offset = nn.Parameter(torch.zeros(math.prod(output_shape)))  # flat, so that weight decay passes it over
         self.output, self.stride = output_shape, stride
 
-    def encode(self, x: Tensor) -> Tensor:
-        return self.encoder(patches_of(x, self.stride))
+    def encode(self, x: Tensor, embedding: Tensor | None = None) -> Tensor:
+        return super().encode(patches_of(x, self.stride), embedding)
 
-    def decode(self, z: Tensor) -> Tensor:
+    def decode(self, z: Tensor, embedding: Tensor | None = None) -> Tensor:
         _, height, width = self.output
-        return F.pixel_shuffle(super().decode(z), PATCH)[..., :height, :width] + self.offset.view(self.output)
+        return F.pixel_shuffle(super().decode(z, embedding), PATCH)[..., :height, :width] + self.offset.view(
+            self.output
+        )
 
     def start_from(self, output: Tensor) -> None:
         self.offset.data.copy_(output.flatten())
