@@ -43,6 +43,9 @@ def trained(tmp_path_factory):
     folder = make_project(tmp_path_factory.mktemp("classes"), IMAGES, *SETTINGS, labels=NAMES)
     with contextlib.chdir(folder):
         stages()
+        latentry(
+            "promote", "digits/1", "--force"
+        )  # the class leaves its latent so little that it may count as collapsed
     return folder
 
 
@@ -114,8 +117,8 @@ def test_nats_given_the_label_are_not_compared_with_plain_ones(project):
     stages("train", "evaluate", "register")
     assert "conditional" not in read("reports/metrics.json")["protocol"]
     assert int(champion(project).version) == 1
-    assert "conditional: True against None" in refusal("gate")
-    assert "protocol differs" in refusal("gate", "--baseline", "digits@champion")
+    assert "conditional: True against None" in latentry("gate", status=2)
+    assert "protocol differs" in latentry("gate", "--baseline", "digits@champion", status=2)
     assert "mass, given the label (other tables do not compare)" in latentry("runs")
 
 
