@@ -265,6 +265,13 @@ def test_muon_keeps_the_directions_and_evens_their_sizes(shape):
     assert torch.allclose(u.mT @ orthogonalise(matrices) @ v.mT, 0.92 * torch.eye(8), atol=0.3)
 
 
+@pytest.mark.parametrize("rank", [0, 1, 5, 32])
+def test_muons_way_for_wide_matrices_gives_the_plain_iterations_result(rank):
+    torch.manual_seed(0)
+    matrices = torch.randn(2, 32, rank) * torch.logspace(0, -4, rank) @ torch.randn(2, rank, 288)
+    assert torch.allclose(orthogonalise(matrices).double(), orthogonalise(matrices.double()), atol=1e-4)
+
+
 @pytest.mark.parametrize("shape", [(8, 8), (6, 4, 3, 3)])
 def test_muons_steps_match_torchs(shape):
     """torch's takes matrices alone, and orthogonalises in bfloat16."""

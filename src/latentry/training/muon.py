@@ -13,6 +13,7 @@ MOMENTUM = 0.95
 NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 ITERATIONS = 5
 ADAM_RMS = 0.2
+WIDE = 8  # columns for each row, as in a 3 x 3 kernel
 
 
 def suits(weight: Tensor) -> bool:
@@ -26,10 +27,25 @@ def orthogonalise(matrices: Tensor) -> Tensor:
         return orthogonalise(matrices.mT).mT
     a, b, c = NEWTON_SCHULZ
     x = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-7)
+    if x.dtype == torch.float32 and x.shape[2] >= WIDE * x.shape[1]:
+        return _through_gram(_through_gram(x, ITERATIONS - 2), 2)  # all at once, rounding errors would grow too far
     for _ in range(ITERATIONS):
         gram = x.bmm(x.mT)
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x
+
+
+def _through_gram(x: Tensor, iterations: int) -> Tensor:
+    """The same iterations. Each multiplies `x` by a polynomial in its Gram matrix, so only the ends need `x` itself."""
+    a, b, c = NEWTON_SCHULZ
+    gram, product = x.bmm(x.mT), None
+    for left in reversed(range(iterations)):
+        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        factor.diagonal(dim1=1, dim2=2).add_(a)
+        product = factor if product is None else factor.bmm(product)
+        if left:
+            gram = factor.bmm(gram).bmm(factor)
+    return x if product is None else product.bmm(x)
 
 
 class Muon:
