@@ -43,6 +43,7 @@ MEANINGS = {
     "train.epochs": f"at most {MAX_EPOCHS:,}, unless train.max_steps ends the run; 0 only with model.pretrained",
     "train.learning_rate": "at the peak of its schedule",
     "train.weight_decay": "of every parameter that has two or more axes",
+    "train.adam_beta1": "the decay of Adam's first moment",
     "train.adam_beta2": "the decay of Adam's second moment",
     "selection.kl_budget": "the most KL that the rule allows, in nats",
     "selection.budget_per": "what selection.kl_budget is for",

@@ -31,6 +31,8 @@ TINY = (
     "evaluate.nll_samples=5",
     "registry.name=digits",
 )
+# A recipe for diffusion, without the networks that it would download.
+OFFLINE = {"objective.losses": "{}", "selection.rule": "psnr", "evaluate.metrics": "[]", "generate.kid": "false"}
 
 
 def shared(name):

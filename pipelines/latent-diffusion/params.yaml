@@ -52,6 +52,8 @@ objective:
   lpips_start: 0.0           # the share of the run that passes before lpips joins the loss
   lpips_depth: 5             # the blocks of VGG-16 in that loss: 5 is LPIPS as published, and 3 takes half the time
   patchgan_start: 0.8        # the share of the run that passes before the discriminator joins the loss
+  patchgan_width: 32         # the channels of the discriminator's first layer
+  patchgan_layers: 2         # how often the discriminator halves an image
   bound: elbo                # or iwae, the importance-weighted bound over `samples`
   samples: 1                 # latents for each image in a training step
   estimator: pathwise        # of the encoder's gradient: pathwise (Gumbel-softmax for categorical) or score
@@ -68,6 +70,7 @@ train:
   learning_rate: 6e-3
   rate_schedule: linear      # linear (a brief rise, then down to 0) or constant
   weight_decay: 0.01
+  adam_beta1: 0.9
   adam_beta2: 0.99
   clip_norm: 100             # null for no clipping. With it, a step whose gradient is not finite is skipped
   ema: null                  # the decay of an average of the weights, which is kept if it validates better
@@ -101,7 +104,9 @@ tune:
 evaluate:
   elbo_samples: 1            # latents per image in the reconstruction term
   nll_samples: 2             # K
-  metrics: []                # further metrics, such as [psnr, my_metrics:Sharpness]
+  metrics: [lpips, kid]      # further metrics, such as [lpips, kid, my_metrics:Sharpness]
+  kid_images: 1000           # the most images of a split that kid scores
+  references: []             # pretrained autoencoders to score beside the model, such as [stabilityai/sd-vae-ft-mse]
 
 registry:
   name: null                 # null follows the data set and the pixel treatment
@@ -123,4 +128,4 @@ generate:
   steps: 50                  # of denoising
   guidance: 2.0              # with model.conditional: how closely samples keep to their class; 1 is unguided
   frechet: false             # true scores the samples, with a feature network from huggingface.co
-  kid: false                 # true gives their KID on DINOv2's features, and from 1,000 images their Fréchet distance
+  kid: true                  # true gives their KID on DINOv2's features, and from 1,000 images their Fréchet distance

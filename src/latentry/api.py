@@ -69,6 +69,8 @@ def evaluate(
     if others := [name for name in changes if not name.startswith("evaluate.")]:
         raise UserError(f"latentry.evaluate takes the params of the evaluate section alone, not {others[0]}.")
     check_components(params := Params().replace({**changes, "data.pixels": vae.pixels}))
+    if params.evaluate.references:
+        raise UserError("latentry.evaluate scores one model. For evaluate.references, make a project: `latentry init`.")
     download_for_evaluation(params)
     training = vae.training
     with _opened(images, labels) as (source, scratch), memory_advice(), ExitStack() as stack:

@@ -8,14 +8,14 @@ import safetensors.torch
 import torch
 from diffusers import AutoencoderKL
 from PIL import Image
-from projects import champion, latentry, make_project, read, refusal, set_params, shell, stages
+from projects import OFFLINE, champion, latentry, make_project, read, refusal, set_params, shell, stages
 
 import latentry as package
 
 SETTINGS = (
     *("model.width=8", "train.max_steps=30", "train.crop=null", "train_2d.steps=5", "registry.name=digits"),
     *("denoiser.width=8", "denoiser.steps=20", "denoiser.batch_size=16", "generate.steps=2", "generate.images=4"),
-    "generate.frechet=false",
+    *map("=".join, OFFLINE.items()),
 )
 ONLY_DIFFUSERS = """
 import sys, torch, safetensors.torch
@@ -100,6 +100,27 @@ def test_starting_from_an_existing_autoencoder(epochs, frozen, project):
         == (frozen or not epochs)
     )
     assert read("models/vae/config.json")["model"]["pretrained"] == "start"
+
+
+def test_the_report_leads_with_reconstructions_beside_references(project, feature_networks):
+    latentry("pull", "digits", "model", "--format", "diffusers")
+    set_params(project, evaluate__metrics=["lpips", "kid"], evaluate__references=["model"], generate__kid=True)
+    printed = stages("check", "evaluate", "report", "register")
+    metrics, page = read("reports/metrics.json"), (project / "reports/index.html").read_text()
+    assert metrics["references"] == ["pca", "model-2"]
+    pca, itself = (metrics["baselines"][name] for name in metrics["references"])
+    assert pca["components"] == itself["components"] == metrics["model"]["latent_units"] == 4 * pca["patches"]
+    for key in ("lpips", "kid", "psnr", "ssim"):
+        assert pca[f"test_model_{key}"] == metrics["test"][key]
+        assert abs(itself[key] - metrics["validation"][key]) < 4 * itself[f"{key}_difference_stderr"]
+    assert page.index("LPIPS") < page.index("model-2</th>") < page.index("Enlarged crops</h2>") < page.index("ELBO")
+    assert "needs 1,000 images" in page and "frechet_dinov2" not in metrics["test"]
+    assert f"{pca['test_psnr']:.2f} ± {pca['test_psnr_stderr']:.2f}" in printed and "ELBO" not in printed
+
+    printed = "".join(latentry("diffusion", stage) for stage in ("generate", "register"))
+    sets = read("reports/diffusion/metrics.json")["dinov2"]
+    assert list(sets) == ["diffusion", "prior", "reconstruction", "real"] and "KID to 4 test images" in printed
+    assert "KID" in (project / "reports/diffusion/index.html").read_text()
 
 
 def test_pickled_weights_are_never_read(project):

@@ -13,8 +13,9 @@ from latentry.project import graph, merging
 from latentry.project.init import pipeline_files
 
 # Of components, at their defaults.
-NEW_OPTIONS = {"model.pixel_modes": None, "model.architecture": "small"}
+NEW_OPTIONS = {"model.pixel_modes": None, "model.architecture": "small", "evaluate.kid_images": 1000}
 NEW_OPTIONS |= {"objective.lpips_start": 0.0, "objective.lpips_depth": 5, "objective.patchgan_start": 0.8}
+NEW_OPTIONS |= {"objective.patchgan_width": 32, "objective.patchgan_layers": 2}
 
 
 def load(text):

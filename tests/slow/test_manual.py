@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import pytest
 from PIL import Image
-from projects import REPOSITORY, latentry, shell
+from projects import OFFLINE, REPOSITORY, latentry, shell
 from ruamel.yaml import YAML
 
 import latentry as package
@@ -27,6 +27,7 @@ BLOCK = re.compile(r"^(?:<!-- not run: ([^\n]+) -->\n)?```(\w*)\n(.*?)^```$", re
 TOY = {"model.width": 8, "model.blocks": 1, "train.max_steps": 60, "train.batch_size": 32, "objective.beta": 0.1}
 TOY_PROJECT = TOY | {"tune.trials": 0, "train_2d.steps": 5, "evaluate.elbo_samples": 1, "evaluate.nll_samples": 2}
 TOY_DIFFUSION = {
+    **OFFLINE,
     **{"data.size": 16, "train.crop": "null", "train.max_steps": 30},
     **{"denoiser.width": 8, "denoiser.steps": 5, "denoiser.batch_size": 8, "generate.steps": 2, "generate.images": 4},
 }

@@ -247,7 +247,7 @@ def test_adam_matches_torchs():
     ours = torch.randn(4, 3, 2, 2).contiguous(memory_format=torch.channels_last).requires_grad_()
     theirs = ours.detach().clone().requires_grad_()
     optimisers = (
-        Adam([ours], torch.tensor(0.1), 0.2, 0.9),
+        Adam([ours], torch.tensor(0.1), 0.2, (0.9, 0.9)),
         torch.optim.AdamW([theirs], 0.1, (0.9, 0.9), weight_decay=0.2),
     )
     for _ in range(3):

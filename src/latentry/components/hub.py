@@ -31,8 +31,9 @@ class HubNetwork(NamedTuple):
         try:
             return copy.deepcopy(_created(library("timm").create_model, source, **options))
         except (OSError, RuntimeError) as error:
+            cause = str(error).partition("\n")[0].partition(". ")[0]
             raise UserError(
-                f"Cannot get {self.name} from huggingface.co ({str(error).splitlines()[0]}).\n"
+                f"Cannot get {self.name} from huggingface.co ({cause}).\n"
                 f"Run once with a network, or do without it: {self.without}."
             ) from None
 

@@ -106,6 +106,7 @@ class Train(Section):
     learning_rate: Positive = 6e-3
     rate_schedule: Literal["constant", "linear"] = "linear"
     weight_decay: NonNegative = 0.15
+    adam_beta1: float = Field(default=0.9, ge=0, le=0.999)
     adam_beta2: float = Field(default=0.99, ge=0.5, le=0.9999)
     clip_norm: Positive | None = 100.0
     ema: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -148,6 +149,7 @@ class Evaluate(OpenSection):
     elbo_samples: int = Field(default=4, ge=1, le=10_000)
     nll_samples: int = Field(default=100, ge=1, le=1_000_000)
     metrics: Annotated[tuple[Name, ...], BeforeValidator(lambda given: () if given is None else given)] = ()
+    references: Annotated[tuple[str, ...], BeforeValidator(lambda given: () if given is None else given)] = ()
 
 
 class Cluster(Section):
@@ -215,6 +217,9 @@ class Params(Section):
             "train.freeze_encoder needs model.pretrained.": train.freeze_encoder and not model.pretrained,
             "train.accumulate times train.workers must be at most train.batch_size, which they share.": (
                 train.batch_size and train.accumulate * train.workers > train.batch_size
+            ),
+            "evaluate.references needs reconstructions at 256 levels: data.pixels levels, and model.pixelcnn 0.": (
+                self.evaluate.references and (self.data.pixels in ("dynamic", "threshold") or model.pixelcnn)
             ),
             "train.cuda_graph needs train.workers 1.": train.cuda_graph and train.workers > 1,
             "objective.bound iwae has no KL term for free bits to act on. Set objective.free_bits to 0.": (

@@ -9,7 +9,8 @@ import numpy as np
 from PIL import Image
 
 from latentry.config.components import Chosen
-from latentry.evaluation.splits import HeldOut
+from latentry.evaluation.selection import Rule
+from latentry.evaluation.splits import HeldOut, reconstructs_levels
 from latentry.metrics.base import measure
 from latentry.metrics.independent_pixels import independent_pixels
 from latentry.metrics.pca import PCA
@@ -31,12 +32,11 @@ def baselines(train: np.ndarray, validation: HeldOut, test: HeldOut) -> Baseline
     vae, values = validation.vae, train[0].size
     mass, per_bit = vae.likelihood.measure == "mass", values * math.log(2)
     if vae.pixels == "levels":
-        count = max(FEWEST_IMAGES, min(MOST_IMAGES, MOST_VALUES // values))
-        pca = PCA(train, max(1, min(validation.bound.active_units, max(PCA_SMALL, values // PCA_COMPRESSION))))
+        count, pca = subset_size(values), baseline_pca(train, validation)
         found["pca"] = {"components": pca.components, "patches": math.prod(pca.grid)}
     else:
         count = max(FEWEST_IMAGES, MOST_BINARY_VALUES // values)
-    for prefix, split in (("", _subset(validation, count)), ("test_", _subset(test, count))):
+    for prefix, split in (("", subset(validation, count)), ("test_", subset(test, count))):
         nats = split.bound.neg_elbo if mass else None
         if vae.pixels == "levels":
             bits = None if nats is None else nats / per_bit
@@ -50,6 +50,24 @@ def baselines(train: np.ndarray, validation: HeldOut, test: HeldOut) -> Baseline
     return found
 
 
+def is_autoencoder(split: HeldOut) -> bool:
+    """Whether the model is one for diffusion: it has a map of real latents, and its reconstructions select it."""
+    vae = split.vae
+    mapped = vae.network.has("spatial") and vae.posterior_module.has("real") and len(vae.latent_shape) == 3
+    return mapped and reconstructs_levels(vae) and Rule.of(split.params, vae.shape).of_reconstructions
+
+
+def baseline_pca(train: np.ndarray, validation: HeldOut) -> PCA:
+    if is_autoencoder(validation):  # the linear autoencoder whose latents have the same shape
+        return PCA(train, validation.vae.units, validation.vae.latent_shape[1:])
+    return PCA(train, max(1, min(validation.bound.active_units, max(PCA_SMALL, train[0].size // PCA_COMPRESSION))))
+
+
+def subset_size(values: int) -> int:
+    """For images of this many values at 256 levels."""
+    return max(FEWEST_IMAGES, min(MOST_IMAGES, MOST_VALUES // values))
+
+
 def codec_bits(images: np.ndarray, codec: str) -> np.ndarray:
     """Bits per dimension of each uint8 image as a file of its own, header included."""
     sizes = []
@@ -60,7 +78,7 @@ def codec_bits(images: np.ndarray, codec: str) -> np.ndarray:
     return 8 * np.array(sizes) / images[0].size
 
 
-def _subset(split: HeldOut, count: int) -> HeldOut:
+def subset(split: HeldOut, count: int) -> HeldOut:
     if len(split.images) <= count:
         return split
     images, labels, digests = (evenly_spaced(rows, count) for rows in (split.images, split.labels, split.digests))

@@ -4,15 +4,19 @@ from collections.abc import Iterable, Iterator
 
 from latentry.components.features import RESNET
 from latentry.components.hub import HubNetwork
+from latentry.components.networks.autoencoder_files import cached_autoencoder, is_hub_name, read_autoencoder
 from latentry.config.components import Chosen, find, losses, metrics, rule_metric
 from latentry.config.schema import Params
 from latentry.config.space import searched
 from latentry.errors import UserError
+from latentry.evaluation.pretrained import located
 from latentry.metrics.dinov2 import DINOV2
 
 
 def download_for_pipeline(params: Params) -> None:
     _download([*_of([*losses(params), *metrics(params)]), *_of_search(params), *_of_samples(params)])
+    for name in params.evaluate.references:
+        _read_reference(located(name))
 
 
 def download_for_training(params: Params) -> None:
@@ -35,6 +39,16 @@ def _of_search(params: Params) -> Iterator[HubNetwork]:
 
 def _of_samples(params: Params) -> list[HubNetwork]:
     return [RESNET] * params.generate.frechet + [DINOV2] * params.generate.kid
+
+
+def _read_reference(name: str) -> None:
+    """One that is in the cache has been read before."""
+    try:
+        if not cached_autoencoder(name):
+            read_autoencoder(name, "evaluate.references")
+    except UserError as error:
+        need = "It is not in the cache, so it needs a network. " * is_hub_name(name)
+        raise UserError(f"{error}\n{need}To do without it, take it out of evaluate.references.") from None
 
 
 def _download(networks: Iterable[HubNetwork]) -> None:

@@ -58,6 +58,11 @@ class Rule:
         return IN_NATS.get(self.metric, self.metric)
 
     @property
+    def of_reconstructions(self) -> bool:
+        """Whether it judges reconstructions, and not the likelihood or the latents."""
+        return self.metric not in ("neg_elbo", "nll", PROBE)
+
+    @property
     def sign(self) -> int:
         """What turns the metric into a number that is better when lower."""
         return -1 if self.higher_is_better else 1

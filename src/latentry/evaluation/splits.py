@@ -47,21 +47,26 @@ def latent_metrics(vae: VAE, images: np.ndarray, bound: Bound, labels: np.ndarra
     return found | vae.posterior_module.diagnostics((q for _, q in posteriors(vae, images, labels)), bound.unit_kl)
 
 
-def image_metrics(vae: VAE, images: np.ndarray, labels: np.ndarray, params: Params) -> dict[str, Any]:
-    """The mean and standard error of those in `evaluate.metrics`, and of FOR_LEVELS where they apply."""
-    usual = FOR_LEVELS if vae.pixels == "levels" and not vae.likelihood.sequential else ()
-    chosen = [
-        *(
-            Chosen.of("metric", name, {})
-            for name in usual
-            if name not in (*params.evaluate.metrics, params.selection.rule)
-        ),
-        *metrics(params),
-    ]
+def reconstructs_levels(vae: VAE) -> bool:
+    return vae.pixels == "levels" and not vae.likelihood.sequential
+
+
+def chosen_metrics(vae: VAE, params: Params) -> list[Chosen]:
+    """Those in `evaluate.metrics` and `selection.rule`, and FOR_LEVELS where they apply."""
+    usual = FOR_LEVELS if reconstructs_levels(vae) else ()
+    asked = (*params.evaluate.metrics, params.selection.rule)
+    return [*(Chosen.of("metric", name, {}) for name in usual if name not in asked), *metrics(params)]
+
+
+def means_and_errors(values: dict[str, np.ndarray]) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    for name, values in measure(vae, chosen, images, labels).items():
-        found |= {name: float(values.mean()), f"{name}_stderr": stderr(values)}
+    for name, each in values.items():
+        found |= {name: float(each.mean()), f"{name}_stderr": stderr(each)}
     return found
+
+
+def image_metrics(vae: VAE, images: np.ndarray, labels: np.ndarray, params: Params) -> dict[str, Any]:
+    return means_and_errors(measure(vae, chosen_metrics(vae, params), images, labels))
 
 
 def nll_metrics(
@@ -97,12 +102,18 @@ class HeldOut:
                 self.vae, self.images, self.params.evaluate.elbo_samples, advance=bar.update, labels=self.labels
             )
 
+    @cached_property
+    def values(self) -> dict[str, np.ndarray]:
+        """Of each chosen metric, image by image."""
+        with progress("Metrics", total=len(self.images), unit=" images") as bar:
+            return measure(self.vae, chosen_metrics(self.vae, self.params), self.images, self.labels, bar.update)
+
     def metrics(self) -> dict[str, Any]:
         """`seen_in_training` is None for a model that does not record its training images."""
         vae = self.vae
         found = bound_metrics(vae, self.bound) | latent_metrics(vae, self.images, self.bound, self.labels)
         seen = None if vae.trained_on is None else int(np.isin(self.digests, vae.trained_on).sum())
-        return found | image_metrics(vae, self.images, self.labels, self.params) | {"seen_in_training": seen}
+        return found | means_and_errors(self.values) | {"seen_in_training": seen}
 
     def nll_metrics(self, samples: int = 0) -> dict[str, Any]:
         samples = samples or self.params.evaluate.nll_samples

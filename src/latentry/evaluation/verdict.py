@@ -12,14 +12,14 @@ from latentry.config.components import built_ins, find
 from latentry.config.schema import PROBE, Params
 from latentry.errors import UserError
 from latentry.evaluation.protocol import magnitude
-from latentry.evaluation.selection import Rule
-from latentry.evaluation.standings import Standing, standings
+from latentry.evaluation.selection import IN_NATS, Rule
+from latentry.evaluation.standings import LABELS, Standing, standings
 from latentry.record import Record
 
 COLLAPSED_KL = 1.0  # nats per image
 LOOSE_KL_PER_UNIT = 3.0  # with beta below 1
 LOOSE_MISMATCH = 0.25  # nats per unit, between the prior and a Gaussian fitted to the latents
-OVERFIT_SHARE = 0.10
+OVERFIT_SHARE, OVERFIT_DB = 0.10, 1.0
 STRONG_WEIGHT_DECAY = 1.5
 # A learning rate that decays to 0 flattens the last few epochs of every run, so the fall is that of the second half.
 FALLING_SHARE, STEEP_SHARE, KEPT_AT_END = 0.01, 0.20, 0.9
@@ -79,7 +79,12 @@ class _Judge:
         self.longer = Advice(self.training.tags.get("length_param", "train.epochs"), "Raise {} to train for longer.")
         active, kl = self.held["active_units"], self.held["kl"]
         self.use = f"{active:,} of {self.units:,} latent units are active and carry {kl:,.1f} nats"
-        self.rivals = [one for one in standings(self.metrics) if one.model is not None and self._counts(one)]
+        self.compared = [one for one in standings(self.metrics) if one.model is not None and self._counts(one)]
+        self.rivals = [one for one in self.compared if not one.pretrained]
+        self.with_references = self.rule.of_reconstructions and "references" in self.metrics
+        # The curve is that of the metric that picks the weights, which the reconstruction term need not follow.
+        self.by_metric = self.with_references and self.rule.metric not in IN_NATS
+        self.curve_size = abs(self.held[self.rule.metric]) if self.by_metric else self.size
 
     def _counts(self, rival: Standing) -> bool:
         """The probe judges only a model that it selected, and then no other baseline does."""
@@ -100,6 +105,8 @@ class _Judge:
         return Finding("collapsed", reason, advice)
 
     def health(self) -> Finding:
+        if self.with_references:
+            return Finding("healthy", "Unseen images score about as well as training images.")
         wins = f" It beats {' and '.join(one.label for one in self.rivals)}." if self.rivals else ""
         return Finding("healthy", f"{self.use}, and unseen images score about as well as training images.{wins}")
 
@@ -110,25 +117,39 @@ class _Judge:
         if self.looseness and kl_to_blame:
             yield self.looseness
         if lost:
-            losses = (f"{one.label} ({one.model:,.2f} {one.unit} against {one.baseline:,.2f})" for one in lost)
+            losses = (
+                f"{one.label} ({one.show(one.model)} {one.unit} against {one.show(one.baseline)})" for one in lost
+            )
             yield Finding("worse than a baseline", f"It loses to {' and to '.join(losses)}.", self._to_catch_up(lost))
         if self.looseness and not kl_to_blame:
             yield self.looseness
-        gap = self.held[self.term] - self.train[self.term]
-        errors = [split[f"{self.term}_stderr"] or 0 for split in (self.train, self.held)]
-        if gap > max(OVERFIT_SHARE * self.size, 3 * sum(errors)):
-            reason = f"Unseen images cost {gap:,.1f} nats more than training images, which it has partly memorised."
+        # With a wide model.pixel_scale, as beside an L1 loss, no gap would show in nats.
+        term, sign = ("psnr", -1) if self.with_references else (self.term, 1)
+        limit = OVERFIT_DB if self.with_references else OVERFIT_SHARE * self.size
+        gap = sign * (self.held[term] - self.train[term])
+        errors = [split[f"{term}_stderr"] or 0 for split in (self.train, self.held)]
+        if gap > max(limit, 3 * sum(errors)):
+            worse = f"score {gap:.1f} dB less" if self.with_references else f"cost {gap:,.1f} nats more"
+            reason = f"Unseen images {worse} than training images, which it has partly memorised."
             yield Finding("overfitting", reason, self._against_overfitting())
         falling = f"The validation curve was still falling at the end: by {self.fall:,.1f} nats in the second half."
-        if self.fall > STEEP_SHARE * self.size:
+        if self.by_metric:
+            falling = (
+                f"Validation {self.rule.label} was still improving at the end: by {self.fall:.2g} in the second half."
+            )
+        if self.fall > STEEP_SHARE * self.curve_size:
             yield Finding("undertrained", falling, self.longer)
-        if (count := self.held["images"]) < FEWEST_IMAGES or 2 * math.hypot(*errors) > OVERFIT_SHARE * self.size:
+        if (count := self.held["images"]) < FEWEST_IMAGES or 2 * math.hypot(*errors) > limit:
             reason = f"Validation is too small to tell whether it overfits: {count:,} image{'s' * (count != 1)}."
             yield Finding("inconclusive", reason, MORE_IMAGES)
-        if FALLING_SHARE * self.size < self.fall <= STEEP_SHARE * self.size:
+        if FALLING_SHARE * self.curve_size < self.fall <= STEEP_SHARE * self.curve_size:
             yield Finding("healthy", falling, self.longer)
         elif len(self.curve) == 1:
             yield Finding("healthy", "It was validated once, so its curve may still be falling.", self.longer)
+        if self.with_references and (beside := [one for one in self.compared if one not in lost]):
+            theirs = " and ".join(f"{one.show(one.baseline)} for {one.label}" for one in beside)
+            ours = f"{LABELS.get(beside[0].metric, beside[0].metric)} is {beside[0].show(beside[0].model)}"
+            yield Finding("healthy", f"Its validation {ours}, against {theirs}.")
         if self.held.get("seen_in_training", 0) is None:
             yield Finding("healthy", "Whether train.init_from was trained on the held-out images is unknown.")
 
@@ -151,7 +172,8 @@ class _Judge:
     def curve(self) -> list[tuple[float, float]]:
         """Progress and the validation metric, after the KL warm-up."""
         epochs = (epoch for epoch in self.training.curves if epoch["settled"])
-        return [(epoch["progress"], epoch[f"validation_{self.term}"]) for epoch in epochs]
+        key, sign = (self.rule.metric, self.rule.sign) if self.by_metric else (self.term, 1)
+        return [(epoch["progress"], sign * epoch[f"validation_{key}"]) for epoch in epochs]
 
     @cached_property
     def peaked(self) -> bool:
@@ -160,7 +182,7 @@ class _Judge:
 
     @cached_property
     def fall(self) -> float:
-        """In nats, from the middle of the run, or from the end of a longer warm-up."""
+        """From the middle of the run, or from the end of a longer warm-up."""
         if self.peaked or len(self.curve) < 2:
             return 0.0
         middle = min(self.curve[:-1], key=lambda point: abs(point[0] - 0.5))
@@ -176,15 +198,15 @@ class _Judge:
             return BETA_OF_1
         if any(one.metric == "bits_per_dim" for one in lost) and (network := self._hierarchy()):
             return Advice("model.network", f"Set {{}} to {network}, a spatial hierarchy.")
-        if self.fall > STEEP_SHARE * self.size or len(self.curve) < 2:
+        if self.fall > STEEP_SHARE * self.curve_size or len(self.curve) < 2:
             return self.longer
-        if self.peaked and self.curve[-1][1] - min(value for _, value in self.curve) > FALLING_SHARE * self.size:
+        if self.peaked and self.curve[-1][1] - min(value for _, value in self.curve) > FALLING_SHARE * self.curve_size:
             return MORE_IMAGES
         # PCA's size follows the latent's, so a wider latent is no way to pass it.
         full = min(self.held["active_units"], self.held["kl"]) >= FULL_LATENT * self.units
         if full and any(one.is_cost for one in lost):
             return Advice("model.latent_size", "Raise {}: the latent is full.")
-        if self.fall > FALLING_SHARE * self.size or "model.width" not in self.params:
+        if self.fall > FALLING_SHARE * self.curve_size or "model.width" not in self.params:
             return self.longer
         return Advice("model.width", "Raise {}.")
 

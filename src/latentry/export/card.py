@@ -94,6 +94,7 @@ def _denoiser(facts: Facts) -> tuple[str, dict[str, str]]:
     metrics, parent = facts.metrics, _code(facts.tags.get("autoencoder", facts.config["autoencoder"][:12]))
     summary = f"A latent diffusion model of {_images(facts)}, with a copy of its autoencoder, {parent}."
     distances = [(f"Fréchet distance: {name}", f"{value:.2f}") for name, value in metrics.get("frechet", {}).items()]
+    distances += [(f"KID: {name}", _value(one, "kid")) for name, one in metrics.get("dinov2", {}).items()]
     scored = ""
     if metrics:
         summary = f"Validation loss {metrics['validation_loss']:.4f}. {summary}"
@@ -101,9 +102,11 @@ def _denoiser(facts: Facts) -> tuple[str, dict[str, str]]:
             ("Lower is better", "Value"), ("Validation loss", f"{metrics['validation_loss']:.4f}"), *distances
         )
     if distances:
+        features = [f"Fréchet distances are in the features of {_code(metrics['protocol']['features'])}."]
+        features = features * bool(metrics["frechet"]) + ["KID is in DINOv2's features."] * bool(metrics.get("dinov2"))
         scored += (
-            f"\n\nDistances are to {metrics['protocol']['images']:,} test images, in the features of "
-            f"{_code(metrics['protocol']['features'])}. `diffusion` is this model, and the others are its baselines."
+            f"\n\nDistances are to {metrics['protocol']['images']:,} test images. {' '.join(features)} "
+            "`diffusion` is this model, and the others are its baselines."
         )
     return summary, {
         "Load it": f"```sh\nlatentry sample {_string(facts.location)}\n```",
@@ -148,13 +151,13 @@ def _metrics(metrics: Mapping[str, Any]) -> str:
     text += _table(("Metric", "Validation", "Test"), *rows)
     beside = [
         (
-            BASELINES.get(name, name) + (f" ({own['components']} components)" if "components" in own else ""),
-            METRICS[key],
+            BASELINES.get(name, name) + (f" ({own['components']} components)" if "patches" in own else ""),
+            labels[key],
             _value(own, key),
             _value(own, f"model_{key}"),
         )
         for name, own in metrics.get("baselines", {}).items()
-        for key in METRICS
+        for key in labels
         if f"model_{key}" in own
     ]
     if beside:

@@ -18,8 +18,8 @@ SPARE_COMPONENTS, ITERATIONS = 16, 4
 class PCA:
     """At most `size` values an image. Where one basis would be too large to fit well, patches share a smaller one."""
 
-    def __init__(self, train: np.ndarray, size: int) -> None:
-        """`train` is uint8 (N, C, H, W)."""
+    def __init__(self, train: np.ndarray, size: int, grid: tuple[int, ...] | None = None) -> None:
+        """`train` is uint8 (N, C, H, W). `grid` sets the rows and columns of patches."""
         channels, height, width = train.shape[1:]
         count = min(len(train), max(MOST_PER_PATCH * PATCHES_PER_COMPONENT, FITTED_VALUES // train[0].size))
         across = 1
@@ -27,7 +27,8 @@ class PCA:
             MOST_PER_PATCH, count * across**2 / PATCHES_PER_COMPONENT
         ):
             across *= 2
-        self.patch = (math.ceil(height / across), math.ceil(width / across))
+        down, across = grid or (across, across)
+        self.patch = (math.ceil(height / down), math.ceil(width / across))
         self.grid = (math.ceil(height / self.patch[0]), math.ceil(width / self.patch[1]))
         values = channels * math.prod(self.patch)
         kept = min(size // math.prod(self.grid), values)
@@ -46,10 +47,10 @@ class PCA:
 
     def psnr(self, images: np.ndarray) -> np.ndarray:
         """Of each uint8 image's reconstruction."""
-        each = [psnr(x, self._reconstruct(x)) for x in _batches(images, np.arange(len(images)))]
+        each = [psnr(x, self.reconstruct(x)) for x in _batches(images, np.arange(len(images)))]
         return torch.cat(each).double().numpy()
 
-    def _reconstruct(self, x: Tensor) -> Tensor:
+    def reconstruct(self, x: Tensor) -> Tensor:
         patches = (self._patches(x) - self.mean) @ self.basis @ self.basis.T + self.mean
         whole = patches.view(len(x), *self.grid, -1, *self.patch).permute(0, 3, 1, 4, 2, 5).flatten(4).flatten(2, 3)
         return whole[..., : x.shape[2], : x.shape[3]].clamp(0, 1)

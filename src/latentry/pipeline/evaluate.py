@@ -4,20 +4,24 @@ import math
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
 
 from latentry import fileio
 from latentry.anomaly.scorer import Scorer
 from latentry.anomaly.splits import reference_for, strangest
 from latentry.config import components
+from latentry.config.components import Chosen
 from latentry.console import say
 from latentry.errors import UserError
-from latentry.evaluation.baselines import baselines
+from latentry.evaluation.baselines import baselines, is_autoencoder
 from latentry.evaluation.probes import add_probes
 from latentry.evaluation.protocol import make_protocol
+from latentry.evaluation.references import references
 from latentry.evaluation.selection import Rule
-from latentry.evaluation.splits import HeldOut, bound_metrics
+from latentry.evaluation.splits import HeldOut, bound_metrics, means_and_errors
 from latentry.evaluation.verdict import verdict
+from latentry.metrics.base import measure
 from latentry.metrics.elbo import elbo
 from latentry.metrics.sampling import evenly_spaced
 from latentry.models.saved import load_vae
@@ -60,8 +64,13 @@ def run() -> None:
     if broken := [name for name, value in values if not math.isfinite(value or 0)]:
         fix = "Fix that metric" if ":" in broken[0] else "Lower train.learning_rate, and train again"
         raise UserError(f"The model's {broken[0]} is not finite. {fix}.")
+    crops: dict[str, np.ndarray] = {}
     with memory_advice():
         metrics["baselines"] = baselines(data.images("train"), validation, test)
+        if is_autoencoder(validation) or params.evaluate.references:
+            beside, crops = references(data.images("train"), validation, test)
+            metrics |= {"baselines": metrics["baselines"] | beside, "references": list(beside)}
+            metrics["train"] |= means_and_errors(measure(vae, [Chosen.of("metric", "psnr", {})], seen, seen_labels))
         add_probes(metrics, vae, data)
     metrics["verdict"] = verdict(metrics, Record(**fileio.read_json(paths.need(paths.TRAINING, "train"))))
 
@@ -72,6 +81,7 @@ def run() -> None:
         for split in ("validation", "train"):
             found = strangest(vae, scorer, data.images(split), data.digests(split))
             scores |= {f"{split}_{name}": column for name, column in found.items()}
+    scores |= {f"crops-{name}": each for name, each in crops.items()}
     if held.unit_kl is not None:
         scores["unit_kl"] = held.unit_kl
     fileio.write_files({paths.METRICS: fileio.to_json(metrics), paths.SCORES: safetensors.numpy.save(scores)})

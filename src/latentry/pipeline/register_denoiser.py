@@ -11,6 +11,7 @@ from latentry.project import paths
 from latentry.project.inputs import read_inputs
 from latentry.project.resumable import discard
 from latentry.record import Record
+from latentry.reporting.comparison import with_error
 from latentry.tracking import store
 from latentry.tracking.cards import write_cards
 from latentry.tracking.logged_models import link
@@ -29,6 +30,8 @@ def run() -> None:
         raise UserError("The denoiser was trained with an autoencoder that is no longer the best. Run `dvc repro`.")
     name = f"{params.model_name}-denoiser"
     values = {f"frechet_{key}": value for key, value in metrics["frechet"].items()}
+    for key, own in metrics.get("dinov2", {}).items():
+        values |= {f"{metric}_{key}": value for metric, value in own.items()}
     scores = {"loss": metrics["validation_loss"]}
     given = [data.labels_fingerprint()] if "classes" in config else []
     protocol = fileio.digest([config["autoencoder"], data.fingerprints["validation"], *given])
@@ -56,6 +59,9 @@ def run() -> None:
     if distances := metrics["frechet"]:
         listed = ", ".join(f"{key} {value:.2f}" for key, value in distances.items())
         say(f"\nFréchet distance to {metrics['protocol']['images']:,} test images: {listed}.")
+    if sets := metrics.get("dinov2"):
+        listed = ", ".join(f"{key} {with_error(own, 'kid')}" for key, own in sets.items())
+        say(f"\nKID to {metrics['protocol']['images']:,} test images: {listed}.")
     say(
         f"{'Registered' if new else 'Already registered:'} {name} version {version.version}, for {tie['autoencoder']}. "
         f"{outcome.text}\nSample:  {paths.command(f'sample {name}{which}')}\n"

@@ -101,6 +101,8 @@ def users_fingerprint(stage: str, params: Params) -> str:
     installed = {Path(sys.modules[find(kind, name).__module__].__file__ or "") for kind, name in own}
     folder = location.find(params.model.pretrained) if params.model.pretrained and "loss" in kinds else None
     pretrained = _pretrained_files(folder) if folder else []
+    for name in params.evaluate.references if "metric" in kinds else ():
+        pretrained += _pretrained_files(location.find(name))
     options = [rule.values] if rule else []  # they are in the evaluate section, which these stages do not list
     if stage == "denoiser" and params.model.conditional:  # which leaves a plain autoencoder as it was
         options.append({"model.conditional": True})

@@ -28,7 +28,8 @@ from latentry.project import identity, paths
 from latentry.project.graph import LOCK, outputs, template
 from latentry.project.ownership import files_in, listed
 
-NEEDS_SOURCE = ("folder",)
+NEEDS_SOURCE = ("folder", "kl-f8", "fine-tune-decoder")
+FOR_DIFFUSION = ("latent-diffusion", "kl-f8", "fine-tune-decoder")
 MODEL_FOLDERS = ("model.pretrained", "train.init_from")
 TEXT_PARAMS = ("data.source", *MODEL_FOLDERS, "registry.name", "cluster.storage")
 
@@ -144,7 +145,7 @@ def _aligned(text: str) -> str:
 
 def _requirement(recipe: str) -> str:
     """latentry is on no package index, so CI needs the address that it was installed from."""
-    name = "latentry[diffusion]" if recipe == "latent-diffusion" else "latentry"
+    name = "latentry[diffusion]" if recipe in FOR_DIFFUSION else "latentry"
     origin = json.loads(metadata.distribution("latentry").read_text("direct_url.json") or "{}")
     if "vcs_info" in origin and origin["url"].startswith("https://"):
         return f"{name} @ git+{re.sub('//[^/]*@', '//', origin['url'])}@{origin['vcs_info']['commit_id']}\n"

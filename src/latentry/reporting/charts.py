@@ -22,7 +22,7 @@ STYLE: Any = {
     "text.parse_math": False,  # a class may have a $ in its name
     "axes.formatter.useoffset": False,
 }
-TERM_NAMES = {"neg_elbo": "negative ELBO", "reconstruction": "reconstruction", "kl": "KL", "loss": "loss"}
+TERM_NAMES = {"neg_elbo": "negative ELBO", "reconstruction": "reconstruction", "kl": "KL"}
 
 
 @contextmanager
@@ -36,12 +36,19 @@ def chart(path: Path, x: str, y: str, height: float = 3.2) -> Iterator[Axes]:
         figure.savefig(path, metadata={"Software": None})
 
 
-def curve(path: Path, curves: Sequence[dict[str, Any]], term: str, kept: int | None = None) -> None:
-    """A term over the epochs, on training and validation images."""
+def curve(
+    path: Path,
+    curves: Sequence[dict[str, Any]],
+    term: str,
+    kept: int | None = None,
+    splits: Sequence[str] = ("train", "validation"),
+) -> None:
+    """A term or a metric over the epochs."""
     epochs = [epoch["epoch"] for epoch in curves]
-    with chart(path, "epoch", TERM_NAMES[term] + ("" if term == "loss" else ", nats")) as axes:
-        lines = np.array([[epoch[f"{split}_{term}"] for epoch in curves] for split in ("train", "validation")])
-        for values, label, colour in zip(lines, ("training", "validation"), (GREY, BLUE), strict=True):
+    with chart(path, "epoch", f"{TERM_NAMES[term]}, nats" if term in TERM_NAMES else term) as axes:
+        lines = np.array([[epoch[f"{split}_{term}"] for epoch in curves] for split in splits])
+        for values, split in zip(lines, splits, strict=True):
+            label, colour = ("training", GREY) if split == "train" else (split, BLUE)
             axes.plot(epochs, values, ".-" if len(epochs) < 30 else "-", label=label, color=colour)
         if len(epochs) >= 10 and term != "kl":  # the first epochs would flatten all the rest
             later = lines[:, len(epochs) // 10 :]

@@ -15,10 +15,10 @@ def to_image(image: Tensor) -> Image.Image:
     return Image.fromarray(levels[0].numpy() if len(levels) == 1 else levels.permute(1, 2, 0).numpy())
 
 
-def image_grid(images: Tensor, columns: int) -> Image.Image:
+def image_grid(images: Tensor, columns: int, tile: int = TILE) -> Image.Image:
     """(N, C, H, W) in reading order, with thin lines between."""
     images = images.detach().cpu()
-    images = F.interpolate(images, scale_factor=max(1, TILE // max(images.shape[2:])))
+    images = F.interpolate(images, scale_factor=max(1, tile // max(images.shape[2:])))
     return ImageOps.expand(_tile(F.pad(images, (1, 1, 1, 1), value=1), columns), 1, "white")
 
 

@@ -10,7 +10,9 @@ import jinja2
 from PIL import Image
 
 from latentry import fileio
-from latentry.evaluation.standings import standings
+from latentry.evaluation.standings import reference_label, standings
+from latentry.metrics.frechet import FEWEST_FOR_FRECHET
+from latentry.reporting.comparison import comparison, shown_metrics, with_error
 from latentry.reporting.terminal import plus_minus
 
 ASSETS = Path(__file__).with_name("assets")
@@ -49,5 +51,10 @@ def write_page(path: Path, template: str, figures: Path, **values: Any) -> None:
         "with_contents": with_contents,
         "plus_minus": plus_minus,
         "standings": standings,
+        "reference_label": reference_label,
+        "comparison": comparison,
+        "shown_metrics": shown_metrics,
+        "with_error": with_error,
+        "fewest_for_frechet": FEWEST_FOR_FRECHET,
     }
     fileio.write_files({path: environment.get_template(template).render(values).encode()})

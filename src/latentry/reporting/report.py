@@ -12,7 +12,7 @@ import torch
 
 from latentry.config.schema import Objective
 from latentry.evaluation.protocol import describe
-from latentry.evaluation.selection import Rule
+from latentry.evaluation.selection import IN_NATS, Rule
 from latentry.metrics.elbo import ACTIVE_VARIANCE
 from latentry.metrics.sampling import evenly_spaced
 from latentry.models import interpolation
@@ -26,6 +26,7 @@ from latentry.reporting.page import write_page
 
 SCATTER_POINTS, SCATTER_VALUES = 1000, 1_000_000
 TRIAL_ROWS = 200
+CROP_TILE = 256
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,13 @@ def _images(found: Findings, figures: Path) -> dict[str, Any]:
     return {"units": units, "temperatures": TEMPERATURES, "gallery": gallery, "strips": explorer.strips(gallery, units)}
 
 
+def _crops(found: Findings, figures: Path) -> dict[str, Any]:
+    crops = {name: torch.from_numpy(each) / 255 for name, each in found.scores.items() if name.startswith("crops-")}
+    for name, each in crops.items():
+        image_grid(each, 1, CROP_TILE).save(figures / f"{name}.png")
+    return {"crop_side": crops["crops-images"].shape[-1]} if crops else {}
+
+
 def _latents(found: Findings, figures: Path) -> dict[str, Any]:
     count = max(20, min(SCATTER_POINTS, SCATTER_VALUES // found.images[0].size))
     images, labels = evenly_spaced(found.images, count), evenly_spaced(found.labels, count)
@@ -112,6 +120,8 @@ def _curves(found: Findings, figures: Path) -> dict[str, Any]:
         for term in ("neg_elbo", "reconstruction", "kl"):
             kept = int(record.results["best_epoch"])
             charts.curve(figures / f"curve-{term.replace('_', '-')}.png", record.curves, term, kept)
+        if (metric := found.metrics["selection"]["metric"]) not in IN_NATS:
+            charts.curve(figures / "curve-selection.png", record.curves, metric, kept, ("validation",))
     if record.curves and "codebook_use" not in found.metrics["validation"]:  # no KL weight acts on a codebook
         objective = Objective(
             **{key: record.params[f"objective.{key}"] for key in ("beta", "schedule", "warmup", "cycles")}
@@ -145,4 +155,4 @@ def _search(found: Findings, figures: Path) -> dict[str, Any]:
     return {"rule": rule, "searched": names, "show": show, "trials": rows, "effects": effects}
 
 
-SECTIONS = (_images, _latents, _curves, _search)
+SECTIONS = (_images, _crops, _latents, _curves, _search)

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 from latentry.config.schema import PROBE, Params
 from latentry.console import progress, say
 from latentry.evaluation.protocol import describe
+from latentry.evaluation.selection import IN_NATS, Rule
 from latentry.evaluation.standings import Standing, standings
+from latentry.reporting.comparison import comparison, shown_metrics, with_error
 
 if TYPE_CHECKING:
     from latentry.training.run import TrainingRun
@@ -16,6 +18,7 @@ def show_training(
     run: "TrainingRun", listener: Callable[[dict[str, Any]], object] = dict, at_once: bool = False
 ) -> None:
     """Take `run` to its end under a progress bar. `listener` hears of each epoch."""
+    rule = getattr(run.loops[-1].plan, "rule", Rule())
     if len(run.loops) > 1:
         say("Training has two phases of equal length: the autoencoder, and then its prior.")
     if run.cut_short:
@@ -24,14 +27,15 @@ def show_training(
         say(f"Resuming at step {run.done:,} of {run.steps:,}.")
     with progress("Training", total=run.steps, unit=" steps", at_once=at_once) as bar:
         for epoch in run.epochs(lambda done: bar.update(done - bar.n)):
-            bar.set_postfix_str(f"epoch {epoch['epoch']}, validation {_headline(epoch)}", refresh=False)
+            bar.set_postfix_str(f"epoch {epoch['epoch']}, validation {_headline(epoch, rule)}", refresh=False)
             listener(epoch)
     if run.skipped:
         say(f"Skipped {run.skipped:,} of {run.steps:,} steps, whose gradients were not finite.")
     if run.best:
         averaged = ", averaged" if run.best.get("averaged") else ""
         how = ", from one latent per image" if "validation_neg_elbo" in run.best else ""
-        say(f"Kept epoch {run.best['epoch']} of {epoch['epoch']}{averaged}: validation {_headline(run.best)}{how}.")
+        kept = _headline(run.best, rule)
+        say(f"Kept epoch {run.best['epoch']} of {epoch['epoch']}{averaged}: validation {kept}{how}.")
 
 
 def say_if_unconditional(params: Params, classes: list[str]) -> None:
@@ -40,7 +44,9 @@ def say_if_unconditional(params: Params, classes: list[str]) -> None:
         say(f"model.network {params.model.network} takes no class, so model.conditional acts only on a denoiser.")
 
 
-def _headline(epoch: dict[str, Any]) -> str:
+def _headline(epoch: dict[str, Any], rule: Rule) -> str:
+    if rule.metric not in IN_NATS and f"validation_{rule.metric}" in epoch:
+        return f"{rule.label} {rule.format(epoch[f'validation_{rule.metric}'])}"
     if "validation_neg_elbo" in epoch:
         return f"negative ELBO {epoch['validation_neg_elbo']:.2f}"
     return f"loss {epoch['score']:.4f}"
@@ -54,6 +60,8 @@ def plus_minus(values: dict[str, Any], key: str) -> str:
 def findings(metrics: dict[str, Any]) -> list[str]:
     test, verdict = metrics["test"], metrics["verdict"]
     lines = [f"Verdict: {verdict['state']}. {verdict['reason']} {verdict['advice']}".strip()]
+    if "references" in metrics and Rule(**metrics["selection"]).of_reconstructions:
+        return [*lines, *_reconstructions(metrics)]
     for split in ("validation", "test"):
         values = metrics[split]
         lines.append(
@@ -81,4 +89,18 @@ def findings(metrics: dict[str, Any]) -> list[str]:
 
 
 def _versus(standing: Standing) -> str:
-    return f"{standing.baseline:,.2f}" + ("" if standing.model is None else f" (model {standing.model:,.2f})")
+    model = "" if standing.model is None else f" (model {standing.show(standing.model)})"
+    return standing.show(standing.baseline) + model
+
+
+def _reconstructions(metrics: dict[str, Any]) -> list[str]:
+    lines, table = [], comparison(metrics, "test")
+    for split in ("validation", "test"):
+        values = metrics[split]
+        shown = [f"{label} {with_error(values, key)}" for key, label in shown_metrics(metrics, values).items()]
+        lines.append(f"{split.capitalize() + ':':<12}{', '.join(shown)}")
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for number, (label, *cells) in enumerate(table):
+        row = "   ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+        lines.append(f"{'' if number else 'Baselines:':<12}{row}")
+    return [*lines, f"{'Protocol:':<12}{describe(metrics['protocol'])}"]

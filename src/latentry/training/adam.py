@@ -6,14 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-BETA1, EPSILON = 0.9, 1e-8
+EPSILON = 1e-8
 
 
 class Adam:
-    def __init__(self, weights: Sequence[Tensor], learning_rate: Tensor, weight_decay: float, beta2: float) -> None:
+    def __init__(
+        self, weights: Sequence[Tensor], learning_rate: Tensor, weight_decay: float, betas: tuple[float, float]
+    ) -> None:
         self.weights = list(weights)
         self.settings: dict[str, Any] = {"lr": learning_rate, "weight_decay": weight_decay, "eps": EPSILON}
-        self.settings |= {"beta1": BETA1, "beta2": beta2, "amsgrad": False, "maximize": False}
+        self.settings |= {"beta1": betas[0], "beta2": betas[1], "amsgrad": False, "maximize": False}
         self.steps = learning_rate.new_zeros(len(weights))
         self.step_of_each = list(self.steps)
         self.means, self.squares = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))

@@ -22,7 +22,8 @@ class Optimiser:
         for weight in self.weights:
             if not (hidden and suits(weight)):
                 by_decay.setdefault(train.weight_decay * (weight.dim() > 1), []).append(weight)
-        self.rules += [Adam(some, learning_rate, decay, train.adam_beta2) for decay, some in by_decay.items()]
+        betas = (train.adam_beta1, train.adam_beta2)
+        self.rules += [Adam(some, learning_rate, decay, betas) for decay, some in by_decay.items()]
 
     @property
     def state(self) -> list[Tensor]:

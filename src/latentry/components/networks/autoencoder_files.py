@@ -1,6 +1,8 @@
 """Read an AutoencoderKL as it is published: a folder, a hub name, a pipeline's `vae`, or one file. Only safetensors."""
 
 import json
+import re
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
+from latentry.components.hub import cached_file
 from latentry.components.optional import library
 from latentry.errors import UserError
 
@@ -17,15 +20,28 @@ IN_CHECKPOINT = ("first_stage_model.", "vae.", "")  # where a whole diffusion mo
 FORMS = "Give the folder or huggingface.co name of an AutoencoderKL or of a pipeline, or a .safetensors file."
 
 
-def read_autoencoder(name: str) -> Any:
-    path = Path(name).expanduser()
+def is_hub_name(name: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+(?<!\.safetensors)", name)) and not Path(name).exists()
+
+
+def cached_autoencoder(name: str) -> Path | None:
+    """Its folder in huggingface.co's cache, which can be read with no request."""
+    names = (WEIGHTS, WEIGHTS.replace(".", ".fp16.")) if is_hub_name(name) else ()
+    found = (cached_file(name, folder + file) for folder in ("", "vae/") for file in names)
+    return next((file.parent for file in found if file and file.with_name("config.json").exists()), None)
+
+
+def read_autoencoder(name: str, param: str = "model.pretrained") -> Any:
+    path = cached_autoencoder(name) or Path(name).expanduser()
+    if is_hub_name(str(path)):
+        print(f"Downloading {name} from huggingface.co, once.", file=sys.stderr)
     try:
         model, loading = _from_file(path) if path.is_file() else _from_folder(str(path))
     except (OSError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
-        raise UserError(f"Cannot load model.pretrained {name!r}: {str(error).splitlines()[0]}\n{FORMS}") from None
+        raise UserError(f"Cannot load {param} {name!r}: {str(error).splitlines()[0]}\n{FORMS}") from None
     if missing := sorted(loading["missing_keys"]):
         raise UserError(
-            f"The weights of model.pretrained {name!r} lack {len(missing)} of its tensors, such as {missing[0]}. "
+            f"The weights of {param} {name!r} lack {len(missing)} of its tensors, such as {missing[0]}. "
             "Give a whole copy."
         )
     return model.float()
