@@ -114,6 +114,7 @@ def test_the_report_leads_with_reconstructions_beside_references(project, featur
         assert pca[f"test_model_{key}"] == metrics["test"][key]
         assert abs(itself[key] - metrics["validation"][key]) < 4 * itself[f"{key}_difference_stderr"]
     assert page.index("LPIPS") < page.index("model-2</th>") < page.index("Enlarged crops</h2>") < page.index("ELBO")
+    assert 'href="#section-baselines"' in page
     assert "needs 1,000 images" in page and "frechet_dinov2" not in metrics["test"]
     assert f"{pca['test_psnr']:.2f} ± {pca['test_psnr_stderr']:.2f}" in printed and "ELBO" not in printed
 
