@@ -103,9 +103,3 @@ def scatter(path: Path, points: np.ndarray, labels: np.ndarray, classes: Sequenc
             axes.figure.legend(
                 marks, names, loc="outside lower center", ncols=columns, handletextpad=0, columnspacing=0.6, fontsize=10
             )
-
-
-def tsne(means: np.ndarray) -> np.ndarray:
-    from sklearn.manifold import TSNE
-
-    return TSNE(perplexity=min(30, (len(means) - 1) / 3), max_iter=500, random_state=0).fit_transform(means)

@@ -23,6 +23,7 @@ from latentry.reporting import charts, explorer, search_plots
 from latentry.reporting.gallery import TEMPERATURES, Gallery, centres
 from latentry.reporting.grids import image_grid
 from latentry.reporting.page import write_page
+from latentry.reporting.tsne import tsne
 
 SCATTER_POINTS, SCATTER_VALUES = 1000, 1_000_000
 TRIAL_ROWS = 200
@@ -97,7 +98,7 @@ def _latents(found: Findings, figures: Path) -> dict[str, Any]:
     if means.shape[1] == 2:
         charts.scatter(figures / "means.png", means, labels, found.classes, "latent")
     elif means.shape[1] > 2 and len(means) >= 5 and means.std(0).max() > 0:
-        charts.scatter(figures / "tsne.png", charts.tsne(means), labels, found.classes, "t-SNE")
+        charts.scatter(figures / "tsne.png", tsne(means), labels, found.classes, "t-SNE")
     if "unit_kl" in found.scores:
         kl, signal = found.scores["unit_kl"], found.scores["unit_signal"]
         charts.unit_kl(figures / "kl-per-unit.png", kl, signal, ACTIVE_VARIANCE)
