@@ -9,6 +9,7 @@ import sys
 import typer
 
 from latentry.cli import models, pipeline
+from latentry.cli.preloading import share_imports
 from latentry.errors import UserError
 
 ADVICE = {
@@ -38,7 +39,10 @@ def main() -> None:
     gc.set_threshold(200_000)  # at the default, collecting takes a fifth of the time that imports do
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that runs are closed on the way out
     try:
+        share_imports()
         app()
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     except UserError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:
