@@ -13,6 +13,10 @@ def say(text: str) -> None:
     sys.stdout.flush()
 
 
+def say_device(name: str) -> None:
+    tqdm.write(f"Device: {name}.", sys.stderr)
+
+
 def progress(
     label: str, items: Iterable[Any] | None = None, total: int | None = None, unit: str = "it", at_once: bool = False
 ) -> tqdm:

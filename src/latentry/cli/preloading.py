@@ -1,8 +1,8 @@
 """Import torch and MLflow once for a whole `dvc repro`, where each stage would take seconds to do so again.
 
-`check` leaves behind a fork server, which imports the later stages while the earlier ones run, and ends with DVC. A later
-stage's command hands its arguments and standard streams to a fork of that server, passes on signals, and ends as the
-fork does. A command that finds no server runs by itself.
+`check` leaves behind a fork server, which imports the later stages while the earlier ones run, and ends with DVC.
+A later stage's command hands its arguments and standard streams to a fork of that server, passes on signals, and ends
+as the fork does. A command that finds no server runs by itself.
 """
 
 import gc

@@ -30,6 +30,7 @@ from latentry.errors import UserError
 from latentry.project.paths import PACKAGE
 
 OBJECT_STORE_BYTES = 256 << 20
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
 def address() -> str:
@@ -64,9 +65,7 @@ def _private(options: dict[str, Any]) -> Iterator[None]:
     command = [sys.executable, "-P", reaper.__file__, scratch]
     with (
         subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True),
-        mock.patch.dict(
-            os.environ, {reaper.MARK: scratch, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-        ),
+        mock.patch.dict(os.environ, {reaper.MARK: scratch}, GLOO_SOCKET_IFNAME=LOOPBACK, NCCL_SOCKET_IFNAME=LOOPBACK),
         # This process asks the cloud metadata addresses even with usage stats and the dashboard off. It has no switch.
         mock.patch.object(Node, "start_api_server"),
         # One machine has no use for these two, and each costs a second to start.
@@ -75,10 +74,6 @@ def _private(options: dict[str, Any]) -> Iterator[None]:
     ):
         ray.init("local", include_dashboard=False, object_store_memory=OBJECT_STORE_BYTES, _temp_dir=scratch, **options)
         yield
-
-
-def gpus_each(device: str, wanted: float) -> float:
-    return wanted if device in ("auto", "cuda") and ray.cluster_resources().get("GPU") else 0
 
 
 def require_cpus(count: int, param: str) -> None:

@@ -12,13 +12,15 @@ from latentry.cluster import ray_environment  # noqa: F401
 import ray
 import torch
 from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
-from ray.train.torch import TorchTrainer
+from ray.train.torch import TorchConfig, TorchTrainer
 from ray.util.queue import Queue
 
 from latentry.cluster import session
+from latentry.cluster.one_machine import OneMachine
+from latentry.cluster.placement import place_workers
 from latentry.config.imports import importable
 from latentry.config.schema import Params
-from latentry.console import progress
+from latentry.console import progress, say_device
 from latentry.data.prepared import Prepared
 from latentry.errors import UserError
 from latentry.training.loop import Epoch
@@ -31,8 +33,10 @@ def train_together(params: Params, data: Prepared, checkpoint: Path, listener: C
     workers, failures = params.train.workers, []
     with session.ray_session(), progress(f"Training on {workers} workers", unit=" epochs") as bar:
         session.require_cpus(workers, "train.workers")
-        gpu = bool(session.gpus_each(params.train.device, 1))
-        if gpu and not session.address() and workers > torch.cuda.device_count():
+        placement = place_workers(params)
+        say_device(placement.name)
+        gpu = placement.device == "cuda"
+        if gpu and not session.address() and workers > ray.cluster_resources()["GPU"]:
             raise UserError(f"train.workers is {workers}, and each needs a GPU of its own. Lower it.")
         threads = params.cluster.cpus_per_trial if session.address() else int(ray.cluster_resources()["CPU"]) // workers
         messages = Queue(actor_options={"num_cpus": 0})
@@ -45,10 +49,12 @@ def train_together(params: Params, data: Prepared, checkpoint: Path, listener: C
                     listener(message)
                     bar.update(message["epoch"] - bar.n)
 
-        job = {"inputs": session.Inputs(params, data), "checkpoint": checkpoint, "messages": messages}
+        inputs = session.Inputs(placement.applied(params), data)
+        job = {"inputs": inputs, "checkpoint": checkpoint, "messages": messages, "threads": threads}
         trainer = TorchTrainer(
             _worker,
-            train_loop_config=job | {"threads": threads, "device": "cuda" if gpu else "cpu"},
+            train_loop_config=job,
+            torch_config=(TorchConfig if session.address() else OneMachine)("nccl" if gpu else "gloo"),
             scaling_config=ScalingConfig(num_workers=workers, use_gpu=gpu, resources_per_worker={"CPU": threads}),
             run_config=RunConfig(f"ray-{os.getpid()}", str(checkpoint.parent), failure_config=FailureConfig(3)),
         )
@@ -72,7 +78,7 @@ def _worker(job: dict[str, Any]) -> None:
     inputs = job["inputs"]
     try:
         with importable(inputs.code):
-            params = inputs.params.replace({"train.device": job["device"]})
+            params = inputs.params
             train, validation, labels, validation_labels = inputs.arrays()
             names = inputs.data.classes
             run = VaeRun(

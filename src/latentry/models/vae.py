@@ -19,12 +19,13 @@ from latentry.components.posteriors.base import PosteriorModule
 from latentry.components.priors.base import PriorModule
 from latentry.config.imports import Code
 from latentry.config.schema import Pixels, Shape
+from latentry.models.batch_size import batch_size
 from latentry.models.classes import NO_CLASSES, Classes, Labels
 from latentry.models.conditioning import Conditioning
 from latentry.models.outputs import Outputs
 from latentry.models.tiles import Size, Tiling
 
-VALUES_PER_BATCH, WIDEST_AT_FULL_BATCH = 400_000, 8
+WIDEST_AT_FULL_BATCH = 8
 
 
 class VAE(nn.Module):
@@ -75,7 +76,7 @@ class VAE(nn.Module):
     def batch_size(self) -> int:
         """How many images to pass at once outside training."""
         values = math.prod(self.shape) * max(1, self.likelihood.widest // WIDEST_AT_FULL_BATCH)
-        return max(1, min(512, VALUES_PER_BATCH // values))
+        return batch_size(values, self.device)
 
     @property
     def any_size(self) -> bool:

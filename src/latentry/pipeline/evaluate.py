@@ -26,17 +26,18 @@ from latentry.metrics.elbo import elbo
 from latentry.metrics.sampling import evenly_spaced
 from latentry.models.saved import load_vae
 from latentry.project import paths
+from latentry.project.device import project_device
 from latentry.project.inputs import read_inputs
 from latentry.record import Record
 from latentry.search.winner import seed_noise
-from latentry.training.devices import memory_advice, pick_device
+from latentry.training.devices import memory_advice
 
 TRAIN_VALUES = 1 << 23  # the training images that are scored, to tell overfitting
 
 
 def run() -> None:
     params, data = read_inputs()
-    vae = load_vae(paths.need(paths.MODEL, "train")).to(pick_device(params.train.device))
+    vae = load_vae(paths.need(paths.MODEL, "train")).to(project_device(params))
     labels = data.labels_fingerprint() if vae.classes and vae.classes == data.classes else ""
     protocol = make_protocol(params.pixels, str(vae.likelihood.measure), vae.shape, data.fingerprints, labels)
     if protocol != vae.about["protocol"]:

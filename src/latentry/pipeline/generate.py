@@ -19,8 +19,8 @@ from latentry.metrics.frechet import frechet_distance
 from latentry.metrics.kernel_distance import FEWEST_IMAGES
 from latentry.metrics.sampling import evenly_spaced
 from latentry.project import paths
+from latentry.project.device import project_device
 from latentry.project.inputs import read_inputs
-from latentry.training.devices import pick_device
 
 SHOWN, CHUNK = 64, 128
 CLASS_ROWS, CLASS_COLUMNS = 4, 10
@@ -28,7 +28,7 @@ CLASS_ROWS, CLASS_COLUMNS = 4, 10
 
 def run() -> None:
     params, data = read_inputs()
-    device = pick_device(params.train.device)
+    device = project_device(params)
     pipeline = load_any(paths.need(paths.DENOISER, "diffusion train")).to(device)
     assert isinstance(pipeline, Pipeline)
     vae, test, held_out = pipeline.vae, data.images("test"), data.images("validation")

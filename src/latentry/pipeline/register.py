@@ -121,9 +121,9 @@ def _rescore(
 ) -> tuple[Scores, Scores | None]:
     from latentry.evaluation import paired
     from latentry.models.saved import load_vae
-    from latentry.training.devices import pick_device
+    from latentry.project.device import project_device
 
-    device = pick_device(params.train.device)
+    device = project_device(params)
     with registry.fetched(champion) as folder:
         vae = load_vae(folder).to(device)
     paired.require_protocol(vae, protocol)

@@ -9,11 +9,11 @@ from latentry.console import progress
 from latentry.data.manifest import paths_of
 from latentry.models.saved import load_vae
 from latentry.project import paths
+from latentry.project.device import project_device
 from latentry.project.inputs import read_inputs
 from latentry.record import Record
 from latentry.reporting.report import SECTIONS, Findings, write_report
 from latentry.search.winner import read_records, summary
-from latentry.training.devices import pick_device
 
 
 def run() -> None:
@@ -23,7 +23,7 @@ def run() -> None:
     found = Findings(
         title=params.experiment,
         metrics=fileio.read_json(paths.need(paths.METRICS, "evaluate")),
-        vae=load_vae(paths.MODEL).to(pick_device(params.train.device)),
+        vae=load_vae(paths.MODEL).to(project_device(params)),
         vae_2d=load_vae(paths.need(paths.MODEL_2D, "train-2d")),
         by_beta={beta: load_vae(by_beta[beta]) for beta in sorted(by_beta)},
         images=data.images("validation"),

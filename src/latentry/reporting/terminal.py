@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from latentry.config.schema import PROBE, Params
-from latentry.console import progress, say
+from latentry.console import progress, say, say_device
 from latentry.evaluation.protocol import describe
 from latentry.evaluation.selection import IN_NATS, Rule
 from latentry.evaluation.standings import Standing, standings
@@ -19,6 +19,8 @@ def show_training(
 ) -> None:
     """Take `run` to its end under a progress bar. `listener` hears of each epoch."""
     rule = getattr(run.loops[-1].plan, "rule", Rule())
+    if run.done < run.steps:
+        say_device(run.loops[0].plan.device_name)
     if len(run.loops) > 1:
         say("Training has two phases of equal length: the autoencoder, and then its prior.")
     if run.cut_short:

@@ -32,7 +32,8 @@ Listener = Callable[[Record], None]
 
 
 def _resources(params: Params) -> dict[str, float]:
-    gpus = session.gpus_each(params.train.device, params.cluster.gpus_per_trial)
+    """`params` have been placed, so their device is settled."""
+    gpus = 0 if params.train.device == "cpu" else params.cluster.gpus_per_trial
     return {"CPU": params.cluster.cpus_per_trial, "GPU": gpus}
 
 

@@ -7,9 +7,10 @@ import statistics
 import time
 
 from latentry.cluster import session
+from latentry.cluster.placement import place_trials
 from latentry.config.schema import Params
 from latentry.config.space import read_space
-from latentry.console import progress, say
+from latentry.console import progress, say, say_device
 from latentry.data.prepared import Prepared
 from latentry.errors import UserError
 from latentry.evaluation.selection import Rule
@@ -48,6 +49,9 @@ def run_search(params: Params, data: Prepared) -> TrialHistory:
 
 def _run_what_is_left(params: Params, data: Prepared, history: TrialHistory, runs: Tracker) -> None:
     with session.ray_session():
+        placement = place_trials(params)
+        say_device(placement.name)
+        params = placement.applied(params)
         say(announcement(params, data, history, trials_at_once(params)))
         with progress("Searching", total=100, unit="%") as bar:
 

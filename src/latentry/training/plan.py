@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from latentry.config.schema import Train
 from latentry.data.batches import Batch
-from latentry.training.devices import memory_advice, pick_device, uses_bfloat16
+from latentry.training.devices import describe, memory_advice, pick_device, uses_bfloat16
 from latentry.training.optimiser import Optimiser
 from latentry.training.process_group import ProcessGroup
 
@@ -30,6 +30,7 @@ class TrainingPlan:
 
     def __init__(self, train: Train) -> None:
         self.train, self.device, self.group = train, pick_device(train.device), ProcessGroup()
+        self.device_name = describe(self.device, train.device)
         self.half = uses_bfloat16(train.precision, self.device)
         self.autocast = torch.autocast(self.device.type, torch.bfloat16, enabled=self.half, cache_enabled=False)
         self.optimisers: list[Optimiser] = []

@@ -15,16 +15,16 @@ from latentry.errors import UserError
 from latentry.export.latents import encode_to_file
 from latentry.export.parquet import TABLE, write_embeddings
 from latentry.models.saved import load_vae
+from latentry.project.device import project_device
 from latentry.project.outputs import new_files
 from latentry.tracking.locate import model_folder
-from latentry.training.devices import pick_device
 
 
 def encode(model: str, source: str, out: Path, parquet: bool, own: bool | None, label: str | None, trust: bool) -> None:
     if parquet and own:
         raise UserError("--parquet needs embeddings of one length, so it resizes the images. Leave out --own-size.")
     with model_folder(model) as folder:
-        vae = load_vae(folder, trust).to(pick_device())
+        vae = load_vae(folder, trust).to(project_device())
     with new_files(out) as draft, ExitStack() as stack:
         if own_size.encodes_at_own_size(vae, opened := open_images(source, stack), False if parquet else own):
             own_size.encode(vae, opened, out, label)

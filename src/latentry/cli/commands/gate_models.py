@@ -15,9 +15,10 @@ from latentry.evaluation.selection import Rule
 from latentry.models.saved import load_vae
 from latentry.models.vae import VAE
 from latentry.project import paths
+from latentry.project.device import project_device
 from latentry.project.inputs import read_inputs
 from latentry.tracking.locate import registered, resolved
-from latentry.training.devices import memory_advice, pick_device
+from latentry.training.devices import memory_advice
 
 
 class Contestant(NamedTuple):
@@ -57,7 +58,7 @@ def gate_models(
             chosen = paired.unseen(data, one.trained_on, new.trained_on)
         except UserError as reason:
             raise UserError(f"{one.title} is not comparable here: {reason}.") from None
-    device = pick_device(params.train.device)
+    device = project_device(params)
     with memory_advice():
         theirs, ours = (paired.score(one.vae.to(device), params, data, chosen) for one in (old, new))
     accepted, judged = (

@@ -20,10 +20,10 @@ from latentry.errors import UserError
 from latentry.models import interpolation
 from latentry.models.saved import load_vae
 from latentry.models.vae import VAE
+from latentry.project.device import project_device
 from latentry.project.outputs import new_files
 from latentry.reporting.grids import image_grid, to_image
 from latentry.tracking.locate import model_folder
-from latentry.training.devices import pick_device
 
 
 def sample(
@@ -38,7 +38,7 @@ def sample(
 ) -> None:
     _require_png(out)
     with model_folder(model) as folder:
-        loaded = load_any(folder, trust).to(pick_device())
+        loaded = load_any(folder, trust).to(project_device())
     if temperature != 1 and (isinstance(loaded, Pipeline) or not isinstance(loaded.prior(), StandardNormal)):
         raise UserError("--temperature scales a standard normal prior, and this model has another. Leave it out.")
     if guidance is not None and not (isinstance(loaded, Pipeline) and loaded.classes):
@@ -104,7 +104,7 @@ def decode_latents(model: str, latents: Path, out: Path, label: str | None, trus
 
 def _load(model: str, trust: bool) -> VAE:
     with model_folder(model) as folder:
-        return load_vae(folder, trust).to(pick_device())
+        return load_vae(folder, trust).to(project_device())
 
 
 def _read(vae: VAE, sources: list[str], limit: int, label: str | None) -> tuple[torch.Tensor, torch.Tensor]:

@@ -1,0 +1,53 @@
+"""Which device Ray's trials and workers get. Ray counts any maker's card as a GPU, whether torch can use it or not."""
+
+from dataclasses import dataclass
+
+from latentry.cluster import ray_environment  # noqa: F401
+
+# isort: split
+import ray
+
+from latentry.config.schema import Params
+from latentry.errors import UserError
+from latentry.training.devices import describe, pick_device
+
+
+@dataclass(frozen=True)
+class Placement:
+    device: str
+    name: str  # for the user
+
+    def applied(self, params: Params) -> Params:
+        return params.replace({"train.device": self.device})
+
+
+def place_trials(params: Params) -> Placement:
+    """In a Ray session. A trial that reserves no GPU stays on the CPU: Ray would let all of them see the first GPU."""
+    return _place(params.train.device, params.cluster.gpus_per_trial)
+
+
+def place_workers(params: Params) -> Placement:
+    """In a Ray session. torch cannot sum gradients between processes on Apple's GPU."""
+    found = _place(params.train.device, 1)
+    return _place("cpu", 0) if found.device == "mps" else found
+
+
+def _place(wanted: str, gpus: float) -> Placement:
+    if wanted == "cpu" or not gpus:
+        return Placement("cpu", "cpu")
+    if not ray.cluster_resources().get("GPU"):
+        if wanted != "auto":
+            raise UserError(f"train.device is {wanted}, and Ray finds no GPU. Set it to auto.")
+        return _place("cpu", 0)
+    found = ray.get(ray.remote(_look).options(num_gpus=gpus).remote(wanted))
+    if isinstance(found, UserError):
+        raise found
+    return found
+
+
+def _look(wanted: str) -> Placement | UserError:
+    """On a node that has one of Ray's GPUs."""
+    try:
+        return Placement((device := pick_device(wanted)).type, describe(device, wanted))
+    except UserError as error:
+        return error

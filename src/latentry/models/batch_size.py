@@ -1,0 +1,18 @@
+"""How many images a device takes at once outside training."""
+
+import torch
+
+VALUES_PER_BATCH, MOST_IMAGES = 400_000, 512  # on a CPU, whose caches hold no more
+BYTES_FOR_ONE_BATCH, MOST_BATCHES = 2 << 30, 32  # with room for the trials that share a GPU
+
+
+def batch_size(values: int, device: torch.device) -> int:
+    """For images of this many values. A GPU takes several of the CPU's batches, by its memory."""
+    batches = max(1, min(MOST_BATCHES, _memory(device) // BYTES_FOR_ONE_BATCH))
+    return max(1, min(batches * MOST_IMAGES, batches * VALUES_PER_BATCH // values))
+
+
+def _memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return int(torch.cuda.get_device_properties(device).total_memory)
+    return torch.mps.recommended_max_memory() if device.type == "mps" else 0

@@ -1,0 +1,23 @@
+"""The one place where stages and commands get their device."""
+
+from contextlib import suppress
+
+import torch
+
+from latentry.config.file import read_params
+from latentry.config.schema import Params
+from latentry.console import say_device
+from latentry.errors import UserError
+from latentry.project import paths
+from latentry.training.devices import describe, pick_device
+
+
+def project_device(params: Params | None = None) -> torch.device:
+    """That of `train.device`, which it names on stderr. A command has no params: it follows the nearest params.yaml."""
+    if params is None:
+        params = Params()
+        with suppress(UserError):  # there is none, or it is another program's
+            params = read_params(paths.pipeline_folder() / paths.PARAMS)
+    device = pick_device(params.train.device)
+    say_device(describe(device, params.train.device))
+    return device
