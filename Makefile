@@ -11,20 +11,20 @@ TORCH_INDEX ?=
 PIPELINE ?= .
 BASELINE ?= baseline.json
 
-.PHONY: anomalies own-images run test test-slow lint install gate gpu bench search seeds growth added_image soak components parts gradients recipes reference screenshots
+.PHONY: anomalies own-images run test test-slow lint install install-dev gate gpu fixed-cost bench search seeds growth added_image soak components parts gradients recipes reference screenshots
 
 # A kill can leave DVC's lock file empty, and DVC then refuses to run.
 run: install .git
 	@[ -s .dvc/tmp/rwlock ] || rm -f .dvc/tmp/rwlock
 	@dvc repro
 
-test: install
+test: install-dev
 	OMP_NUM_THREADS=1 pytest -m "not slow" --numprocesses 2 --dist loadfile
 
-test-slow: install
+test-slow: install-dev
 	pytest -m slow
 
-lint: install
+lint: install-dev
 	ruff check .
 	ruff format --check .
 	mypy
@@ -32,11 +32,16 @@ lint: install
 
 install: .venv/installed
 
+# With the tools for tests and lint.
+install-dev: .venv/installed-dev
+
 .venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(if $(TORCH_INDEX),"$(BIN)/python" -m pip install --constraint constraints.txt --no-deps --index-url $(TORCH_INDEX) torch torchvision)
-	"$(BIN)/python" -m pip install --constraint constraints.txt --editable ".[dev,diffusion]"
-	touch $@
+	@$(PYTHON) scripts/install.py diffusion --torch-index "$(TORCH_INDEX)"
+	@touch $@
+
+.venv/installed-dev: .venv/installed
+	@$(PYTHON) scripts/install.py dev
+	@touch $@
 
 # DVC needs a git repository, and a ZIP download has none.
 .git:
@@ -48,10 +53,14 @@ gate: install .git
 	@latentry selfcheck
 	@latentry gate --baseline "$(BASELINE)" --candidate "$(PIPELINE)/reports/metrics.json"
 
-# No install: this needs only torch, torchvision, numpy, safetensors, pydantic and pytest.
+# No install and no network: docs/scale.md lists the few packages that this needs.
 gpu:
+	@PYTHONPATH=src $(PYTHON) benchmarks/gpu.py --check
+	$(PYTHON) -m pytest -q tests/gpu
 	PYTHONPATH=src $(PYTHON) benchmarks/gpu.py
-	$(PYTHON) -m pytest tests/gpu
+
+fixed-cost: install
+	python benchmarks/fixed_cost.py
 
 own-images: install
 	python benchmarks/own_images.py "$(DATA)"
@@ -60,7 +69,7 @@ anomalies: install
 	python benchmarks/anomalies.py "$(DATA)"
 
 bench: install
-	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	@python scripts/install.py bench
 	python benchmarks/speed.py
 
 search seeds growth added_image soak components gradients: install
@@ -69,13 +78,13 @@ search seeds growth added_image soak components gradients: install
 # The name that release 0.2.0's manual gives.
 parts: components
 
-screenshots: install
+screenshots: install-dev
 	python scripts/screenshots.py
 
 # After a change to src/latentry/project/templates.
-recipes: install
+recipes: install-dev
 	python scripts/refresh_recipes.py
 
 # After a change to a param, a built-in component or a command.
-reference: install
+reference: install-dev
 	python scripts/refresh_reference.py
