@@ -1,51 +1,98 @@
-"""`make gpu`: the reference network on a GPU, beside the textbook loop there and the same run on the CPU.
+"""`make gpu`: the reference network under each setting of a GPU, beside the textbook loop there.
 
-It needs only torch, torchvision, numpy, safetensors and pydantic, and uses the packaged digits, six times over.
+A setting is correct if its held-out negative ELBO is among those of the CPU's seeds. The images are the packaged
+digits, several times over, so nothing is downloaded.
 """
 
 import argparse
+import statistics
 from functools import partial
+from itertools import product
 
 import numpy as np
 import torch
 from common import REFERENCE, interleaved, textbook
 
 from latentry.data.named import read_sample
+from latentry.errors import UserError
 from latentry.metrics.elbo import elbo
+from latentry.training.devices import describe, pick_device
 from latentry.training.vae_run import VaeRun
 
-VARIANTS = {
-    "defaults": {},
-    "bfloat16": {"train.precision": "bfloat16"},
-    "graph": {"train.cuda_graph": True},
-    "bfloat16 and graph": {"train.precision": "bfloat16", "train.cuda_graph": True},
-}
+TEXTBOOK, TARGET = "Textbook loop", 10
+SEEDS, DEVIATIONS = 5, 4  # the CPU's runs, and how far from their mean a correct one may end
 
 
-def main(device, rounds, repeats):
+def settings(device):
+    """By name: changes to params, and whether the loss is compiled. Those likeliest to fail come last."""
+    graphs = (False, True) if device.type == "cuda" else (False,)
+    return {
+        ", ".join([precision, *["CUDA graph"] * graph, *["torch.compile"] * compiled]): (
+            {"train.device": device.type, "train.precision": precision, "train.cuda_graph": graph},
+            compiled,
+        )
+        for compiled, graph, precision in product((False, True), graphs, ("float32", "bfloat16"))
+    }
+
+
+def main(device, rounds=3, images=48_000, backend="inductor"):
     digits = read_sample()[0][1]
-    train, held_out = np.tile(digits[:8000], (repeats, 1, 1, 1)), digits[8000:9000]
-    runs = {f"latentry, {name}": changes | {"train.device": device} for name, changes in VARIANTS.items()}
-    runs |= {f"latentry on the CPU, seed {seed}": {"train.device": "cpu", "seed": seed} for seed in range(3)}
-    trainings, contenders = {}, {"Textbook loop": textbook(train, device)}
-    for name, changes in runs.items():
-        params = REFERENCE.replace(changes | {"train.epochs": 1 + rounds})
-        trainings[name] = VaeRun(params, train, held_out)
-        contenders[name] = partial(next, trainings[name].epochs())
+    train, held_out = np.resize(digits[:8000], (images, *digits.shape[1:])), digits[8000:9000]
+    params = REFERENCE.replace({"train.epochs": 2 + rounds})
+
+    def score(run):
+        return elbo(run.vae, held_out).terms()["neg_elbo"]
+
+    runs, contenders, failures = {}, {TEXTBOOK: textbook(train, device)}, {}
+    for name, (changes, compiled) in settings(device).items():
+        try:
+            run = VaeRun(params.replace(changes), train, held_out)
+            if compiled:
+                run.loops[0].plan.loss = torch.compile(run.loops[0].plan.loss, backend=backend)
+            next(epochs := run.epochs())  # which compiles and captures
+        except Exception as error:  # such as a box without a C compiler: the other settings still count
+            failures[name] = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        else:
+            runs[name], contenders[name] = run, partial(next, epochs)
     seconds = interleaved(contenders, rounds)
-    print(f"{torch.cuda.get_device_name() if device == 'cuda' else device}, torch {torch.__version__}\n")
-    print("| Loop | Images/s | x textbook | Held-out negative ELBO |\n|---|--:|--:|--:|")
+
+    on_cpu = []
+    for seed in range(SEEDS):
+        run = VaeRun(
+            params.replace({"train.device": "cpu", "train.precision": "float32", "seed": seed}), train, held_out
+        )
+        list(run.epochs())
+        on_cpu.append(score(run))
+    mean, deviation = statistics.mean(on_cpu), statistics.stdev(on_cpu)
+    scores = {name: score(run) for name, run in runs.items()}
+    correct = [name for name, found in scores.items() if abs(found - mean) <= DEVIATIONS * deviation]
+
+    print(f"{describe(device)}, torch {torch.__version__}. The CPU's seeds end at {mean:.2f} ± {deviation:.2f}.\n")
+    print("| Loop | Images/s | x textbook | Held-out negative ELBO | Correct |\n|---|--:|--:|--:|---|")
     for name, took in seconds.items():
-        score = f"{elbo(trainings[name].vae, held_out).terms()['neg_elbo']:.2f}" if name in trainings else ""
-        print(f"| {name} | {len(train) / took:,.0f} | {seconds['Textbook loop'] / took:.1f} | {score} |")
+        result = f"{scores[name]:.2f} | {'yes' if name in correct else 'NO'}" if name in scores else " | "
+        print(f"| {name} | {len(train) / took:,.0f} | {seconds[TEXTBOOK] / took:.1f} | {result} |")
+    for name, cause in failures.items():
+        print(f"\n{name} failed. {cause}")
+    if "float32" not in correct:
+        raise SystemExit("\nThe default setting, float32, does not give the CPU's results.")
+    best = min(correct, key=seconds.get)
+    print(f"\nFastest correct setting: {best}, at {seconds[TEXTBOOK] / seconds[best]:.1f}x. The target is {TARGET}x.")
+
+
+def find_gpu():
+    try:
+        device = pick_device()
+    except UserError as error:
+        raise SystemExit(f"Error: {error}") from None
+    if device.type == "cpu":
+        raise SystemExit(f"Error: make gpu needs a GPU, and the device here is {describe(device, 'auto')}.")
+    return device
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--repeats", type=int, default=6)
-    options = parser.parse_args()
-    if options.device == "cuda" and not torch.cuda.is_available():
-        raise SystemExit("torch finds no CUDA device here.")
-    main(options.device, options.rounds, options.repeats)
+    parser.add_argument("--check", action="store_true", help="Only fail if there is no GPU.")
+    only_check, gpu = parser.parse_args().check, find_gpu()
+    if not only_check:
+        main(gpu)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pwd
+import re
 import subprocess
 import sys
 import tempfile
@@ -196,3 +197,15 @@ def test_a_search_on_two_nodes_survives_losing_one(project, tmp_path):
     table = pd.read_csv("reports/search.csv")
     assert table[["status", "epochs"]].to_numpy().tolist() == [["finished", 25]] * 3
     assert [run.info.status for run in all_runs(project)] == ["FINISHED"] * 4
+
+
+def test_local_workers_stay_on_loopback_and_off_a_gpu_that_torch_cannot_use(project):
+    """Ray counts Apple's and Intel's cards as GPUs too."""
+    if torch.cuda.is_available():
+        pytest.skip("needs a machine without CUDA")
+    set_params(project, train__workers=2, train__max_steps=4)
+    watch = ("strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=bind", "-o", project / "trace")
+    said = shell(project, *watch, "latentry", "train", RAY_OVERRIDE_RESOURCES='{"GPU": 1}')
+    assert "Device: cpu." in said
+    bound = re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', (project / "trace").read_text())
+    assert {address.removeprefix("::ffff:") for address in bound} - {"::1"} == {"127.0.0.1"}

@@ -97,6 +97,7 @@ def _fork_for(connection: socket.socket) -> bool:
         os.chdir(request["folder"])
         os.environ.update(request["variables"])
         sys.argv = request["arguments"]
+        Path("/proc/self/comm").write_text(f"latentry {sys.argv[1]}")  # its name in `top`
         for given, stream in zip(streams, STREAMS, strict=True):
             os.dup2(given, stream)
             os.close(given)

@@ -12,10 +12,11 @@ from latentry.data.manifest import inert
 from latentry.data.opening import open_images
 from latentry.errors import UserError
 from latentry.models.saved import load_vae
+from latentry.project.device import project_device
 from latentry.project.outputs import new_files
 from latentry.reporting.strangest import MARK, write_strangest
 from latentry.tracking.locate import registered, resolved
-from latentry.training.devices import memory_advice, pick_device
+from latentry.training.devices import memory_advice
 
 HEADER = ",".join(Row._fields) + "\n"
 
@@ -27,7 +28,7 @@ def score(model: str, source: str, out: Path, reference: str | None, trust: bool
     _require_own(out, re.escape(HEADER))
     _require_own(page, f"(?s).*{MARK}")
     with resolved(model) as (folder, origin):
-        vae = load_vae(folder, trust).to(pick_device())
+        vae = load_vae(folder, trust).to(project_device())
     if origin and vae.trained_on is None:  # 0.2.0 kept the digests in the registry alone
         with registered(f"{origin['name']}/{origin['version']}") as (registry, version):
             vae.trained_on = registry.trained_on(version)

@@ -44,5 +44,8 @@ class Bernoulli(Likelihood):
     def log_prob(self, output: Tensor, x: Tensor) -> Tensor:
         return _BernoulliLogProb.apply(output, x)
 
+    def mean_image(self, output: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        return output.sigmoid()  # the distribution's checks would wait for a GPU
+
     def output_for(self, mean_image: Tensor) -> Tensor:
         return mean_image.logit(eps=1e-3)
