@@ -19,6 +19,7 @@ COPIES = (aten.copy_, aten._to_copy)
 INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)  # which take indices from the host
 READING = (aten._local_scalar_dense, aten.equal, aten.nonzero, aten.masked_select, aten.bincount, aten._unique2)
 _waiting_refused = []
+_generators = {}  # their devices, by address: an operation is handed a new Python object
 
 
 class Remote(torch.Tensor):
@@ -67,11 +68,11 @@ class Generator(torch.Generator):
         return super().__new__(cls)
 
     def __init__(self, device=CPU):
-        self.remote = torch.device(device) == DEVICE
+        _generators[self._cdata] = torch.device(device)
 
     @property
     def device(self):
-        return DEVICE if self.remote else CPU
+        return _generators[self._cdata]
 
 
 class _Mode(TorchDispatchMode):
@@ -89,7 +90,8 @@ def _run(op, args, kwargs):
     leaves = tree_leaves((args, kwargs))
     remote = {id(x.held): x for x in leaves if isinstance(x, Remote)}
     there = kwargs["device"] == DEVICE if kwargs.get("device") else bool(remote)
-    if any(x.device != (DEVICE if there else CPU) for x in leaves if isinstance(x, torch.Generator)):
+    generator = kwargs.get("generator")
+    if generator and _generators.get(generator._cdata, CPU) != (DEVICE if there else CPU):
         raise RuntimeError(f"{op} got a generator of another device.")
     if not (remote or there):
         return op(*args, **kwargs)

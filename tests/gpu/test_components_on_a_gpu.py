@@ -20,6 +20,7 @@ from latentry.diffusion.denoiser import Pipeline
 from latentry.diffusion.plan import DenoiserPlan
 from latentry.errors import UserError
 from latentry.evaluation.splits import HeldOut
+from latentry.models.classes import Classes
 from latentry.training.loop import Loop
 from latentry.training.plan import TrainingPlan
 from latentry.training.vae_run import VaeRun
@@ -87,11 +88,12 @@ def run_of(params, digits, device="cpu"):
         return VaeRun(params, images, images[held_out], labels, validation_labels=labels[held_out], class_names="ab")
 
 
-def denoiser_of(device="cpu", **changes):
-    params = small(train__device=device, denoiser__width=8, denoiser__batch_size=BATCH, denoiser__steps=6, **changes)
+def denoiser_of(device="cpu"):
+    params = small(train__device=device, denoiser__width=8, denoiser__batch_size=BATCH, denoiser__steps=3)
     posteriors = np.random.default_rng(0).random((2 * BATCH, 2, 4, 4, 4), np.float32)
+    data = {"posteriors": torch.from_numpy(posteriors), "labels": torch.arange(len(posteriors)) % 2}
     with skipping_without_its_library():
-        return Loop(DenoiserPlan(params, posteriors, posteriors, 0.5, 1.0), 0)
+        return Loop(DenoiserPlan(params, data, data, 0.5, 1.0, Classes(("a", "b"), (BATCH, BATCH))), 0)
 
 
 def stepped(plan, batch):

@@ -25,7 +25,7 @@ def test_a_forked_stage_follows_its_command_and_the_server_ends_with_dvc(digits,
 
     with (
         (tmp_path / "log").open("w") as log,
-        background(folder, "dvc", "repro", log=log, OMP_NUM_THREADS="2", **IMPORTS) as dvc,
+        background(folder, "dvc", "repro", log=log, OMP_NUM_THREADS="2", SHELL="/bin/bash", **IMPORTS) as dvc,
     ):
         wait_for(lambda: list(folder.glob(".checkpoints/train*/state.safetensors")), "a checkpoint")
         (command,) = descendants(dvc)
@@ -40,14 +40,14 @@ def test_a_forked_stage_follows_its_command_and_the_server_ends_with_dvc(digits,
         wait_for(lambda: not working_here(), "every process to end", 20)
     output = (tmp_path / "log").read_text()
     assert "Device: " in output
-    assert (imported(output, "torch"), imported(output, "mlflow")) == (1, 0)  # the server's output goes nowhere
+    assert (imported(output, "torch.nn"), imported(output, "mlflow")) == (1, 0)  # the server's output is unseen
 
 
 def test_a_stage_with_settings_of_its_own_runs_by_itself_and_a_forks_status_is_passed_on(project):
     (project / "dvc.yaml").write_text(
         "stages:\n  all:\n    cmd: [latentry check, nice latentry register, rm reports/metrics.json, latentry register]"
     )
-    output = shell(project, "dvc", "repro", status=None, **IMPORTS)
+    output = shell(project, "dvc", "repro", status=None, SHELL="/bin/sh", **IMPORTS)
     assert imported(output, "mlflow") == 1
     assert "Error: reports/metrics.json is missing" in output
     assert "exited with 1" in output

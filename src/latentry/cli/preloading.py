@@ -34,10 +34,18 @@ def share_imports() -> None:
     if sys.platform != "linux" or "DVC_STAGE" not in os.environ or os.environ.get(SWITCH) == "0":
         return
     with suppress(OSError):  # no server, or one already
-        if sys.argv[1:] == ["check"] and b"dvc" in Path(f"/proc/{os.getppid()}/cmdline").read_bytes():
+        if sys.argv[1:] == ["check"] and b"dvc" in Path(f"/proc/{_caller()}/cmdline").read_bytes():
             _start_server()
         elif sys.argv[1:] and sys.argv[1] in FORKED:
             _hand_over()
+
+
+def _caller() -> int:
+    """The parent, or its parent if that is a shell which only waits for this command, as dash does."""
+    parent = Path("/proc", str(os.getppid()))
+    if (parent / "cmdline").read_bytes().endswith(os.fsencode(f"\0-c\0latentry {' '.join(sys.argv[1:])}\0")):
+        return int((parent / "stat").read_bytes().rpartition(b")")[2].split()[1])
+    return os.getppid()
 
 
 def _address() -> str:
@@ -45,8 +53,9 @@ def _address() -> str:
     variables = {name: value for name, value in os.environ.items() if name not in PER_STAGE}
     limits = [Path("/proc/self", name).read_text() for name in ("limits", "cgroup")]
     python = [sys.executable, sys.path, list(sys.flags), sys.warnoptions, sys.stdout.isatty()]
-    share = [os.nice(0), sorted(os.sched_getaffinity(0))]
-    return f"\0latentry-{fileio.digest([os.getppid(), variables, limits, python, share])}"
+    os.umask(mask := os.umask(0o077))
+    share = [os.nice(0), sorted(os.sched_getaffinity(0)), mask]
+    return f"\0latentry-{fileio.digest([_caller(), variables, limits, python, share])}"
 
 
 def _is_own_user(connection: socket.socket) -> bool:
@@ -57,7 +66,7 @@ def _is_own_user(connection: socket.socket) -> bool:
 def _start_server() -> None:
     import psutil
 
-    dvc = psutil.Process(os.getppid())
+    dvc = psutil.Process(_caller())
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
         listener.bind(_address())
         listener.listen()
