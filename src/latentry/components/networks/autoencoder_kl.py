@@ -40,9 +40,9 @@ class Autoencoder(Network):
     ) -> None:
         super().__init__()
         image, ends = image_shape, (image_shape[0], output_shape[0], decoder_inputs)
-        widths = [width * 2 ** min(level, 2) for level in range(downsample.bit_length())]
+        levels = range(downsample.bit_length())
         if settings is None and architecture == "stable-diffusion":
-            groups = math.gcd(width, NORM_GROUPS)
+            widths, groups = [width * 2 ** min(level, 2) for level in levels], math.gcd(width, NORM_GROUPS)
             settings = diffusers_settings(*ends, widths, blocks, max(image[1:])) | {"norm_num_groups": groups}
         factor = 2 ** (len(settings["block_out_channels"]) - 1) if settings else downsample
         if settings and image[0] != settings["in_channels"]:
@@ -56,7 +56,7 @@ class Autoencoder(Network):
         self.autoencoder: Any = (
             library("diffusers").AutoencoderKL.from_config(settings)
             if settings
-            else SmallAutoencoder(*ends, widths, blocks)
+            else SmallAutoencoder(*ends, [width * (level + 1) for level in levels], blocks)
         )
 
     @property

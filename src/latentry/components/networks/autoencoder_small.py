@@ -1,4 +1,4 @@
-"""An autoencoder with no norms, which works on the latent's map and changes resolution linearly.
+"""An autoencoder of residual blocks with no norms, and with linear ends.
 
 A group norm divides by the standard deviation of the whole image. That erases contrast, which training must then spend
 its steps to bring back, and it ties every pixel to the size of the image. Without norms, a tile gives what the whole
@@ -59,21 +59,23 @@ class Upsample(nn.Module):
 
 
 class SmallAutoencoder(nn.Module):
+    """Each half is a convolution, then a level for each resolution, and a convolution. A level ends by resampling."""
+
     def __init__(self, inputs: int, outputs: int, latents: int, widths: Sequence[int], blocks: int) -> None:
         """`widths` are those of each resolution, from the image's to the latent's."""
         super().__init__()
-        self.widths, self.blocks, last = widths, blocks, widths[-1]
-        self.encoder = nn.Sequential(
-            conv3x3(inputs, widths[0]),
-            *(Downsample(*pair) for pair in pairwise(widths)),
-            *(Block(last) for _ in range(blocks + 1)),
-            conv3x3(last, 2 * latents),
-        )
+        self.widths, self.blocks = widths, blocks
+        moments = conv3x3(widths[-1], 2 * latents)
         # A channel that starts as noise can be shut by the KL term before the decoder uses it, and never opens again.
-        self.encoder[-1].bias.data[latents:] = FIRST_LOG_VARIANCE  # type: ignore[operator,index]
+        moments.bias.data[latents:] = FIRST_LOG_VARIANCE  # type: ignore[union-attr]
+        self.encoder = nn.Sequential(conv3x3(inputs, widths[0]), *_levels(widths, blocks, blocks, Downsample), moments)
         self.decoder = nn.Sequential(
-            conv3x3(latents, last),
-            *(Block(last) for _ in range(blocks + 3)),
-            *(Upsample(*pair) for pair in pairwise(widths[::-1])),
+            conv3x3(latents, widths[-1]),
+            *_levels(widths[::-1], blocks + 1, blocks, Upsample),
             conv3x3(widths[0], outputs),
         )
+
+
+def _levels(widths: Sequence[int], blocks: int, last_blocks: int, resample: type[nn.Module]) -> list[nn.Sequential]:
+    levels = [nn.Sequential(*(Block(a) for _ in range(blocks)), resample(a, b)) for a, b in pairwise(widths)]
+    return [*levels, nn.Sequential(*(Block(widths[-1]) for _ in range(last_blocks)))]
