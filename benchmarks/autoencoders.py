@@ -1,45 +1,132 @@
-"""Run in a finished latent-diffusion project: its test PSNR beside patch PCA of the same latent size.
+"""Run in a latent-diffusion project on photographs: autoencoders side by side on its test images.
 
-The PCA is fitted on the project's training images. --pretrained NAME adds an AutoencoderKL from huggingface.co.
+A model is a saved model's folder, a published AutoencoderKL's name, or `pca` for PCA of patches with four components
+for each 4 x 4 pixels. Reconstructions are of the posteriors' centres.
 """
 
 import argparse
+import csv
+from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import torch
-from torch.nn import functional as F
+from PIL import Image
 
 import latentry
-from latentry.config.schema import Model, Params
+from latentry.config.file import read_params
+from latentry.config.schema import Model
+from latentry.data.images import fit
 from latentry.data.prepared import Prepared
-from latentry.evaluation.splits import image_metrics
+from latentry.metrics.dinov2 import Dinov2, random_crops
+from latentry.metrics.kernel_distance import kid, paired_pseudovalues
+from latentry.metrics.lpips import Lpips
+from latentry.metrics.pca import PCA
 from latentry.metrics.psnr import psnr
+from latentry.metrics.sampling import stderr
 from latentry.metrics.ssim import ssim
+from latentry.models import tiles
 from latentry.models.build import initial_vae
+from latentry.project import paths
+
+FEWEST_CROPS, SMALL_TILE, SHOWN, ENLARGED = 500, 256, 48, 4
 
 
-def patch_pca(train, test, side, components):
-    patches = F.pixel_unshuffle(train, side).movedim(1, -1).flatten(0, 2).double()
-    mean, axes = patches.mean(0), torch.linalg.eigh(patches.T.cov()).eigenvectors[:, -components:]
-    centred = F.pixel_unshuffle(test, side).movedim(1, -1).double() - mean
-    images = F.pixel_shuffle((centred @ axes @ axes.T + mean).movedim(-1, 1), side).clamp(0, 1).float()
-    return {"psnr": psnr(test, images).mean(), "ssim": ssim(test, images).mean()}
+def reconstructor(name, data):
+    train = data.images("train")
+    if name == "pca":
+        rows, columns = train.shape[2] // 4, train.shape[3] // 4
+        return PCA(train, 4 * rows * columns, (rows, columns)).reconstruct
+    if Path(name).is_dir():
+        return latentry.load(name).reconstruct
+    return (
+        initial_vae(Model(network="autoencoder-kl", pretrained=name), train.shape[1:], "levels", 0).eval().reconstruct
+    )
 
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--pretrained")
-name = parser.parse_args().pretrained
-vae, data = latentry.load("models/vae"), Prepared.open()
-test, side = data.images("test"), vae.shape[1] // vae.latent_shape[1]
-rows = {
-    "latentry": image_metrics(vae, test, data.labels("test"), Params()),
-    "Patch PCA": patch_pca(
-        torch.from_numpy(data.images("train")) / 255, torch.from_numpy(test) / 255, side, vae.latent_shape[0]
-    ),
-}
-if name:
-    theirs = initial_vae(Model(network="autoencoder-kl", pretrained=name), vae.shape, "levels", 0).eval()
-    rows[name] = image_metrics(theirs, test, data.labels("test"), Params())
-print(f"{len(test)} test images, {side}x smaller a side, {vae.latent_shape[0]} channels\n")
-print("| Model | PSNR | SSIM |\n|---|--:|--:|")
-for label, metrics in rows.items():
-    print(f"| {label} | {metrics['psnr']:.2f} dB | {metrics['ssim']:.3f} |")
+def pixels(path):
+    return np.asarray(Image.open(path).convert("RGB"))
+
+
+def table(columns, rows):
+    print(f"\n| Model | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
+    for name, cells in rows:
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def fidelity(x, made, lpips):
+    distance = torch.cat([lpips(a, b) for a, b in zip(x.split(1), made.split(1), strict=True)])
+    return f"{psnr(x, made).mean():.2f} dB", f"{ssim(x, made).mean():.3f}", f"{distance.mean():.3f}"
+
+
+def kid_rows(test, made):
+    """On the same crops for all. The difference from the first model is paired, so its error is the smaller."""
+    count, dinov2 = -(-FEWEST_CROPS // len(test)), Dinov2()
+    real, first = dinov2(random_crops(test, count, np.random.default_rng(0))), None
+    for name, images in made.items():
+        features = dinov2(random_crops(images, count, np.random.default_rng(0)))
+        each = paired_pseudovalues(real, features)
+        first = each if first is None else first
+        difference = f"{(each - first).mean():+.3f} ± {stderr(each - first):.3f}"
+        yield name, ["{:.3f} ± {:.3f}".format(*kid(real, features, paired=True)), difference, str(count * len(test))]
+
+
+def at_their_own_size(reconstruct, photographs, side):
+    """PSNR on the same pixels, as part of the whole and as crops; and the largest change that tiles make, in levels."""
+    whole, cropped, seam = [], [], 0
+    for x in photographs:
+        made = reconstruct(x)
+        with mock.patch.object(tiles, "TILE", SMALL_TILE):
+            seam = max(seam, 255 * float((reconstruct(x) - made).abs().max()))
+        crops, parts = (
+            y[0].unfold(1, side, side).unfold(2, side, side).flatten(1, 2).transpose(0, 1) for y in (x, made)
+        )
+        whole.append(psnr(crops[None], parts[None]))
+        cropped.append(psnr(crops[None], reconstruct(crops)[None]))
+    return f"{torch.cat(whole).mean():.2f} dB", f"{torch.cat(cropped).mean():.2f} dB", f"{seam:.3f}"
+
+
+def save_crops(sets, path):
+    """A row for each set, and a column for the middle of each of the first images."""
+    top, left = ((side - SHOWN) // 2 for side in sets[0].shape[2:])
+    grid = torch.cat([torch.cat(list(x[:8, :, top : top + SHOWN, left : left + SHOWN]), 2) for x in sets], 1)
+    image = Image.fromarray((grid * 255).round().byte().permute(1, 2, 0).numpy())
+    image.resize((ENLARGED * image.width, ENLARGED * image.height), Image.Resampling.NEAREST).save(path)
+
+
+@torch.no_grad()
+def main(options):
+    data, lpips = Prepared.open(), Lpips()
+    test = torch.from_numpy(data.images("test")) / 255
+    models = {name: reconstructor(name, data) for name in options.models}
+    made = {name: reconstruct(test) for name, reconstruct in models.items()}
+    if options.crops:
+        save_crops([test, *made.values()], options.crops)
+    print(f"{len(test)} test images")
+    table(["PSNR", "SSIM", "LPIPS"], ((name, fidelity(test, images, lpips)) for name, images in made.items()))
+    if options.other:
+        other = torch.from_numpy(np.stack([fit(pixels(path), test.shape[1:]) for path in options.other])) / 255
+        print(f"\n{len(other)} other images")
+        table(
+            ["PSNR", "SSIM", "LPIPS"], ((name, fidelity(other, model(other), lpips)) for name, model in models.items())
+        )
+    if options.kid:
+        table(["KID", "Less the first", "Crops"], kid_rows(test, made))
+    if options.whole:
+        source = Path(read_params(paths.PARAMS).data.source)
+        with paths.MANIFEST.open(encoding="utf-8") as file:
+            files = [source / row["path"] for row in csv.DictReader(file) if row["split"] == "test"]
+        photographs = [torch.tensor(pixels(path)).permute(2, 0, 1)[None] / 255 for path in files]
+        name = options.models[0]
+        row = at_their_own_size(models[name], photographs, test.shape[2])
+        table(["PSNR, whole", "PSNR, as crops", "Largest change by tiles, in levels"], [(name, row)])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=["models/vae", "pca"])
+    parser.add_argument("--other", nargs="+", type=Path, help="photographs from elsewhere, to score as well")
+    parser.add_argument("--kid", action="store_true", help=f"also give KID, on at least {FEWEST_CROPS} crops")
+    parser.add_argument("--whole", action="store_true", help="also run the first model on the photographs' own size")
+    parser.add_argument("--crops", type=Path, help="a PNG file to write enlarged crops to")
+    main(parser.parse_args())
