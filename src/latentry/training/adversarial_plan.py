@@ -71,7 +71,7 @@ class _AdaptiveWeight(torch.autograd.Function):
         return decoded.clone(), decoded.clone()
 
     @staticmethod
-    def backward(ctx: Any, own: Tensor, adversarial: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, own: Tensor, adversarial: Tensor) -> tuple[Tensor, None, None]:
         def norm(gradient: Tensor) -> Tensor:
             if ctx.last_layer is not None:
                 (gradient,) = torch.autograd.grad(ctx.decoded, ctx.last_layer, gradient, retain_graph=True)

@@ -21,6 +21,8 @@ from latentry.training.divergence import advice
 from latentry.training.plan import TrainingPlan, length
 from latentry.training.replay import can_replay
 
+MOST_VIEWS_PER_EPOCH = 4  # crops lengthen an epoch, but not so far that a run has too few for its curves
+
 
 class VaePlan(TrainingPlan):
     crops: Crops | None = None
@@ -49,6 +51,7 @@ class VaePlan(TrainingPlan):
     def draw_from(self, crops: Crops) -> None:
         """Let a visit to an image take one of its `crops` in its place."""
         self.crops, self.data = crops, self.data | {"rows": torch.arange(length(self.data))}
+        self.visits *= min(1 + len(crops.rows) // length(self.data), MOST_VIEWS_PER_EPOCH)
 
     def batch(self, examples: Batch, generator: torch.Generator) -> Batch:
         if self.crops:

@@ -94,18 +94,23 @@ latent-diffusion:
   checks.max_class_ratio: null
   model.network: autoencoder-kl
   model.latent_size: [4, 8]
-  model.width: 16
+  model.width: 24
   model.blocks: 1
   objective.beta: [0.1, 0.01, 1.0]
   objective.warmup: 0.1
-  train.epochs: 40
-  train.max_steps: 1500
-  train.batch_size: null
-  train.learning_rate: 6e-3
+  objective.losses: {lpips: 24}
+  objective.lpips_start: 0.3
+  objective.lpips_depth: 3
+  train.epochs: 100
+  train.max_steps: 5400
+  train.batch_size: 4
+  train.learning_rate: 3e-3
   train.weight_decay: 0.01
-  train.crop: 48
+  train.ema: 0.99
+  train.crop: 40
+  train.flip: true
   train_2d.steps: 300
-  selection.rule: distortion
+  selection.rule: lpips
   selection.kl_budget: 2.0
   selection.budget_per: pixel
   tune.trials: 0
