@@ -21,7 +21,7 @@ checks:
 model:
   network: autoencoder-kl    # conv, residual-mlp, mlp; ladder (a spatial hierarchy); conv-grid, autoencoder-kl (a map)
   latent_size: [4, 8]        # channels, for a map of latents; those of the top level, for the ladder
-  width: 16
+  width: 24
   blocks: 1                  # residual blocks at each stage; mlp has none
   likelihood: auto           # bernoulli for binary pixels; for levels, logistic, coupled-logistic, logistic-mixture, categorical or gaussian
   pixel_scale: null          # the gaussian's standard deviation, for pixels in [0, 1]; null learns it
@@ -48,9 +48,9 @@ objective:
   cycles: 4
   free_bits: 0.0             # nats per latent unit that cost nothing
   perceptual: 0.0            # the weight, per pixel value, of a loss on pretrained features
-  losses: {}                 # extra loss terms and their weights, such as {lpips: 1, patchgan: 0.5, my_losses:Smoothness: 0.1}
-  lpips_start: 0.0           # the share of the run that passes before lpips joins the loss
-  lpips_depth: 5             # the blocks of VGG-16 in that loss: 5 is LPIPS as published, and 3 takes half the time
+  losses: {lpips: 24}        # extra loss terms and their weights, such as {lpips: 1, patchgan: 0.5, my_losses:Smoothness: 0.1}
+  lpips_start: 0.3           # the share of the run that passes before lpips joins the loss
+  lpips_depth: 3             # the blocks of VGG-16 in that loss: 5 is LPIPS as published, and 3 takes half the time
   patchgan_start: 0.8        # the share of the run that passes before the discriminator joins the loss
   patchgan_width: 32         # the channels of the discriminator's first layer
   patchgan_layers: 2         # how often the discriminator halves an image
@@ -61,21 +61,21 @@ objective:
   commitment: 0.25           # the weight that holds the encoder to its codebook
 
 train:
-  epochs: 40
-  max_steps: 1500            # ends the run sooner than its epochs would
+  epochs: 100
+  max_steps: 5400            # ends the run sooner than its epochs would
   budget: null               # so does this: the millions of pixels to train on, which its time follows
-  batch_size: null           # null takes about 16,000 pixels, so that a step costs the same at any size
+  batch_size: 4              # null takes about 16,000 pixels, so that a step costs the same at any size
   accumulate: 1              # micro-batches that a batch is passed in, to save memory
   optimiser: muon            # muon (for hidden layers, with Adam for the rest) or adam
-  learning_rate: 6e-3
+  learning_rate: 3e-3
   rate_schedule: linear      # linear (a brief rise, then down to 0) or constant
   weight_decay: 0.01
   adam_beta1: 0.9
   adam_beta2: 0.99
   clip_norm: 100             # null for no clipping. With it, a step whose gradient is not finite is skipped
-  ema: null                  # the decay of an average of the weights, which is kept if it validates better
-  crop: 48                   # the side of random training crops, or auto, which crops large images where it can
-  flip: false                # random left-right flips
+  ema: 0.99                  # the decay of an average of the weights, which is kept if it validates better
+  crop: 40                   # the side of random training crops, or auto, which crops large images where it can
+  flip: true                 # random left-right flips
   init_from: null            # a saved model to go on from, with its `model` params: a folder or NAME@ALIAS
   freeze_encoder: false      # with model.pretrained: diffusion models made for it keep working
   device: auto               # auto, cpu, cuda or mps
@@ -87,7 +87,7 @@ train_2d:
   steps: 300                 # of the small model behind the report's 2-D plots
 
 selection:
-  rule: distortion           # nll, distortion (least reconstruction within kl_budget), probe_accuracy, ssim, ...
+  rule: lpips                # nll, distortion (least reconstruction within kl_budget), probe_accuracy, ssim, ...
   kl_budget: 2.0             # nats
   budget_per: pixel          # or pixel
   nll_samples: 16            # K, where the rule is nll
