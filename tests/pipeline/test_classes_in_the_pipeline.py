@@ -21,13 +21,7 @@ NAMES = np.array(list(LEVELS) * 100)
 RNG = np.random.default_rng(0)
 STRIPES = RNG.uniform(-30, 30, (len(NAMES), 1, 1)) * np.tile([1, -1], (8, 4))  # for the latent to hold
 IMAGES = (RNG.normal(STRIPES, 2) + np.array([LEVELS[name] for name in NAMES])[:, None, None]).astype(np.uint8)
-SETTINGS = (
-    "model.conditional=true",
-    "model.latent_size=2",
-    "objective.beta=0.1",
-    "train.epochs=10",
-    "train_2d.steps=2",
-)
+SETTINGS = ("model.conditional=true", "model.latent_size=2", "train.epochs=25", "train_2d.steps=2")
 QUICK = {"evaluate.nll_samples": 2}
 
 
@@ -43,9 +37,7 @@ def trained(tmp_path_factory):
     folder = make_project(tmp_path_factory.mktemp("classes"), IMAGES, *SETTINGS, labels=NAMES)
     with contextlib.chdir(folder):
         stages()
-        latentry(
-            "promote", "digits/1", "--force"
-        )  # the class leaves its latent so little that it may count as collapsed
+        latentry("promote", "digits/1", "--force")  # with so little left for its latent, it may count as collapsed
     return folder
 
 
