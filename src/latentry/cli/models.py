@@ -59,10 +59,10 @@ def promote(
 def pull(
     model: Model,
     folder: Folder,
-    layout: Annotated[Literal["latentry", "diffusers"], typer.Option("--format")] = "latentry",
+    layout: Annotated[Literal["latentry", "diffusers", "onnx"], typer.Option("--format")] = "latentry",
     trust: Trust = False,
 ) -> None:
-    """Copy a model to a folder, as it is or for diffusers."""
+    """Copy a model to a folder, as it is, for diffusers or as ONNX."""
     from latentry.cli.commands.pull import pull
 
     pull(model, folder, layout, trust)

@@ -7,7 +7,7 @@ training and evaluation own their random streams. Noise may have further axes in
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import ClassVar
 
 import torch
@@ -78,9 +78,15 @@ class Posterior(Distribution):
 
     @cached_property
     def _fixed_samples(self) -> Tensor:
-        half = torch.randn(MOMENT_SAMPLES // 2, 1, *self.event_shape, generator=torch.Generator().manual_seed(0))
-        noise = torch.cat([half, -half]) / half.square().mean(0).sqrt()
-        return self.from_noise(noise.to(self.device).expand(-1, *self.batch_shape, *self.event_shape))
+        noise = _moment_noise(self.event_shape).to(self.device)
+        return self.from_noise(noise.expand(-1, *self.batch_shape, *self.event_shape))
+
+
+@cache
+def _moment_noise(shape: torch.Size) -> Tensor:
+    """Kept, so that an exported graph holds it as a constant."""
+    half = torch.randn(MOMENT_SAMPLES // 2, 1, *shape, generator=torch.Generator().manual_seed(0))
+    return torch.cat([half, -half]) / half.square().mean(0).sqrt()
 
 
 class PosteriorSample:

@@ -1,4 +1,4 @@
-"""pull: copy a model out of the registry, as it is or in diffusers' layout."""
+"""pull: copy a model out of the registry, as it is, in diffusers' layout or as ONNX."""
 
 import shutil
 from pathlib import Path
@@ -25,6 +25,11 @@ def pull(model: str, out: Path, layout: str, trust: bool) -> None:
                 from latentry.export.diffusers import write_diffusers
 
                 write_diffusers(load_any(folder, trust), draft, title)
+            elif layout == "onnx":
+                from latentry.diffusion.denoiser import load_any
+                from latentry.export.onnx import write_onnx
+
+                difference = write_onnx(load_any(folder, trust), draft, title)
             else:
                 shutil.copytree(folder, draft, dirs_exist_ok=True, ignore=shutil.ignore_patterns(RECEIPT, draft.name))
             _add_card(draft, title, _card(folder, origin, HERE if layout == "latentry" else None))
@@ -37,6 +42,8 @@ def pull(model: str, out: Path, layout: str, trust: bool) -> None:
     for name in earlier - {*files, RECEIPT}:
         (out / name).unlink()
     say(f"Pulled {title} to {out}.")
+    if layout == "onnx":
+        say(f"On its own samples, onnxruntime's outputs are within {difference:.1g} of torch's.")
     if layout == "diffusers" and config.get("encoder_unchanged") is False:
         say("Its encoder was fine-tuned, so diffusion models trained with the original do not work with it.")
 

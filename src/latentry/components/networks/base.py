@@ -135,6 +135,6 @@ class SequentialNetwork(Network):
         for name, layer in self.decoder.named_children():
             if name in self.skips:
                 extra = self.skips[name](z[:, self.slices[name]].contiguous())
-                hidden = hidden + extra.view(len(z), -1, *[1] * (hidden.dim() - 2))
+                hidden = hidden + extra.view(z.shape[0], -1, *[1] * (hidden.dim() - 2))
             hidden = layer(modulated(hidden, changes.get(name)))
         return hidden

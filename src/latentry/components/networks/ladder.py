@@ -217,7 +217,7 @@ def _as_pixels(patches: Tensor) -> Tensor:
 
 
 def _repeat(x: Tensor, count: int) -> Tensor:
-    return x if len(x) == count else torch.cat([x] * (count // len(x)))
+    return x if x.shape[0] == count else torch.cat([x] * (count // x.shape[0]))
 
 
 def _join(maps: Sequence[Tensor]) -> Tensor:

@@ -131,6 +131,8 @@ class GeneralPosterior(Posterior):
 
     @property
     def centre(self) -> Tensor:
+        if isinstance(self.q, Independent) and isinstance(self.q.base_dist, Normal):
+            return self.q.mean  # its inverse CDF needs erfinv, which ONNX lacks
         median = self._through_inverse_cdf(self.encoded.new_zeros(self.batch_shape + self.event_shape))
         return self.mean if median is None else median
 

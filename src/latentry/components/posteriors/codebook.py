@@ -32,7 +32,8 @@ def _to_length(vectors: Tensor) -> Tensor:
 def _best(vectors: Tensor, among: Tensor) -> Tensor:
     """For each of `vectors` (N, size), the row of `among` that points most its way."""
     with torch.no_grad(), in_float32(vectors):
-        chunks = vectors.split(max(1, SCORES_AT_ONCE // len(among)))
+        # An exported graph cannot have a number of chunks that follows the batch size.
+        chunks = [vectors] if torch.compiler.is_exporting() else vectors.split(max(1, SCORES_AT_ONCE // len(among)))
         return torch.cat([(some @ among.T).argmax(1) for some in chunks])
 
 

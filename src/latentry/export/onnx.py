@@ -1,0 +1,110 @@
+"""Write a model as encoder.onnx and decoder.onnx, and a denoiser as denoiser.onnx beside its autoencoder's."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from latentry.components.distributions import unvalidated
+from latentry.config.components import model_components
+from latentry.config.schema import Model
+from latentry.config.validation import validated
+from latentry.console import progress
+from latentry.diffusion.denoiser import Pipeline
+from latentry.errors import UserError
+from latentry.export.onnx_card import onnx_card
+from latentry.export.onnx_graph import CHECKED_BATCHES, checked_graph
+from latentry.models.vae import VAE
+
+COUNT = max(CHECKED_BATCHES)
+
+
+class Graph(nn.Module):
+    outputs: tuple[str, ...]
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+
+class Encoder(Graph):
+    outputs = ("centres", "standard_deviations")
+
+    def forward(self, images: Tensor, labels: Tensor | None = None) -> tuple[Tensor, ...]:
+        q = self.model.posterior_module.distribution(self.model.encoded(images, labels))
+        return q.centre, q.stddev
+
+
+class Decoder(Graph):
+    outputs = ("images",)
+
+    def forward(self, latents: Tensor, labels: Tensor | None = None) -> tuple[Tensor, ...]:
+        return (self.model.likelihood.mean_image(self.model.output(latents, labels)).clamp(0, 1),)
+
+
+class Denoiser(Graph):
+    outputs = ("v",)
+
+    def forward(self, latents: Tensor, timesteps: Tensor, labels: Tensor | None = None) -> tuple[Tensor, ...]:
+        return (self.model(latents, timesteps, labels).sample,)
+
+
+@torch.no_grad()
+def write_onnx(model: VAE | Pipeline, folder: Path, title: str) -> float:
+    """Gives the graphs' largest difference from torch, on a few of the model's own samples."""
+    vae = model.vae if isinstance(model, Pipeline) else model
+    chosen = model_components(validated(Model, vae.about["model"]), vae.pixels != "levels").values()
+    if slow := [one.label for one in chosen if one.cls.has("sequential")]:
+        raise UserError(
+            f"{slow[0]} samples an image one pixel at a time, so it does not export to ONNX. "
+            "Pull the model without --format, or train one without that."
+        )
+    own, differences = [one.label for one in chosen if ":" in one.name and one.kind != "prior"], []
+    graphs = _graphs(model, vae)
+    with unvalidated():
+        for graph, inputs, classes in progress("Exporting", graphs, unit=" graphs"):
+            name, metadata = type(graph).__name__.lower(), {"pixels": vae.pixels, "classes": json.dumps(classes)}
+            inputs |= {"labels": torch.arange(COUNT) % len(classes)} if classes else {}
+            try:
+                content, difference = checked_graph(graph, inputs, graph.outputs, metadata)
+            except Exception as error:
+                raise UserError(_refusal(name, own, error)) from error
+            (folder / f"{name}.onnx").write_bytes(content)
+            differences.append(difference)
+    if isinstance(model, Pipeline):
+        np.save(folder / "alphas.npy", model.denoiser.scheduler.alphas_cumprod.numpy())
+    (folder / "README.md").write_text(onnx_card(model, title), encoding="utf-8")
+    return max(differences)
+
+
+def _graphs(model: VAE | Pipeline, vae: VAE) -> list[tuple[Graph, dict[str, Tensor], list[str]]]:
+    """Each with examples of its inputs but for the labels, and with its classes."""
+    labels = torch.arange(COUNT) % len(vae.classes) if vae.classes else None
+    generator = torch.Generator().manual_seed(0)
+    images = vae.decode_mean(vae.sample_latents(COUNT, generator), labels=labels)
+    latents = vae.encode(images, labels).centre
+    graphs: list[tuple[Graph, dict[str, Tensor], list[str]]] = [
+        (Encoder(vae), {"images": images}, vae.classes),
+        (Decoder(vae), {"latents": latents}, vae.classes),
+    ]
+    if isinstance(model, Pipeline):
+        times = torch.randint(len(model.denoiser.signal), (COUNT,), generator=generator)
+        noisy = {"latents": torch.randn(latents.shape, generator=generator), "timesteps": times}
+        graphs.append((Denoiser(model.denoiser.unet), noisy, model.classes))
+    return graphs
+
+
+def _refusal(name: str, own: list[str], error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    cause = str(error).strip().partition("\n")[0][:300].removesuffix(".")
+    text = f"The {name} does not export to ONNX: {cause}."
+    if not own:
+        return f"{text} Pull the model without --format."
+    return (
+        f"{text} Look in {' and '.join(own)} for an operation that ONNX lacks, a branch on a tensor's values, "
+        "random numbers, or len(x) where x.shape[0] would leave the batch size free."
+    )

@@ -1,0 +1,75 @@
+"""The README of an export to ONNX."""
+
+from latentry.diffusion.denoiser import GUIDANCE, Pipeline
+from latentry.models.vae import VAE
+
+CARD = """\
+# {title}
+
+A model from latentry in ONNX, for any batch size. Images are float32 in [0, 1], (N, {shape}). {pixels}{classes}
+
+Run this in the model's folder:
+
+```python
+import numpy as np
+import onnxruntime
+
+encoder, decoder = (onnxruntime.InferenceSession(f"{{name}}.onnx") for name in ("encoder", "decoder"))
+images = np.zeros((4, {shape}), np.float32)  # put yours here
+{define}centres, standard_deviations = encoder.run(None, {{"images": images{labels}}})  # each (4, {latent_shape})
+(reconstructions,) = decoder.run(None, {{"latents": centres{labels}}})
+```
+"""
+PIXELS = {
+    "levels": "Divide 8-bit images by 255.",
+    "threshold": "It takes pixels of 0 or 1: `levels > 127`.",
+    "dynamic": "It was trained on pixels of 0 or 1, each drawn with the chance `level / 255`.",
+}
+CLASSES = """
+
+`labels` are int64, from 0 to {last}. In the same order, the names are JSON under `classes` in the metadata of each
+graph that takes labels: `session.get_modelmeta().custom_metadata_map`."""
+DEFINE = "labels = np.zeros(4, np.int64)\n"
+SAMPLING = """
+`denoiser.onnx` predicts v for scaled latents, and `alphas.npy` has its cumulative alphas. This samples by DDIM:
+
+```python
+denoiser, alphas = onnxruntime.InferenceSession("denoiser.onnx"), np.load("alphas.npy")
+rng, steps, shape = np.random.default_rng(0), 50, (4, {latent_shape})
+{define}times = [round(len(alphas) * (steps - step) / steps) - 1 for step in range(steps)]
+latents = rng.standard_normal(shape, np.float32)
+for time, then in zip(times, [*alphas[times[1:]], np.float32(1)]):
+    now, inputs = alphas[time], {{"latents": latents, "timesteps": np.full(4, time, np.int64)}}
+{predict}
+    clean, noise = now**0.5 * latents - (1 - now) ** 0.5 * v, now**0.5 * v + (1 - now) ** 0.5 * latents
+    variance = (1 - then) / (1 - now) * (1 - now / then)
+    latents = then**0.5 * clean + max(1 - then - variance, 0) ** 0.5 * noise
+    latents += variance**0.5 * rng.standard_normal(shape, np.float32)
+(samples,) = decoder.run(None, {{"latents": latents * {std:.8g} + {mean:.8g}{labels}}})
+```
+"""
+PLAIN = "    (v,) = denoiser.run(None, inputs)"
+GUIDED = """\
+    (given,) = denoiser.run(None, inputs | {{"labels": labels}})
+    (free,) = denoiser.run(None, inputs | {{"labels": np.full_like(labels, {count})}})  # {count} stands for no label
+    v = free + {guidance} * (given - free)  # classifier-free guidance"""
+
+
+def onnx_card(model: VAE | Pipeline, title: str) -> str:
+    vae, count = model.vae if isinstance(model, Pipeline) else model, len(model.classes)
+    shared = {
+        "latent_shape": ", ".join(map(str, vae.latent_shape)),
+        "labels": ', "labels": labels' * bool(vae.classes),
+    }
+    card = CARD.format(
+        title=title,
+        shape=", ".join(map(str, vae.shape)),
+        pixels=PIXELS[vae.pixels],
+        classes=CLASSES.format(last=count - 1) * bool(count),
+        define=DEFINE * bool(vae.classes),
+        **shared,
+    )
+    if isinstance(model, Pipeline):
+        predict = GUIDED.format(count=count, guidance=GUIDANCE) if count else PLAIN
+        card += SAMPLING.format(define=DEFINE * bool(count), predict=predict, **shared, **vae.about["latents"])
+    return card
