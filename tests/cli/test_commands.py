@@ -79,7 +79,7 @@ def test_the_saved_model_holds_no_path_or_run(finished):
     assert read(finished / "models/training.json")["key"] not in text
 
 
-@pytest.mark.parametrize("change", [None, "params", "data", "code"])
+@pytest.mark.parametrize("change", [None, "params", "data", "labels", "code"])
 def test_only_an_unchanged_run_resumes(change, project, digits, monkeypatch):
     def interrupt(_, epoch):
         if epoch["epoch"] == 2:
@@ -95,7 +95,9 @@ def test_only_an_unchanged_run_resumes(change, project, digits, monkeypatch):
     elif change == "data":
         np.savez("digits.npz", images=digits[1:601])
         stages("fetch", "validate", "prepare")
+    elif change == "labels":
+        np.save(path := "data/prepared/train-labels.npy", np.load(path)[::-1])
     elif change == "code":
         monkeypatch.setattr("latentry.project.resumable.stage_fingerprint", lambda stage: ("edited", ""))
     assert ("Resuming at step" in latentry("train")) == (change is None)
-    assert (weights(project) == first) == (change in (None, "code"))
+    assert (weights(project) == first) == (change in (None, "labels", "code"))

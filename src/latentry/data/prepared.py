@@ -89,6 +89,11 @@ class Prepared:
     def fingerprint(self) -> str:
         return fileio.digest(self.fingerprints | ({"crops": self.crops_fingerprint} if self.crops_fingerprint else {}))
 
+    @property
+    def fingerprints_to_resume(self) -> list[str]:
+        """With those of the labels, on which a conditional model, a probe or a user's loss depends."""
+        return [self.fingerprint, self.labels_fingerprint("train"), self.labels_fingerprint()]
+
     def labels_fingerprint(self, split: str = "validation") -> str:
         """By their names, so that another split's new class leaves it as it is."""
         return fileio.digest([self.classes[label] for label in self.labels(split).tolist() if label >= 0])

@@ -28,8 +28,9 @@ def run_search(params: Params, data: Prepared) -> TrialHistory:
     """The trials of the winning choice get the tag `winner`."""
     started, space = time.perf_counter(), read_space(params)
     given = logged_params(params) | params.flat("tune")
+    storage = session.shared_storage(params.cluster.storage)
     with (
-        resumable_run("tune", [given, data.fingerprint], session.shared_storage(params.cluster.storage)) as current,
+        resumable_run("tune", [given, data.fingerprints_to_resume], storage) as current,
         tracker(params.experiment) as runs,
     ):
         fixed = {name: value for name, value in given.items() if name not in space}

@@ -62,7 +62,7 @@ def tracked_training(
     storage: Path | None = None,
 ) -> Iterator[TrackedTraining]:
     """`values` are the run's params. Its record is written to `record_path` once the block has succeeded."""
-    with resumable_run(stage, [values, data.fingerprint], storage) as current:
+    with resumable_run(stage, [values, data.fingerprints_to_resume], storage) as current:
         record = Record(current.key, name, values, provenance(stage, data.fingerprint))
         with tracker(experiment) as runs, runs.running(record):
             yield TrackedTraining(record, current.folder / "state.safetensors", runs, data)
