@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
+from latentry.config.schema import Model
 from latentry.evaluation.protocol import describe
 from latentry.evaluation.selection import Rule
 from latentry.record import show
@@ -64,7 +65,8 @@ def _vae(facts: Facts) -> tuple[str, dict[str, str]]:
         score = f"Validation negative ELBO {held['neg_elbo']:,.2f} nats per image"
         score += f", {_code(rule.metric)} {held[rule.metric]:.4g}" * (rule.metric != "neg_elbo")
         summary = f"{score}; verdict: {metrics['verdict']['state']}. {summary}"
-    model = {key: facts.params.get(f"model.{key}", config["model"][key]) for key in COMPONENTS}
+    saved = Model().model_dump() | config["model"]  # format 1 lacks some
+    model = {key: facts.params.get(f"model.{key}", saved[key]) for key in COMPONENTS}
     trust = any(":" in name for name in model.values())
     components = ", ".join(f"{key} {_code(name)}" for key, name in model.items())
     given = f", labels={_example_label(config)}" if "classes" in config else ""
