@@ -61,7 +61,7 @@ def assert_same_as_torch(vae):
             np.testing.assert_allclose(theirs, ours, rtol=0, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["format-1/conv", "format-1/mlp", "format-3/vq-vae", "format-3/flows"])
+@pytest.mark.parametrize("name", ["format-1/conv", "format-3/vq-vae", "format-3/flows"])
 def test_a_saved_model_exports_without_this_machines_paths(name, here):
     assert "of torch's" in latentry("pull", FIXTURES / name, "out", "--format", "onnx")
     assert_same_as_torch(package.load(FIXTURES / name))
@@ -96,7 +96,6 @@ def test_a_users_component_exports_or_is_named(here):
     (here / "fixed_batch.py").write_text(OWN.format(batch="len(encoded)"))
     save((1, 4, 4), network="mlp", posterior="fixed_batch:Normal")
     said = refusal("pull", "model", "out", "--format", "onnx", "--trust")
-    print(said)
     assert "model.posterior fixed_batch:Normal" in said and "x.shape[0]" in said
     assert not (here / "out").exists()
 

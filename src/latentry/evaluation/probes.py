@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from latentry import fileio
 from latentry.config.schema import PROBE
 from latentry.data.prepared import Prepared
 from latentry.metrics.probe import Probe, can_probe
@@ -30,7 +29,7 @@ def add_probes(metrics: dict[str, Any], vae: VAE, data: Prepared) -> None:
         "dimensions": probe.dimensions,
         "classes": len(probe.classes),
         "training_images": probe.training_images,
-        "validation_labels": fileio.digest(data.labels("validation").tolist()),
+        "validation_labels": data.labels_fingerprint(),
     }
     baseline: dict[str, Any] = {"components": pca.dimensions}
     for split in splits:
