@@ -68,6 +68,11 @@ def test_a_saved_model_exports_without_this_machines_paths(name, here):
     assert not any(b".py" in graph.read_bytes() for graph in here.glob("out/*.onnx"))
 
 
+def test_the_autoencoder_for_diffusion_exports(here):
+    latentry("pull", save((3, 8, 8), network="autoencoder-kl", width=4), "out", "--format", "onnx")
+    assert_same_as_torch(package.load("model"))
+
+
 @pytest.mark.parametrize("network", ["mlp", "ladder"])
 def test_a_conditional_model_takes_labels(network, here):
     latentry("pull", save((3, 7, 6), PETS, network=network, width=4, skip=network == "mlp"), "out", "--format", "onnx")

@@ -100,7 +100,7 @@ def _graphs(model: VAE | Pipeline, vae: VAE) -> list[tuple[Graph, dict[str, Tens
 def _refusal(name: str, own: list[str], error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
-    cause = str(error).strip().partition("\n")[0][:300].removesuffix(".")
+    cause = str(error).strip().partition("\n")[0].partition(" For more information")[0][:300].rstrip(".!")
     text = f"The {name} does not export to ONNX: {cause}."
     if not own:
         return f"{text} Pull the model without --format."
