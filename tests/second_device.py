@@ -95,7 +95,8 @@ def _run(op, args, kwargs):
         raise RuntimeError(f"{op} got a generator of another device.")
     if not (remote or there):
         return op(*args, **kwargs)
-    _check(op, args, leaves, there)
+    if not op.overloadpacket.__name__.endswith("_like"):  # which read only a shape
+        _check(op, args, leaves, there)
     if torch.Tag.nondeterministic_seeded in op.tags:
         torch.rand(1)  # one seed gives a GPU other numbers than a CPU
     held_args, held_kwargs = tree_map_only(Remote, lambda x: x.held, (args, kwargs))
