@@ -11,7 +11,7 @@ TORCH_INDEX ?=
 PIPELINE ?= .
 BASELINE ?= baseline.json
 
-.PHONY: anomalies own-images run test test-slow lint install install-dev gate gpu fixed-cost bench search seeds growth added_image soak components parts gradients recipes reference screenshots
+.PHONY: anomalies own-images run test test-slow lint install install-dev gate gpu fixed-cost bench search seeds growth added_image soak components parts gradients classes recipes reference screenshots
 
 # A kill can leave DVC's lock file empty, and DVC then refuses to run.
 run: install .git
@@ -72,7 +72,7 @@ bench: install
 	@python scripts/install.py bench
 	python benchmarks/speed.py
 
-search seeds growth added_image soak components gradients: install
+search seeds growth added_image soak components gradients classes: install
 	python benchmarks/$@.py
 
 # The name that release 0.2.0's manual gives.
