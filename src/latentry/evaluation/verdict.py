@@ -151,7 +151,7 @@ class _Judge:
             ours = f"{LABELS.get(beside[0].metric, beside[0].metric)} is {beside[0].show(beside[0].model)}"
             yield Finding("healthy", f"Its validation {ours}, against {theirs}.")
         if self.held.get("seen_in_training", 0) is None:
-            yield Finding("healthy", "Whether train.init_from was trained on the held-out images is unknown.")
+            yield Finding("healthy", "Whether it was ever trained on the held-out images is unknown.")
 
     @cached_property
     def looseness(self) -> Finding | None:
