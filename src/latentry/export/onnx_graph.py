@@ -13,7 +13,9 @@ from torch import Tensor, nn
 
 from latentry.environment import variables
 
-with variables({"ORT_DISABLE_TELEMETRY": "1"}):
+NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}  # read when onnxruntime starts: at its import or its first session
+
+with variables(NO_TELEMETRY):
     import onnxruntime
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
@@ -44,6 +46,7 @@ def checked_graph(
     return graph, _difference(graph, inputs, expected)
 
 
+@variables(NO_TELEMETRY)
 def _difference(graph: bytes, inputs: Mapping[str, Tensor], expected: list[np.ndarray]) -> float:
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
