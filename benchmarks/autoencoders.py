@@ -5,16 +5,13 @@ for each 4 x 4 pixels. Reconstructions are of the posteriors' centres.
 """
 
 import argparse
-import csv
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import torch
 from PIL import Image
 
 import latentry
-from latentry.config.file import read_params
 from latentry.config.schema import Model
 from latentry.data.images import fit
 from latentry.data.prepared import Prepared
@@ -25,11 +22,9 @@ from latentry.metrics.pca import PCA
 from latentry.metrics.psnr import psnr
 from latentry.metrics.sampling import stderr
 from latentry.metrics.ssim import ssim
-from latentry.models import tiles
 from latentry.models.build import initial_vae
-from latentry.project import paths
 
-FEWEST_CROPS, SMALL_TILE, SHOWN, ENLARGED = 500, 256, 48, 4
+FEWEST_CROPS, SHOWN, ENLARGED = 500, 48, 4
 
 
 def reconstructor(name, data):
@@ -71,21 +66,6 @@ def kid_rows(test, made):
         yield name, ["{:.3f} ± {:.3f}".format(*kid(real, features, paired=True)), difference, str(count * len(test))]
 
 
-def at_their_own_size(reconstruct, photographs, side):
-    """PSNR on the same pixels, as part of the whole and as crops; and the largest change that tiles make, in levels."""
-    whole, cropped, seam = [], [], 0
-    for x in photographs:
-        made = reconstruct(x)
-        with mock.patch.object(tiles, "TILE", SMALL_TILE):
-            seam = max(seam, 255 * float((reconstruct(x) - made).abs().max()))
-        crops, parts = (
-            y[0].unfold(1, side, side).unfold(2, side, side).flatten(1, 2).transpose(0, 1) for y in (x, made)
-        )
-        whole.append(psnr(crops[None], parts[None]))
-        cropped.append(psnr(crops[None], reconstruct(crops)[None]))
-    return f"{torch.cat(whole).mean():.2f} dB", f"{torch.cat(cropped).mean():.2f} dB", f"{seam:.3f}"
-
-
 def save_crops(sets, path):
     """A row for each set, and a column for the middle of each of the first images."""
     top, left = ((side - SHOWN) // 2 for side in sets[0].shape[2:])
@@ -112,14 +92,6 @@ def main(options):
         )
     if options.kid:
         table(["KID", "Less the first", "Crops"], kid_rows(test, made))
-    if options.whole:
-        source = Path(read_params(paths.PARAMS).data.source)
-        with paths.MANIFEST.open(encoding="utf-8") as file:
-            files = [source / row["path"] for row in csv.DictReader(file) if row["split"] == "test"]
-        photographs = [torch.tensor(pixels(path)).permute(2, 0, 1)[None] / 255 for path in files]
-        name = options.models[0]
-        row = at_their_own_size(models[name], photographs, test.shape[2])
-        table(["PSNR, whole", "PSNR, as crops", "Largest change by tiles, in levels"], [(name, row)])
 
 
 if __name__ == "__main__":
@@ -127,6 +99,5 @@ if __name__ == "__main__":
     parser.add_argument("models", nargs="*", default=["models/vae", "pca"])
     parser.add_argument("--other", nargs="+", type=Path, help="photographs from elsewhere, to score as well")
     parser.add_argument("--kid", action="store_true", help=f"also give KID, on at least {FEWEST_CROPS} crops")
-    parser.add_argument("--whole", action="store_true", help="also run the first model on the photographs' own size")
     parser.add_argument("--crops", type=Path, help="a PNG file to write enlarged crops to")
     main(parser.parse_args())
