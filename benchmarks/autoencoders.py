@@ -77,12 +77,12 @@ def save_crops(sets, path):
 @torch.no_grad()
 def main(options):
     data, lpips = Prepared.open(), Lpips()
-    test = torch.from_numpy(data.images("test")) / 255
+    test = torch.from_numpy(data.images(options.split)) / 255
     models = {name: reconstructor(name, data) for name in options.models}
     made = {name: reconstruct(test) for name, reconstruct in models.items()}
     if options.crops:
         save_crops([test, *made.values()], options.crops)
-    print(f"{len(test)} test images")
+    print(f"{len(test)} {options.split} images")
     table(["PSNR", "SSIM", "LPIPS"], ((name, fidelity(test, images, lpips)) for name, images in made.items()))
     if options.other:
         other = torch.from_numpy(np.stack([fit(pixels(path), test.shape[1:]) for path in options.other])) / 255
@@ -97,6 +97,7 @@ def main(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=["models/vae", "pca"])
+    parser.add_argument("--split", choices=["validation", "test"], default="test")
     parser.add_argument("--other", nargs="+", type=Path, help="photographs from elsewhere, to score as well")
     parser.add_argument("--kid", action="store_true", help=f"also give KID, on at least {FEWEST_CROPS} crops")
     parser.add_argument("--crops", type=Path, help="a PNG file to write enlarged crops to")
