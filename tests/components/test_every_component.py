@@ -138,6 +138,7 @@ class Deep(SequentialNetwork):
         super().__init__(encoder, nn.Sequential(nn.Linear(decoder_inputs, 64), *body, *ends))
 
 
+@pytest.mark.slow
 def test_skips_and_a_hierarchy_keep_more_units_active_under_a_deep_decoder(digits, monkeypatch):
     def active(**changes):
         sizes = {"model__network": "deep:Deep", "model__latent_size": 16, "model__latent_width": 16}

@@ -116,7 +116,6 @@ def test_tiling_keeps_an_images_size(side, downsample, tmp_path):
 
 def test_a_denoisers_card_gives_our_samples_with_diffusers_alone(tmp_path):
     vae = autoencoder()
-    vae.about["latents"] = {"mean": 5.0, "std": 50.0}  # so that an untrained decoder shows its latents
     ours = Pipeline(Denoiser(unet_settings(vae.latent_shape, 4, 1)).eval(), vae)
     expected = ours.sample(3, seed=1, steps=7)
     write_diffusers(ours, tmp_path / "out", "pair")

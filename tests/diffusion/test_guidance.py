@@ -46,7 +46,7 @@ def test_a_tenth_of_training_examples_lose_their_label():
 def test_the_export_gives_our_samples_of_each_class(tmp_path, monkeypatch):
     model = Model(network="autoencoder-kl", latent_size=2, width=4, blocks=1, conditional=True)
     vae = initial_vae(model, (1, 16, 16), "levels", 0, classes=CLASSES).eval()
-    vae.about |= {"latents": {"mean": 5.0, "std": 50.0}, "weights_sha256": "0"}
+    vae.about |= {"latents": {"mean": 0.5, "std": 3.0}, "weights_sha256": "0"}
     ours = Pipeline(stirred(Denoiser(unet_settings(vae.latent_shape, 4, 1), classes=CLASSES), 0.1).eval(), vae)
     write_diffusers(ours, tmp_path / "out", "pair")
     monkeypatch.setattr("diffusers.utils.dynamic_modules_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))

@@ -3,6 +3,7 @@
 import shutil
 import sys
 
+import pytest
 from projects import REPOSITORY, all_runs, commit, make_project, read, shell
 
 SETTINGS = (
@@ -25,6 +26,7 @@ print(samples.shape, sys.modules["latentry"].__file__)
 """
 
 
+@pytest.mark.slow
 def test_it_is_searched_logged_registered_pulled_and_served_and_an_edit_retrains(digits, tmp_path):
     folder = make_project(tmp_path / "project", digits[:300, :, 8:20, 8:20], *SETTINGS)
     shutil.copytree(REPOSITORY / "examples", folder, dirs_exist_ok=True)

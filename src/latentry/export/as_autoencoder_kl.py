@@ -20,7 +20,7 @@ from latentry.components.networks.autoencoder_kl import diffusers_settings
 from latentry.components.networks.autoencoder_small import Block, SmallAutoencoder
 from latentry.components.optional import library
 
-CONSTANT = 1024.0  # exact in float16 and bfloat16
+CONSTANT = 1024.0  # far above any activation, and not so far that a norm's float32 sums lose them
 
 
 @torch.no_grad()
