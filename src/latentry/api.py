@@ -64,6 +64,7 @@ def evaluate(
     vae: VAE, images: Images, changes: Mapping[str, Any], labels: ArrayLike | None, split: str | None
 ) -> dict[str, Any]:
     _require_model(vae, "evaluate")
+    _require_batch(vae, images)
     if split not in (None, *SPLITS):
         raise UserError(f"`split` must be {', '.join(SPLITS)} or None, not {split!r}.")
     if others := [name for name in changes if not name.startswith("evaluate.")]:
@@ -106,6 +107,7 @@ def _probe(vae: VAE, fetched: Fetched, chosen: np.ndarray) -> dict[str, Any]:
 def score(vae: VAE, images: Images, reference: Images | None) -> pd.DataFrame:
     def opened(given: Images) -> Source:
         named = isinstance(given, str | os.PathLike)
+        _require_batch(vae, given)
         return open_images(str(given), stack) if named else source_from_array(_array(given))
 
     _require_model(vae, "score")
@@ -115,6 +117,13 @@ def score(vae: VAE, images: Images, reference: Images | None) -> pd.DataFrame:
     for note in scoring.notes():
         say(note)
     return table
+
+
+def _require_batch(vae: VAE, images: Images) -> None:
+    """One image with its channels would pass for several grey ones."""
+    shape, channels = tuple(getattr(images, "shape", ())), vae.shape[0]
+    if len(shape) == 3 and (shape[2] == channels or shape[0] == channels == 3):
+        raise UserError(f"An array of shape {shape} looks like one image. Give a batch, such as images[None].")
 
 
 def _require_model(vae: object, function: str) -> None:

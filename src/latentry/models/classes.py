@@ -71,7 +71,10 @@ class Classes:
         elif labels is None:
             raise LabelError(f"This model is conditional, so it needs `labels`. {self}")
         elif given.size and (given.dtype.kind not in "iu" or given.min() < 0 or given.max() >= len(self)):
-            raise LabelError(f"A label is a class's name, or its place from 0 to {len(self) - 1} as an integer. {self}")
+            raise LabelError(
+                f"A label is a class's name, such as {self.names[-1]!r} in quotes, or its place from 0 to "
+                f"{len(self) - 1} as an integer. {self}"
+            )
         return torch.from_numpy(given.astype(np.int64)).expand(count)
 
     def to_sample(self, labels: Labels | None, count: int, generator: torch.Generator) -> Tensor:
@@ -89,8 +92,8 @@ class Classes:
             return labels
         if not names or (labels < 0).any():
             raise LabelError(
-                "This model is conditional, and these images have no labels. Give each class a subfolder, an array its "
-                f"`labels`, or a command --class. {self}"
+                "This model is conditional, and these images have no labels. Give each of several classes a folder, "
+                f"an array its `labels`, or a command --class if all its images are of one class. {self}"
             )
         used, rows = np.unique(labels, return_inverse=True)
         found = np.array(names)[used]

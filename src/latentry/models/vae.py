@@ -102,7 +102,9 @@ class VAE(nn.Module):
             encoder(x) if x.shape[1:] == self.shape else self.tiling.encode(encoder, x)
         )
 
-    def decode(self, z: Tensor | np.ndarray, labels: Labels | None = None, size: Size | None = None) -> Distribution:
+    def decode(
+        self, z: Tensor | np.ndarray, labels: Labels | None = None, size: Size | int | None = None
+    ) -> Distribution:
         """p(x|z). Its mean is the image. `size` is the images' (H, W), where the latents' shape leaves that open."""
         z = _as_batch("latents", z, self.latent_shape, self.any_size)
         return self.likelihood.distribution(
@@ -146,9 +148,11 @@ class VAE(nn.Module):
         z: Tensor | np.ndarray,
         generator: torch.Generator | None = None,
         labels: Labels | None = None,
-        size: Size | None = None,
+        size: Size | int | None = None,
     ) -> Tensor:
         """The mean of p(x|z) within [0, 1], for any number of latents. A PixelCNN samples from `generator`."""
+        if not isinstance(generator, torch.Generator | None):
+            raise TypeError("The second argument of decode_mean is a generator. Give `labels` and `size` by name.")
         batches = self._batches(_as_batch("latents", z, self.latent_shape, self.any_size), labels, self.latent_shape)
         mean = partial(self.likelihood.mean_image, generator=generator)
         return torch.cat([self._at_size(some, own, size, mean).clamp(0, 1) for some, own in batches])
@@ -208,9 +212,9 @@ class VAE(nn.Module):
         size = max(1, self.batch_size * math.prod(usual) // math.prod(rows.shape[1:]))
         return zip(rows.split(size), self._numbers(labels, len(rows)).split(size), strict=True)
 
-    def _at_size(self, z: Tensor, labels: Tensor, size: Size | None, then: Callable[[Tensor], Tensor]) -> Tensor:
+    def _at_size(self, z: Tensor, labels: Tensor, size: Size | int | None, then: Callable[[Tensor], Tensor]) -> Tensor:
         """`then` of the decoder's output. It is applied to each tile, since a mixture's parameters are large."""
-        z = z.to(self.device, torch.float32)
+        z, size = z.to(self.device, torch.float32), (size, size) if isinstance(size, int) else size
         if z.shape[1:] == self.latent_shape and (size is None or tuple(size) == self.shape[1:]):
             return then(self.output(z, labels))
         if not self.any_size:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from latentry import fileio
 from latentry.console import say
+from latentry.errors import UserError
 from latentry.export.card import GAP, Facts, model_card
-from latentry.models.folder import RECEIPT, read_config, read_trained_on
+from latentry.models.folder import RECEIPT, WEIGHTS, read_config, read_trained_on
 from latentry.project.outputs import new_files
 from latentry.project.paths import METRICS
 from latentry.tracking.locate import registered, resolved
@@ -19,6 +20,8 @@ def pull(model: str, out: Path, layout: str, trust: bool) -> None:
     with resolved(model) as (folder, origin):
         config, earlier = read_config(folder), _earlier_pull(out)
         title = f"{origin['name']} version {origin['version']}" if origin else folder.resolve().name
+        if layout != "latentry" and WEIGHTS not in earlier and (out / WEIGHTS).exists():
+            raise UserError(f"{out} already holds a model. Give the export a folder of its own.")
         with new_files(out, earlier) as draft:
             if layout == "diffusers":
                 from latentry.diffusion.denoiser import load_any
