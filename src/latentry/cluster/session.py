@@ -28,6 +28,7 @@ from latentry.data.crops import Crops
 from latentry.data.prepared import Prepared
 from latentry.errors import UserError
 from latentry.project.paths import PACKAGE
+from latentry.training.vae_run import VaeRun
 
 OBJECT_STORE_BYTES = 256 << 20
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
@@ -94,14 +95,14 @@ class Inputs:
         crops = data.crops(params) if address() else None
         self.sent_crops = [ray.put(np.asarray(array)) for array in crops or ()]
 
-    def crops(self) -> Crops | None:
+    def run(self, params: Params, share: float = 1, checkpoint: Path | None = None) -> VaeRun:
+        """`params` are these inputs' own, with any changes of a trial."""
         if self.sent:
-            return Crops(*ray.get(self.sent_crops)) if self.sent_crops else None
-        return self.data.crops(self.params)
-
-    def arrays(self) -> list[np.ndarray]:
-        """The training images, the validation images, and the labels of each."""
-        return ray.get(self.sent) if self.sent else self._arrays()
+            arrays, crops = ray.get(self.sent), Crops(*ray.get(self.sent_crops)) if self.sent_crops else None
+        else:
+            arrays, crops = self._arrays(), self.data.crops(self.params)
+        train, validation, labels, validation_labels = arrays
+        return VaeRun(params, train, validation, labels, share, checkpoint, validation_labels, crops, self.data.classes)
 
     def _arrays(self) -> list[np.ndarray]:
         return [read(split) for read in (self.data.images, self.data.labels) for split in ("train", "validation")]

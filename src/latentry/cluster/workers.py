@@ -78,21 +78,7 @@ def _worker(job: dict[str, Any]) -> None:
     inputs = job["inputs"]
     try:
         with importable(inputs.code):
-            params = inputs.params
-            train, validation, labels, validation_labels = inputs.arrays()
-            names = inputs.data.classes
-            run = VaeRun(
-                params,
-                train,
-                validation,
-                labels,
-                1,
-                job["checkpoint"],
-                validation_labels,
-                crops=inputs.crops(),
-                class_names=names,
-            )
-            for epoch in run.epochs():
+            for epoch in inputs.run(inputs.params, checkpoint=job["checkpoint"]).epochs():
                 if ProcessGroup().rank == 0:
                     job["messages"].put(epoch)
     except UserError as error:  # trying again would not help

@@ -27,7 +27,8 @@ def run_trial(config: dict[str, Any], inputs: Inputs, folder: Path) -> None:
             params, share = inputs.params.replace(config["changes"]), config["share"]
             run, inherited = _run(config, inputs, folder)
             per_epoch, phases = run.loops[0].per_epoch, len(run.loops)
-            warm = (phases - 1 + (warmup_end(params.objective) if phases == 1 else 0)) / phases
+            warmup = max([warmup_end(params.objective), *run.loops[0].plan.starts.values()])
+            warm = (phases - 1 + (warmup if phases == 1 else 0)) / phases
             for epoch in run.epochs():
                 if inherited:  # the first epochs' progress is that of the shorter trial
                     epoch = epoch | {"progress": min(epoch["epoch"] * per_epoch / run.steps, 1)}
@@ -46,24 +47,12 @@ def run_trial(config: dict[str, Any], inputs: Inputs, folder: Path) -> None:
 def _run(config: dict[str, Any], inputs: Inputs, folder: Path) -> tuple[VaeRun, float]:
     """With the share of a run that it takes over from a shorter trial, if that was exactly its beginning."""
     params, checkpoint = inputs.params.replace(config["changes"]), folder / f"{config['key']}.safetensors"
-    train, validation, labels, validation_labels = inputs.arrays()
-    inherited, names = 0.0, inputs.data.classes
+    inherited = 0.0
     if config["shorter"] and continuable(params, {}):
         key, share = config["shorter"]
-        first, *later = VaeRun(params, train, validation, labels, share, class_names=names).loops
-        if not later and first.steps % first.per_epoch == 0:
+        first, *later = inputs.run(params, share).loops
+        if not later and not first.plan.starts and first.steps % first.per_epoch == 0:
             inherited = share
             if not checkpoint.exists():
                 shutil.copy(folder / f"{key}.safetensors", checkpoint)
-    run = VaeRun(
-        params,
-        train,
-        validation,
-        labels,
-        config["share"],
-        checkpoint,
-        validation_labels,
-        crops=inputs.crops(),
-        class_names=names,
-    )
-    return run, inherited
+    return inputs.run(params, config["share"], checkpoint), inherited

@@ -3,7 +3,7 @@
 A step never waits for the device, and its schedules are tensors, so that a CUDA graph can replay it.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +26,7 @@ class TrainingPlan:
     example_pixels = 1  # which `train.budget` counts
     metric_names: tuple[str, ...]  # of the metrics that `loss` gives
     counts_epochs = True  # False if the user sets its length in steps alone
+    starts: Mapping[str, float] = {}  # of the loss terms that join late, as shares of the run
     replayable = False  # whether a CPU may replay a recording of its step
 
     def __init__(self, train: Train) -> None:

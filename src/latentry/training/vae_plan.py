@@ -37,6 +37,7 @@ class VaePlan(TrainingPlan):
         self.rule = Rule.of(params, vae.shape)
         require_rule_labels(params, data["labels"].numpy(), validation[1])
         self.auxiliary = self.objective = TrainingLoss(params.objective, vae, losses(params), length(data))
+        self.starts = self.objective.starts
         self.replayable = can_replay(vae) and not params.objective.loss_weights  # a loss term may start late
         self.batches = ImageBatches(params.train, vae.shape, vae.pixels, vae.network.has("takes_crops"))
         self.batch_size, self.visits, self.metric_names = (
@@ -77,15 +78,15 @@ class VaePlan(TrainingPlan):
         return self.rule.score(metrics), metrics | {"active_units": bound.active_units}
 
     def schedule(self, progress: float) -> dict[str, float]:
-        started = {f"{name}_started": float(progress > start) for name, start in self.objective.starts.items()}
+        started = {f"{name}_started": float(progress > start) for name, start in self.starts.items()}
         return {"kl_weight": schedules.kl_weight(self.params.objective, progress)} | started
 
     def set_scheduled(self, values: dict[str, float]) -> None:
         super().set_scheduled(values)
-        self.waiting = frozenset(name for name in self.objective.starts if values.get(f"{name}_started") == 0)
+        self.waiting = frozenset(name for name in self.starts if values.get(f"{name}_started") == 0)
 
     def warmed_up(self, progress: float) -> bool:
-        return progress > max([schedules.warmup_end(self.params.objective), *self.objective.starts.values()])
+        return progress > max([schedules.warmup_end(self.params.objective), *self.starts.values()])
 
     def divergence_advice(self) -> str:
         return advice(self.params)
