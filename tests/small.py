@@ -1,8 +1,11 @@
 """Small models that train in a second."""
 
+import contextlib
+
 import torch
 
 from latentry.config.schema import Params
+from latentry.training import checkpoint, loop
 from latentry.training.vae_run import VaeRun
 
 SMALL = {
@@ -24,6 +27,22 @@ def small(**changes):
 
 def loop_for(params, train, validation, **options):
     return VaeRun(params, train, validation, **options).loops[0]
+
+
+def whole_and_resumed(params, data, stop, path, monkeypatch):
+    """An unbroken loop with its curves, and one that opens the checkpoint of a run interrupted after `stop` steps."""
+    monkeypatch.setattr(loop, "BLOCK_STEPS", 1)
+    monkeypatch.setattr(checkpoint.Checkpoint, "due", True)
+    whole = loop_for(params, *data)
+    curves = list(whole.epochs())
+
+    def interrupt(done):
+        if done == stop:
+            raise KeyboardInterrupt
+
+    with contextlib.suppress(KeyboardInterrupt):
+        list(loop_for(params, *data, checkpoint=path).epochs(interrupt))
+    return whole, curves, loop_for(params, *data, checkpoint=path)
 
 
 def fit(params, train, validation):

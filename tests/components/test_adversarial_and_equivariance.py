@@ -1,9 +1,8 @@
-import contextlib
 import math
 
 import pytest
 import torch
-from small import first_batch, loop_for, small
+from small import first_batch, loop_for, small, whole_and_resumed
 
 from latentry.components.losses.equivariance import Equivariance
 from latentry.components.losses.patchgan import PatchGan
@@ -11,7 +10,6 @@ from latentry.config.combinations import check_components
 from latentry.errors import UserError
 from latentry.metrics.elbo import elbo
 from latentry.models.saved import weights_of
-from latentry.training import checkpoint, loop
 from latentry.training.adversarial_plan import adaptively_weighted
 
 
@@ -73,19 +71,8 @@ def test_the_discriminator_waits_for_its_start_and_stays_out_of_the_nats(data):
 
 @pytest.mark.parametrize("stop", [2, 6])
 def test_a_run_with_both_terms_resumes_exactly(stop, data, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "BLOCK_STEPS", 1)
-    monkeypatch.setattr(checkpoint.Checkpoint, "due", True)
     both = params({"patchgan": 0.5, "equivariance": 1}, train__accumulate=2)
-    whole = loop_for(both, *data)
-    curves = list(whole.epochs())
-
-    def interrupt(done):
-        if done == stop:
-            raise KeyboardInterrupt
-
-    with contextlib.suppress(KeyboardInterrupt):
-        list(loop_for(both, *data, checkpoint=tmp_path / "state").epochs(interrupt))
-    resumed = loop_for(both, *data, checkpoint=tmp_path / "state")
+    whole, curves, resumed = whole_and_resumed(both, data, stop, tmp_path / "state", monkeypatch)
     assert resumed.state.steps == stop
     assert list(resumed.epochs()) == curves
     assert weights_of(resumed.plan.model) == weights_of(whole.plan.model)

@@ -18,7 +18,7 @@ from latentry.config.check import check_params
 from latentry.config.imports import import_object
 from latentry.config.space import read_space
 from latentry.errors import UserError
-from latentry.evaluation.splits import image_metrics
+from latentry.evaluation.splits import HeldOut, means_and_errors
 from latentry.metrics.elbo import elbo
 from latentry.metrics.nll import nll
 from latentry.models.saved import weights_of
@@ -297,7 +297,8 @@ def test_the_example_metric_known_answer_and_in_a_splits_metrics(patches):
     edge = torch.tensor([[[[0.0, 1.0], [0.0, 1.0]]]])
     assert import_object("edge_metric:EdgeError")()(edge, torch.zeros_like(edge)).tolist() == [0.5]
     params = small(evaluate__metrics=["edge_metric:EdgeError", "psnr"])
-    found = image_metrics(fit(params, *patches[:2]), patches[1], patches[2][:16], params)
+    held_out = HeldOut(fit(params, *patches[:2]), patches[1], patches[2][:16], np.arange(16), params)
+    found = means_and_errors(held_out.values)
     assert 0 < found["edge_metric:EdgeError_stderr"] < found["edge_metric:EdgeError"] < 1
     assert math.isfinite(found["psnr"])
 

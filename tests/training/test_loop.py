@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from small import first_batch, fit, loop_for, small
+from small import first_batch, fit, loop_for, small, whole_and_resumed
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from latentry.data.batches import random_crops, random_flips
@@ -40,19 +40,8 @@ def test_equal_params_give_equal_weights_and_the_seed_matters(data):
 @pytest.mark.parametrize("stop", [1, 7, 10, 15])
 @pytest.mark.parametrize("precision", ["float32", "auto"])
 def test_a_run_resumed_at_any_block_ends_with_the_same_weights(stop, precision, data, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "BLOCK_STEPS", 1)
-    monkeypatch.setattr(checkpoint.Checkpoint, "due", True)
     params = small(**CONV, objective__schedule="cyclical", objective__cycles=2, train__precision=precision)
-    whole = loop_for(params, *data)
-    curves = list(whole.epochs())
-
-    def interrupt(done):
-        if done == stop:
-            raise KeyboardInterrupt
-
-    with contextlib.suppress(KeyboardInterrupt):
-        list(loop_for(params, *data, checkpoint=tmp_path / "state").epochs(interrupt))
-    resumed = loop_for(params, *data, checkpoint=tmp_path / "state")
+    whole, curves, resumed = whole_and_resumed(params, data, stop, tmp_path / "state", monkeypatch)
     assert resumed.state.steps == stop
     assert list(resumed.epochs()) == curves
     assert weights_of(resumed.plan.model) == weights_of(whole.plan.model)

@@ -65,10 +65,6 @@ def means_and_errors(values: dict[str, np.ndarray]) -> dict[str, Any]:
     return found
 
 
-def image_metrics(vae: VAE, images: np.ndarray, labels: np.ndarray, params: Params) -> dict[str, Any]:
-    return means_and_errors(measure(vae, chosen_metrics(vae, params), images, labels))
-
-
 def nll_metrics(
     vae: VAE, images: np.ndarray, bound: Bound, samples: int, advance: Advance = int, labels: np.ndarray | None = None
 ) -> dict[str, Any]:
