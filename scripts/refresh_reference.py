@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from latentry.cli import app
 from latentry.config.combinations import PROPERTIES
-from latentry.config.components import KINDS, REQUIRED, Chosen, built_ins, components
+from latentry.config.components import KINDS, REQUIRED, SelectedComponent, built_ins, components
 from latentry.config.file import MAX_BYTES, MAX_VALUES
 from latentry.config.recipes import recipe_params
 from latentry.config.schema import MAX_EPOCHS, Params
@@ -100,7 +100,7 @@ def params_page():
         sections.setdefault(name.partition(".")[0], []).append(cells(name, hint, default))
     absent = [f"`{name}` is {shown(value)}" for name, value in Params().flat().items() if new[name] != value]
 
-    every = [Chosen.of(kind, name, {}) for kind in KINDS for name in built_ins(kind)]
+    every = [SelectedComponent.of(kind, name, {}) for kind in KINDS for name in built_ins(kind)]
     every += components(Params().replace({"model.hierarchy": 2, "model.pixelcnn": 1}))
     options = {}
     for one in every:

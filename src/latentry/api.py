@@ -22,7 +22,7 @@ from latentry.data.arrays import source_from_array
 from latentry.data.fetched import Fetched
 from latentry.data.manifest import build_manifest, leave_out_seen, split_members
 from latentry.data.opening import fetch, fetch_for_model, open_images, open_source
-from latentry.data.prepared import Prepared, settle_pixels, write_prepared
+from latentry.data.prepared import Prepared, resolve_pixels, write_prepared
 from latentry.data.source import DIMMEST, SPLITS, Source
 from latentry.errors import UserError
 from latentry.evaluation.downloads import download_for_evaluation, download_for_training
@@ -54,7 +54,7 @@ def fit(images: Images, recipe: str, changes: Mapping[str, Any], labels: ArrayLi
     with _opened(images, labels) as (source, scratch):
         fetch(source, params.data, scratch / "fetched", quiet=True)
         data = _prepare(Fetched.open(scratch / "fetched"), scratch / "prepared", params)
-        run = VaeRun.on(settle_pixels(params, data), data)
+        run = VaeRun.on(resolve_pixels(params, data), data)
         say_if_unconditional(params, run.vae.classes)
         show_training(run, at_once=True)
         return run.finished_model(data).cpu()
@@ -188,7 +188,9 @@ def _prepare(fetched: Fetched, folder: Path, params: Params) -> Prepared:
     )
     data = Prepared.open(folder)
     counts = ", ".join(f"{len(rows):,} {split}" for split, rows in members.items())
-    say(f"Images: {counts}, as {' x '.join(map(str, fetched.images.shape[1:]))}, {settle_pixels(params, data).pixels}.")
+    say(
+        f"Images: {counts}, as {' x '.join(map(str, fetched.images.shape[1:]))}, {resolve_pixels(params, data).pixels}."
+    )
     return data
 
 

@@ -13,7 +13,7 @@ from latentry.config.file import parse, read_params
 from latentry.config.recipes import RECIPES
 from latentry.config.schema import Params
 from latentry.config.validation import hints
-from latentry.data.prepared import settle_pixels
+from latentry.data.prepared import resolve_pixels
 from latentry.errors import UserError
 from latentry.project.init import pipeline_files
 
@@ -150,7 +150,7 @@ def test_the_benchmarks_use_the_reference_recipe(monkeypatch):
     from common import REFERENCE
 
     sections = ("data", "model", "objective", "train")
-    recipe = settle_pixels(read_params(REPOSITORY / "pipelines/reference/params.yaml"), None)
+    recipe = resolve_pixels(read_params(REPOSITORY / "pipelines/reference/params.yaml"), None)
     defaults = {name: option.default for name, (option, _) in OPTIONS.items()}
     assert defaults | REFERENCE.flat(*sections) == defaults | recipe.flat(*sections)
 

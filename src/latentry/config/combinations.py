@@ -2,7 +2,15 @@
 
 from collections.abc import Iterator
 
-from latentry.config.components import KINDS, Chosen, built_ins, known_options, losses, metrics, model_components
+from latentry.config.components import (
+    KINDS,
+    SelectedComponent,
+    built_ins,
+    known_options,
+    losses,
+    metrics,
+    model_components,
+)
 from latentry.config.schema import PROBE, Model, Params
 from latentry.config.validation import convert, hints, unknown
 from latentry.errors import UserError
@@ -35,7 +43,7 @@ def check_components(params: Params) -> None:
         chosen.cls.check_params(params, {name.partition(".")[2]: value for name, value in chosen.values.items()})
 
 
-def check_combination(params: Params) -> list[Chosen]:
+def check_combination(params: Params) -> list[SelectedComponent]:
     """With `data.pixels: auto` unsettled, what depends on the pixels is left for later."""
     pixels = params.data.pixels
     found = model_components(params.model, pixels not in ("levels", "auto"))
@@ -73,7 +81,7 @@ def check_combination(params: Params) -> list[Chosen]:
     return every
 
 
-def _needs_of_params(params: Params, network: Chosen) -> Iterator[tuple[str, str]]:
+def _needs_of_params(params: Params, network: SelectedComponent) -> Iterator[tuple[str, str]]:
     model, objective = params.model, params.objective
     settings = [
         ("model.skip", model.skip, ["network.takes_skips"]),
@@ -91,7 +99,7 @@ def _needs_of_params(params: Params, network: Chosen) -> Iterator[tuple[str, str
     return ((label, need) for label, on, needs in settings if on for need in needs)
 
 
-def _check_reconstructions(label: str, params: Params, every: list[Chosen]) -> None:
+def _check_reconstructions(label: str, params: Params, every: list[SelectedComponent]) -> None:
     if slow := [chosen.label for chosen in every if chosen.cls.has("sequential")]:
         raise UserError(f"{label} needs a reconstruction at every step, and {slow[0]} is too slow. Turn one off.")
     if params.objective.estimator == "score":

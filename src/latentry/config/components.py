@@ -40,7 +40,7 @@ class Option(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Chosen:
+class SelectedComponent:
     """A component as params choose it."""
 
     kind: str
@@ -50,7 +50,7 @@ class Chosen:
     label: str  # how a message names it
 
     @classmethod
-    def of(cls, kind: str, name: str, section: Mapping[str, Any]) -> "Chosen":
+    def of(cls, kind: str, name: str, section: Mapping[str, Any]) -> "SelectedComponent":
         return cls(kind, name, find(kind, name), section, f"{KINDS[kind].param} {name}")
 
     @property
@@ -83,15 +83,17 @@ class Chosen:
             return self.cls(**wanted, **self.arguments())
 
 
-def model_components(model: Model, binary: bool) -> dict[str, Chosen]:
+def model_components(model: Model, binary: bool) -> dict[str, SelectedComponent]:
     """The network, posterior, prior and likelihood, and with `model.pixelcnn` a second likelihood around that one."""
     section = model.model_dump()
     names = {"network": model.network, "posterior": model.posterior, "prior": model.prior}
-    found = {kind: Chosen.of(kind, name, section) for kind, name in names.items()}
+    found = {kind: SelectedComponent.of(kind, name, section) for kind, name in names.items()}
     default = "bernoulli" if binary else found["network"].cls.default_likelihood
-    found["likelihood"] = Chosen.of("likelihood", default if model.likelihood == "auto" else model.likelihood, section)
+    found["likelihood"] = SelectedComponent.of(
+        "likelihood", default if model.likelihood == "auto" else model.likelihood, section
+    )
     if own := found["network"].cls.own_posterior:
-        found["posterior"] = Chosen("posterior", "top-down", own, section, found["network"].label)
+        found["posterior"] = SelectedComponent("posterior", "top-down", own, section, found["network"].label)
     elif model.hierarchy > 1:
         found["posterior"] = _by_own_param("posterior", "hierarchy", section)
     if model.pixelcnn:
@@ -99,35 +101,37 @@ def model_components(model: Model, binary: bool) -> dict[str, Chosen]:
     return found
 
 
-def _by_own_param(kind: str, name: str, section: Mapping[str, Any]) -> Chosen:
-    return Chosen(kind, name, _built_in(kind, name), section, f"model.{name}")
+def _by_own_param(kind: str, name: str, section: Mapping[str, Any]) -> SelectedComponent:
+    return SelectedComponent(kind, name, _built_in(kind, name), section, f"model.{name}")
 
 
-def losses(params: Params) -> list[Chosen]:
-    return [Chosen.of("loss", name, params.objective.model_dump()) for name in params.objective.loss_weights]
+def losses(params: Params) -> list[SelectedComponent]:
+    return [SelectedComponent.of("loss", name, params.objective.model_dump()) for name in params.objective.loss_weights]
 
 
-def metrics(params: Params) -> list[Chosen]:
+def metrics(params: Params) -> list[SelectedComponent]:
     """Those of `evaluate.metrics`, and that of `selection.rule`."""
-    listed = [Chosen.of("metric", name, params.evaluate.model_dump()) for name in params.evaluate.metrics]
+    listed = [SelectedComponent.of("metric", name, params.evaluate.model_dump()) for name in params.evaluate.metrics]
     rule = rule_metric(params)
     return [*listed, rule] if rule and rule.name not in params.evaluate.metrics else listed
 
 
-def rule_metric(params: Params) -> Chosen | None:
+def rule_metric(params: Params) -> SelectedComponent | None:
     if (name := params.selection.rule) in RULES:
         return None
     if ":" not in name and name not in built_ins("metric"):
         known = ", ".join([*RULES, *built_ins("metric")])
         raise UserError(f"selection.rule must be one of {known}, or module:Class, not {name!r}.")
-    return Chosen("metric", name, find("metric", name), params.evaluate.model_dump(), f"selection.rule {name}")
+    return SelectedComponent(
+        "metric", name, find("metric", name), params.evaluate.model_dump(), f"selection.rule {name}"
+    )
 
 
-def components(params: Params) -> list[Chosen]:
+def components(params: Params) -> list[SelectedComponent]:
     return [*model_components(params.model, params.data.pixels != "levels").values(), *losses(params), *metrics(params)]
 
 
-def option_values(chosen: list[Chosen]) -> dict[str, Any]:
+def option_values(chosen: list[SelectedComponent]) -> dict[str, Any]:
     """By dotted name. An option that two components share with different defaults, and that is not set, is left out."""
     pairs = [pair for one in chosen for pair in one.values.items()]
     return {name: value for name, value in pairs if all(value == other for key, other in pairs if key == name)}
@@ -144,10 +148,12 @@ def named(params: Params) -> Iterator[tuple[str, str]]:
             yield from ((kind, name) for name in names if isinstance(name, str) and ":" in name)
 
 
-def known_options(params: Params) -> dict[str, tuple[Option, Chosen]]:
+def known_options(params: Params) -> dict[str, tuple[Option, SelectedComponent]]:
     """The options of all the components that params could use, each with the first that takes it."""
-    built_in = [Chosen(k, name, cls, {}, f"{KINDS[k].param} {name}") for k in KINDS for name, cls in _all(k).items()]
-    every = [*components(params), *(Chosen.of(kind, name, {}) for kind, name in named(params)), *built_in]
+    built_in = [
+        SelectedComponent(k, name, cls, {}, f"{KINDS[k].param} {name}") for k in KINDS for name, cls in _all(k).items()
+    ]
+    every = [*components(params), *(SelectedComponent.of(kind, name, {}) for kind, name in named(params)), *built_in]
     return {name: (option, one) for one in reversed(every) for name, option in one.options.items()}
 
 

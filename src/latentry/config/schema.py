@@ -176,6 +176,7 @@ class Generate(Section):
 
 class Registry(Section):
     name: str | None = None
+    promote: Literal["auto", "always", "never"] = "auto"
 
 
 class Params(Section):

@@ -99,7 +99,7 @@ class Prepared:
         return fileio.digest([self.classes[label] for label in self.labels(split).tolist() if label >= 0])
 
 
-def settle_pixels(params: Params, data: Prepared | None) -> Params:
+def resolve_pixels(params: Params, data: Prepared | None) -> Params:
     """With `data.pixels: auto` replaced by what it means for these images. A user's own must have been prepared."""
     known = CATALOGUE.get(params.data.source)
     if params.data.pixels != "auto" or not (known or data):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from latentry.config.components import Chosen
+from latentry.config.components import SelectedComponent
 from latentry.evaluation.selection import Rule
 from latentry.evaluation.splits import HeldOut, reconstructs_levels
 from latentry.metrics.base import measure
@@ -88,7 +88,7 @@ def subset(split: HeldOut, count: int) -> HeldOut:
 def _psnr(split: HeldOut) -> np.ndarray | None:
     if split.vae.likelihood.sequential:  # it samples its pixels, and reconstructs none
         return None
-    return measure(split.vae, [Chosen.of("metric", "psnr", {})], split.images, split.labels)["psnr"]
+    return measure(split.vae, [SelectedComponent.of("metric", "psnr", {})], split.images, split.labels)["psnr"]
 
 
 def _beside(metric: str, theirs: np.ndarray, models: np.ndarray | None) -> dict[str, Any]:

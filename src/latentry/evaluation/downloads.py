@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from latentry.components.features import RESNET
 from latentry.components.hub import HubNetwork
 from latentry.components.networks.autoencoder_files import cached_autoencoder, is_hub_name, read_autoencoder
-from latentry.config.components import Chosen, find, losses, metrics, rule_metric
+from latentry.config.components import SelectedComponent, find, losses, metrics, rule_metric
 from latentry.config.schema import Params
 from latentry.config.space import searched
 from latentry.errors import UserError
@@ -27,7 +27,7 @@ def download_for_evaluation(params: Params) -> None:
     _download(_of(metrics(params)))
 
 
-def _of(chosen: Iterable[Chosen]) -> Iterator[HubNetwork]:
+def _of(chosen: Iterable[SelectedComponent]) -> Iterator[HubNetwork]:
     return (network for one in chosen for network in one.cls.downloads)
 
 

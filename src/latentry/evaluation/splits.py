@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from latentry.components.distributions import StandardNormal
-from latentry.config.components import Chosen, metrics
+from latentry.config.components import SelectedComponent, metrics
 from latentry.config.schema import Params
 from latentry.console import progress
 from latentry.evaluation.protocol import Protocol, bits_per_dim
@@ -51,11 +51,11 @@ def reconstructs_levels(vae: VAE) -> bool:
     return vae.pixels == "levels" and not vae.likelihood.sequential
 
 
-def chosen_metrics(vae: VAE, params: Params) -> list[Chosen]:
+def chosen_metrics(vae: VAE, params: Params) -> list[SelectedComponent]:
     """Those in `evaluate.metrics` and `selection.rule`, and FOR_LEVELS where they apply."""
     usual = FOR_LEVELS if reconstructs_levels(vae) else ()
     asked = (*params.evaluate.metrics, params.selection.rule)
-    return [*(Chosen.of("metric", name, {}) for name in usual if name not in asked), *metrics(params)]
+    return [*(SelectedComponent.of("metric", name, {}) for name in usual if name not in asked), *metrics(params)]
 
 
 def means_and_errors(values: dict[str, np.ndarray]) -> dict[str, Any]:

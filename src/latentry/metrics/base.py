@@ -12,7 +12,7 @@ import torch
 
 from latentry.components.base import Component
 from latentry.components.distributions import seeded
-from latentry.config.components import Chosen
+from latentry.config.components import SelectedComponent
 from latentry.config.schema import Params
 from latentry.data.pixels import FixedPixels
 from latentry.errors import UserError
@@ -45,7 +45,7 @@ class SetMetric(Metric):
 
 
 def measure(
-    vae: VAE, chosen: Sequence[Chosen], images: np.ndarray, labels: np.ndarray, advance: Advance = int
+    vae: VAE, chosen: Sequence[SelectedComponent], images: np.ndarray, labels: np.ndarray, advance: Advance = int
 ) -> dict[str, np.ndarray]:
     """Each metric's value for each of the uint8 `images`, at one sampled latent."""
     return measure_batches(vae, chosen, sampled_outputs(vae, images, labels), len(images), advance)
@@ -62,7 +62,7 @@ def sampled_outputs(vae: VAE, images: np.ndarray, labels: np.ndarray) -> Iterato
 
 @torch.no_grad()
 def measure_batches(
-    vae: VAE, chosen: Sequence[Chosen], batches: Iterable[Outputs], count: int, advance: Advance = int
+    vae: VAE, chosen: Sequence[SelectedComponent], batches: Iterable[Outputs], count: int, advance: Advance = int
 ) -> dict[str, np.ndarray]:
     """`batches` hold `count` images of the model's shape."""
     context = {"image_shape": vae.shape, "latent_shape": vae.latent_shape, "image_count": count}

@@ -9,7 +9,7 @@ import torch
 from latentry.components.distributions import seeded
 from latentry.components.networks.base import Network
 from latentry.components.posteriors.base import PosteriorModule
-from latentry.config.components import Chosen, model_components, option_values
+from latentry.config.components import SelectedComponent, model_components, option_values
 from latentry.config.imports import code_of, reported, requirements_of
 from latentry.config.schema import Model, Pixels, Shape
 from latentry.errors import UserError
@@ -75,7 +75,7 @@ def build_vae(
 
 
 def _network_for(
-    posterior: PosteriorModule, chosen: Chosen, skip: bool, context: dict[str, Any], joined: bool
+    posterior: PosteriorModule, chosen: SelectedComponent, skip: bool, context: dict[str, Any], joined: bool
 ) -> Network:
     """With `joined`, the decoder's inputs end with a class's embedding."""
     latents = math.prod(posterior.position_shape) + EMBEDDING_SIZE * joined

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.distributions import Distribution, Independent, constraints
 
 from latentry.components.distributions import seeded, unvalidated
-from latentry.config.components import Chosen
+from latentry.config.components import SelectedComponent
 from latentry.config.imports import reported
 from latentry.errors import UserError
 from latentry.models.vae import VAE
@@ -16,7 +16,7 @@ PRIOR_INPUTS = ("network", "posterior", "device")
 
 
 @torch.no_grad()
-def check_contracts(vae: VAE, chosen: Mapping[str, Chosen]) -> None:
+def check_contracts(vae: VAE, chosen: Mapping[str, SelectedComponent]) -> None:
     """It also settles the facts that the components left undeclared."""
     network, posterior, prior, likelihood = (
         chosen[kind].label for kind in ("network", "posterior", "prior", "likelihood")

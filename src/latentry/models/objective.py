@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from latentry.components.distributions import PosteriorSample
-from latentry.config.components import Chosen
+from latentry.config.components import SelectedComponent
 from latentry.config.schema import Objective
 from latentry.errors import UserError
 from latentry.models.outputs import Outputs
@@ -26,12 +26,12 @@ class TrainingLoss(nn.Module):
     An adversarial term is held here too, and left to its training plan.
     """
 
-    def __init__(self, objective: Objective, vae: VAE, losses: Sequence[Chosen], dataset_size: int) -> None:
+    def __init__(self, objective: Objective, vae: VAE, losses: Sequence[SelectedComponent], dataset_size: int) -> None:
         super().__init__()
         self.objective, self.image_values = objective, math.prod(vae.shape)
         context = {"image_shape": vae.shape, "latent_shape": vae.latent_shape, "dataset_size": dataset_size}
         self.terms = nn.ModuleList(chosen.build(**context) for chosen in losses)
-        built: list[tuple[Chosen, Any]] = list(zip(losses, self.terms, strict=True))
+        built: list[tuple[SelectedComponent, Any]] = list(zip(losses, self.terms, strict=True))
         self.losses = [(chosen, term) for chosen, term in built if not term.adversarial]
         self.adversarial = [(chosen, term) for chosen, term in built if term.adversarial]
         self.starts = {chosen.name: term.start for chosen, term in built if term.start}

@@ -10,7 +10,7 @@ from torch.distributions import Distribution
 
 from latentry.components.distributions import PosteriorSample
 from latentry.components.likelihoods.base import Likelihood
-from latentry.config.components import Chosen
+from latentry.config.components import SelectedComponent
 from latentry.config.imports import reported
 from latentry.errors import UserError
 
@@ -57,7 +57,7 @@ class Outputs:
         """The mean of p(x|z) at a latent for each image. Spatial latents can have other sides than the model's."""
         return self.likelihood.mean_image(self.output(latents, self.labels))
 
-    def per_image(self, chosen: Chosen, component: Callable[..., Tensor]) -> Tensor:
+    def per_image(self, chosen: SelectedComponent, component: Callable[..., Tensor]) -> Tensor:
         """Call a loss term or a metric with what it asks for."""
         if odd := [name for name in chosen.cls.inputs() if name not in INPUTS]:
             raise UserError(f"The forward of {chosen.label} asks for {odd[0]}. It can ask for {', '.join(INPUTS)}.")

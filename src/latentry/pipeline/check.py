@@ -4,7 +4,7 @@ import os
 
 from latentry.config.check import check_params
 from latentry.config.file import read_params
-from latentry.data.prepared import settle_pixels
+from latentry.data.prepared import resolve_pixels
 from latentry.errors import UserError
 from latentry.evaluation.downloads import download_for_pipeline
 from latentry.project import paths
@@ -17,7 +17,7 @@ def run() -> None:
     params = read_params(paths.PARAMS)
     try:
         settle_parent(need_files=False)
-        check_params(settled := settle_pixels(as_trained(params), None))
+        check_params(settled := resolve_pixels(as_trained(params), None))
     except UserError as error:
         raise UserError(f"{paths.PARAMS}: {error}") from None
     if os.environ.get("MLFLOW_TRACKING_URI"):

@@ -11,7 +11,7 @@ from latentry import fileio
 from latentry.anomaly.scorer import Scorer
 from latentry.anomaly.splits import reference_for, strangest
 from latentry.config import components
-from latentry.config.components import Chosen
+from latentry.config.components import SelectedComponent
 from latentry.console import say
 from latentry.errors import UserError
 from latentry.evaluation.baselines import baselines, is_autoencoder
@@ -71,7 +71,9 @@ def run() -> None:
         if is_autoencoder(validation) or params.evaluate.references:
             beside, crops = references(data.images("train"), validation, test)
             metrics |= {"baselines": metrics["baselines"] | beside, "references": list(beside)}
-            metrics["train"] |= means_and_errors(measure(vae, [Chosen.of("metric", "psnr", {})], seen, seen_labels))
+            metrics["train"] |= means_and_errors(
+                measure(vae, [SelectedComponent.of("metric", "psnr", {})], seen, seen_labels)
+            )
         add_probes(metrics, vae, data)
     metrics["verdict"] = verdict(metrics, Record(**fileio.read_json(paths.need(paths.TRAINING, "train"))))
 

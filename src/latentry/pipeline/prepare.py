@@ -4,7 +4,7 @@ from latentry.config.file import read_params
 from latentry.console import progress, say
 from latentry.data.fetched import Fetched
 from latentry.data.manifest import read_splits
-from latentry.data.prepared import Prepared, settle_pixels, write_prepared
+from latentry.data.prepared import Prepared, resolve_pixels, write_prepared
 from latentry.project import paths
 
 
@@ -24,4 +24,4 @@ def run() -> None:
         )
     say("Prepared " + ", ".join(f"{len(rows):,} {split}" for split, rows in members.items()) + " images.")
     if (params := read_params(paths.PARAMS)).data.pixels == "auto":
-        say(f"data.pixels is auto, which for these images is {settle_pixels(params, Prepared.open()).pixels}.")
+        say(f"data.pixels is auto, which for these images is {resolve_pixels(params, Prepared.open()).pixels}.")

@@ -12,7 +12,7 @@ from latentry.project import paths
 from latentry.project.device import project_device
 from latentry.project.inputs import read_inputs
 from latentry.record import Record
-from latentry.reporting.report import SECTIONS, Findings, write_report
+from latentry.reporting.report import SECTIONS, ReportInputs, write_report
 from latentry.search.winner import read_records, summary
 
 
@@ -20,7 +20,7 @@ def run() -> None:
     params, data = read_inputs()
     scores = safetensors.numpy.load_file(paths.need(paths.SCORES, "evaluate"))
     by_beta = {float(folder.name.removeprefix("beta-")): folder for folder in paths.SEARCH.glob("beta-*")}
-    found = Findings(
+    found = ReportInputs(
         title=params.experiment,
         metrics=fileio.read_json(paths.need(paths.METRICS, "evaluate")),
         vae=load_vae(paths.MODEL).to(project_device(params)),

@@ -22,7 +22,7 @@ from latentry.config.schema import Params
 from latentry.config.space import searched
 from latentry.data.catalogue import CATALOGUE
 from latentry.data.location import locate_for_pipeline
-from latentry.data.prepared import settle_pixels
+from latentry.data.prepared import resolve_pixels
 from latentry.errors import UserError
 from latentry.project import identity, paths
 from latentry.project.graph import LOCK, outputs, template
@@ -87,7 +87,7 @@ def init(folder: Path, recipe: str, settings: list[str]) -> None:
 def _check(params: Params, folder: Path) -> str:
     """A user's component may have yet to be put in the new folder. It gives a line that says so."""
     with contextlib.suppress(ModuleMissing), contextlib.chdir(folder if folder.is_dir() else Path()):
-        check_params(settle_pixels(params, None))
+        check_params(resolve_pixels(params, None))
     files = sorted({name.partition(":")[0].replace(".", "/") for _, name in named(params)})
     absent = [f"{name}.py" for name in files if not any((folder / f"{name}{end}").exists() for end in (".py", ""))]
     return f"\nFirst put {', '.join(absent)} in that folder, unless it is an installed package." if absent else ""

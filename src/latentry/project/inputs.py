@@ -5,7 +5,7 @@ from pathlib import Path
 from latentry.config.file import read_params
 from latentry.config.schema import Params
 from latentry.data.location import find
-from latentry.data.prepared import Prepared, settle_pixels
+from latentry.data.prepared import Prepared, resolve_pixels
 from latentry.project import paths
 from latentry.project.parent import as_trained, parent_folder
 
@@ -13,7 +13,7 @@ from latentry.project.parent import as_trained, parent_folder
 def read_inputs(folder: Path = Path()) -> tuple[Params, Prepared]:
     """The params, with `data.pixels: auto` settled and any parent's `model` section, and the prepared images."""
     params, data = as_trained(read_params(folder / paths.PARAMS), folder), Prepared.open(folder / paths.PREPARED)
-    return settle_pixels(params, data), data
+    return resolve_pixels(params, data), data
 
 
 def with_pretrained_path(params: Params) -> Params:

@@ -31,7 +31,7 @@ CROP_TILE = 256
 
 
 @dataclass(frozen=True)
-class Findings:
+class ReportInputs:
     """All that a report shows. `images` are the validation split's."""
 
     title: str
@@ -52,7 +52,7 @@ class Findings:
     checks: dict[str, Any]
 
 
-def write_report(found: Findings, page: Path, figures: Path, advance: Callable[[], object] = int) -> None:
+def write_report(found: ReportInputs, page: Path, figures: Path, advance: Callable[[], object] = int) -> None:
     """`advance` is told as each of the SECTIONS is done."""
     shutil.rmtree(figures, ignore_errors=True)
     figures.mkdir(parents=True)
@@ -64,7 +64,7 @@ def write_report(found: Findings, page: Path, figures: Path, advance: Callable[[
     write_page(page, "report.html", figures, found=found, metrics=found.metrics, protocol=protocol, **values)
 
 
-def _images(found: Findings, figures: Path) -> dict[str, Any]:
+def _images(found: ReportInputs, figures: Path) -> dict[str, Any]:
     gallery = Gallery(found.vae, found.images, found.labels)
     columns, units = gallery.columns, gallery.units()
     image_grid(gallery.reconstructions(), min(columns, len(found.images))).save(figures / "reconstructions.png")
@@ -84,14 +84,14 @@ def _images(found: Findings, figures: Path) -> dict[str, Any]:
     return {"units": units, "temperatures": TEMPERATURES, "gallery": gallery, "strips": explorer.strips(gallery, units)}
 
 
-def _crops(found: Findings, figures: Path) -> dict[str, Any]:
+def _crops(found: ReportInputs, figures: Path) -> dict[str, Any]:
     crops = {name: torch.from_numpy(each) / 255 for name, each in found.scores.items() if name.startswith("crops-")}
     for name, each in crops.items():
         image_grid(each, 1, CROP_TILE).save(figures / f"{name}.png")
     return {"crop_side": crops["crops-images"].shape[-1]} if crops else {}
 
 
-def _latents(found: Findings, figures: Path) -> dict[str, Any]:
+def _latents(found: ReportInputs, figures: Path) -> dict[str, Any]:
     count = max(20, min(SCATTER_POINTS, SCATTER_VALUES // found.images[0].size))
     images, labels = evenly_spaced(found.images, count), evenly_spaced(found.labels, count)
     means = centres(found.vae, images, labels)[:, : Gallery(found.vae, images).top].flatten(1).numpy()
@@ -115,7 +115,7 @@ def _latents(found: Findings, figures: Path) -> dict[str, Any]:
     return {"plane": explorer.plane(found.vae_2d, points, labels, found.classes), "legend": legend}
 
 
-def _curves(found: Findings, figures: Path) -> dict[str, Any]:
+def _curves(found: ReportInputs, figures: Path) -> dict[str, Any]:
     record = found.training
     if record.curves:
         for term in ("neg_elbo", "reconstruction", "kl"):
@@ -132,7 +132,7 @@ def _curves(found: Findings, figures: Path) -> dict[str, Any]:
     return {}
 
 
-def _search(found: Findings, figures: Path) -> dict[str, Any]:
+def _search(found: ReportInputs, figures: Path) -> dict[str, Any]:
     rule, names = Rule(**found.metrics["selection"]), search_plots.searched(found.trials)
     finished = found.trials[found.trials["status"] == "finished"]  # the others trained for less
     rows = sorted(found.trials.to_dict("records"), key=lambda row: (-row.get("share", 1), rule.score(row)))[:TRIAL_ROWS]

@@ -10,7 +10,7 @@ from latentry import fileio
 from latentry.config.file import read_params
 from latentry.config.schema import Params
 from latentry.console import say
-from latentry.data.prepared import settle_pixels
+from latentry.data.prepared import resolve_pixels
 from latentry.errors import UserError
 from latentry.evaluation.selection import Rule
 from latentry.project import paths
@@ -111,5 +111,5 @@ def _experiment() -> str | None:
 
 def _params() -> Params:
     folder = paths.pipeline_folder()
-    params = settle_pixels(read_params(folder / paths.PARAMS), None)
+    params = resolve_pixels(read_params(folder / paths.PARAMS), None)
     return read_inputs(folder)[0] if params.data.pixels == "auto" else params

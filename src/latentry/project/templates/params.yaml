@@ -110,6 +110,7 @@ evaluate:
 
 registry:
   name: null                 # null follows the data set and the pixel treatment
+  promote: auto              # Who may move the champion: always, never, or auto, which is not a DVC experiment on a shared server.
 
 cluster:                     # none of these makes a stage run again
   cpus_per_trial: 1
