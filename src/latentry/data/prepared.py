@@ -72,6 +72,14 @@ class Prepared:
         about: dict[str, Any] = fileio.read_json(paths.need(folder / "about.json", "prepare"))
         return cls(folder.resolve(), **about)
 
+    def split(self, name: str) -> dict[str, np.ndarray]:
+        """Map one split's columns into memory: `images`, `labels` (-1 where there is none) and `digests`."""
+        return {
+            "images": np.load(self.folder / f"{name}.npy", "c"),  # copy-on-write, since torch wants a writable array
+            "labels": np.load(self.folder / f"{name}-labels.npy", "c"),
+            "digests": np.load(self.folder / f"{name}-digests.npy", "c"),
+        }
+
     def images(self, split: str) -> np.ndarray:
         return np.load(self.folder / f"{split}.npy", "c")  # copy-on-write, since torch wants a writable array
 
