@@ -119,11 +119,15 @@ def test_the_command_gives_every_file_a_row_and_a_page_of_the_strangest(saved, v
     assert "None of the files" in refusal("score", saved, folder / "10-cut.png", "--out", "out/scores.csv")
     assert len(pd.read_csv("out/scores.csv")) == 1
 
+    Path("out/scores.csv").write_text(annotated := Path("out/scores.csv").read_text().replace(",ok", ",ok: a scratch"))
+    assert "already exists" in refusal("score", saved, folder, "--out", "out/scores.csv")
+    assert Path("out/scores.csv").read_text() == annotated
+
 
 @pytest.mark.parametrize("name", ["scores.csv", "scores.html"])
 def test_the_command_replaces_no_file_of_the_users(name, saved, here):
     Path(name).write_text(mine := "checked,path,neg_elbo,anomaly,p_value,status\n")
-    assert f"{name} exists" in refusal("score", saved, "mnist-sample")
+    assert f"{name} already exists" in refusal("score", saved, "mnist-sample")
     assert Path(name).read_text() == mine
     assert "must end in .csv" in refusal("score", saved, "mnist-sample", "--out", "scores.html")
 

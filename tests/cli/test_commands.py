@@ -1,11 +1,17 @@
+import os
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.torch
 import torch
 from PIL import Image
 from projects import latentry, read, refusal, set_params, stages, weights
 
 import latentry as package
+from latentry import fileio
+from latentry.errors import UserError
 from latentry.tracking.training import TrackedTraining
 from latentry.training import checkpoint
 
@@ -34,7 +40,7 @@ def test_wrong_names_and_files(project):
     assert "not an image" in refusal("reconstruct", "models/vae", "params.yaml")
     assert "only load an AutoencoderKL" in refusal("pull", "digits", "out", "--format", "diffusers")
     Image.new("L", (2, 2)).save("mine.png")
-    assert "not an image that latentry wrote" in refusal("sample", "--out", "mine.png")
+    assert "already exists" in refusal("sample", "--out", "mine.png")
 
 
 def test_pull_records_what_it_got_and_overwrites_nothing_else(project):
@@ -50,6 +56,50 @@ def test_pull_records_what_it_got_and_overwrites_nothing_else(project):
     (project / "out/config.json").write_text("edited")
     assert "already exists" in refusal("pull", "digits/1", "out")
     assert ((project / "out/config.json").read_text(), read("out/pulled.json")) == ("edited", receipt)
+
+
+def test_a_pull_never_removes_the_weights_that_it_reads_or_exports_beside(project):
+    latentry("pull", "models/vae", "got")
+    before = fileio.file_digests(project / "got")
+    for source, layout in (("got", "onnx"), ("got", "diffusers"), ("models/vae", "onnx")):
+        assert "already holds a model" in refusal("pull", source, "got", "--format", layout)
+    assert "being pulled" in refusal("pull", "got", "got")
+    assert fileio.file_digests(project / "got") == before
+
+
+def test_saving_over_a_pull_removes_its_card_and_receipt_but_nothing_that_was_edited(project):
+    other = package.load("models/vae-2d")
+    for name in ("plain", "annotated", "edited"):
+        latentry("pull", "models/vae", name)
+    (project / "annotated/README.md").write_text("mine")
+    (project / "edited/reference.npy").write_text("mine")
+    other.save("plain")
+    other.save("annotated")
+    with pytest.raises(UserError, match=r"reference\.npy"):
+        package.load("models/vae").save("edited")
+    assert fileio.file_names(project / "plain") == fileio.file_names(project / "models/vae-2d")
+    assert (project / "annotated/README.md").read_text() == (project / "edited/reference.npy").read_text() == "mine"
+
+
+def test_a_file_that_is_edited_while_its_replacement_is_made_stays(here):
+    for text in ("first", "second"):
+        with fileio.new_result(path := here / "result.txt") as draft:
+            (draft / path.name).write_text(text)
+    with pytest.raises(UserError, match="already exists"), fileio.new_result(path) as draft:
+        (draft / path.name).write_text("third")
+        path.write_text("mine")
+    assert path.read_text() == "mine"
+
+
+@pytest.mark.parametrize("mask", [0o002, 0o077])
+def test_written_files_follow_the_umask(mask, project, request):
+    request.addfinalizer(partial(os.umask, os.umask(mask)))
+    latentry("pull", "digits@champion", "new/pulled")
+    package.load("new/pulled").save("new/saved")
+    with fileio.new_files(project / "new/native") as draft:
+        safetensors.torch.save_file({"x": torch.zeros(1)}, draft / "x.safetensors")  # as diffusers writes weights
+    modes = {(path.is_dir(), path.stat().st_mode & 0o777) for path in (project / "new").rglob("*")}
+    assert modes == {(True, 0o777 & ~mask), (False, 0o666 & ~mask)}
 
 
 def test_encode_and_decode(project, digits):

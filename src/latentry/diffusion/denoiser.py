@@ -1,7 +1,6 @@
 """A latent diffusion model from diffusers' UNet and scheduler. It is saved with the autoencoder that it is tied to."""
 
 import math
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +14,7 @@ from latentry.components.optional import library
 from latentry.config.schema import Generate
 from latentry.errors import UserError
 from latentry.models.classes import NO_CLASSES, Classes, Labels
-from latentry.models.folder import RECEIPT, WEIGHTS, read_config, write_folder
+from latentry.models.folder import WEIGHTS, copy_model, read_config, write_folder
 from latentry.models.saved import load_vae, weights_of
 from latentry.models.vae import VAE
 
@@ -126,7 +125,7 @@ class Pipeline:
 
 
 def save_denoiser(denoiser: Denoiser, autoencoder: Path, folder: Path) -> None:
-    shutil.copytree(autoencoder, folder / AUTOENCODER, dirs_exist_ok=True, ignore=shutil.ignore_patterns(RECEIPT))
+    copy_model(autoencoder, folder / AUTOENCODER)
     config = read_config(autoencoder)
     tie = {"autoencoder": config["weights_sha256"], "shape": config["shape"]}
     tie["requirements"] = sorted({"diffusers", *config["requirements"]})

@@ -1,10 +1,9 @@
-"""The diffusion recipe's first stage: copy the autoencoder out of the registry."""
-
-import shutil
+"""Copy the autoencoder out of the registry, as the diffusion recipe's first stage."""
 
 from latentry import fileio
 from latentry.console import say
 from latentry.errors import UserError
+from latentry.models.folder import copy_model
 from latentry.models.saved import load_vae
 from latentry.project import paths
 from latentry.tracking.locate import model_folder
@@ -13,8 +12,6 @@ from latentry.tracking.ownership import check_name
 
 def run() -> None:
     registered = fileio.read_json(paths.need(paths.REGISTERED, "register"))
-    if "best" not in registered:
-        raise UserError(f"{paths.REGISTERED} is from an earlier release. Run `dvc repro`.")
     name, best = registered["name"], registered["best"]
     if best is None:
         raise UserError(
@@ -25,6 +22,6 @@ def run() -> None:
     with model_folder(f"models:/{name}/{best}") as folder:
         if len(load_vae(folder).latent_shape) != 3:
             raise UserError("A denoiser needs spatial latents. Set model.network to autoencoder-kl or conv-grid.")
-        shutil.copytree(folder, paths.AUTOENCODER, dirs_exist_ok=True)
+        copy_model(folder, paths.AUTOENCODER)
     role = "the champion" if best == registered["champion"] else "the best for the current protocol and selection rule"
     say(f"Pulled {name} version {best}, {role}.")

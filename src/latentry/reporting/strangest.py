@@ -1,4 +1,4 @@
-"""The page of a source's strangest images, each beside its reconstruction and a map of its nats."""
+"""Write the page of a source's strangest images, each beside its reconstruction and a map of its nats."""
 
 from pathlib import Path
 
@@ -14,7 +14,6 @@ from latentry.models.vae import VAE
 from latentry.reporting.grids import image_grid
 from latentry.reporting.page import inline, write_page
 
-MARK = '<p id="latentry-score"'  # by which the command knows a page as its own
 BLACK, WHITE = 0.5, 2.5  # where a normal image's mean pixel is at 0, and its costliest patch at 1
 
 
@@ -23,12 +22,12 @@ def write_strangest(scoring: Scoring, title: str, page: Path) -> None:
     shown, reasons = panels(scoring.vae, scoring.scorer, images)
     strips = [inline(image_grid(three, 3)) for three in shown]
     cards = zip(rows, reasons, strips, strict=True)
-    write_page(page, "strangest.html", page.parent, title=title, scoring=scoring, cards=cards, mark=MARK)
+    write_page(page, "strangest.html", page.parent, title=title, scoring=scoring, cards=cards, mark="<p")
 
 
 @torch.no_grad()
 def panels(vae: VAE, scorer: Scorer, images: np.ndarray) -> tuple[Tensor, list[str]]:
-    """For each uint8 image, itself, its reconstruction and its map, as (N, 3, 3, H, W); and why it is strange."""
+    """Return each uint8 image with its reconstruction and its map, as (N, 3, 3, H, W), and why it is strange."""
     shown, reasons = [], []
     for start in range(0, len(images), vae.batch_size):
         outputs, nats, rows = explain(vae, some := images[start : start + vae.batch_size])
@@ -39,7 +38,7 @@ def panels(vae: VAE, scorer: Scorer, images: np.ndarray) -> tuple[Tensor, list[s
 
 
 def _coloured(nats: Tensor, reference: np.ndarray) -> Tensor:
-    """Black through red to white, on one scale for all images."""
+    """Colour maps of nats from black through red to white, on one scale for all images."""
     mean = float(np.median(reference["neg_elbo"])) / nats[0].numel()
     rise = max(float(np.median(reference[COSTLIEST_PATCH])) - mean, 1e-3)
     smooth = F.avg_pool2d(nats[:, None], 3, 1, 1, count_include_pad=False)

@@ -14,9 +14,9 @@ from latentry.data.opening import fetch_for_model, open_images
 from latentry.errors import UserError
 from latentry.export.latents import encode_to_file
 from latentry.export.parquet import TABLE, write_embeddings
+from latentry.fileio import new_files
 from latentry.models.saved import load_vae
 from latentry.project.device import project_device
-from latentry.project.outputs import new_files
 from latentry.tracking.locate import model_folder
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
-from PIL.PngImagePlugin import PngInfo
 
 from latentry.cli.commands import own_size
 from latentry.components.distributions import StandardNormal
@@ -17,11 +16,11 @@ from latentry.data.opening import readable_images
 from latentry.data.pixels import FixedPixels
 from latentry.diffusion.denoiser import GUIDANCE, Pipeline, load_any
 from latentry.errors import UserError
+from latentry.fileio import new_files, new_result
 from latentry.models import interpolation
 from latentry.models.saved import load_vae
 from latentry.models.vae import VAE
 from latentry.project.device import project_device
-from latentry.project.outputs import new_files
 from latentry.reporting.grids import image_grid, to_image
 from latentry.tracking.locate import model_folder
 
@@ -121,11 +120,6 @@ def _require_png(out: Path) -> None:
 
 
 def _save(image: Image.Image, out: Path) -> None:
-    """An image grid that these commands made before may be replaced. Any other file may not."""
-    mark = PngInfo()
-    mark.add_text("Software", "latentry")
-    if out.exists() and b"tEXtSoftware\0latentry" not in out.read_bytes()[:200]:
-        raise UserError(f"{out} exists and is not an image that latentry wrote. Give another --out.")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    image.save(out, "PNG", pnginfo=mark)
+    with new_result(out) as draft:
+        image.save(draft / out.name)
     say(f"Wrote {out}.")

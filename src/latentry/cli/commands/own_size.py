@@ -17,8 +17,8 @@ from latentry.data.opening import readable_images, say_preprocessing
 from latentry.data.pixels import FixedPixels
 from latentry.data.source import Item, Source
 from latentry.errors import UserError
+from latentry.fileio import new_files
 from latentry.models.vae import VAE
-from latentry.project.outputs import new_files
 from latentry.reporting.grids import pairs_in_rows, to_image
 
 PIXELS_SHOWN = 32_000_000  # by `reconstruct`, whose one PNG holds twice as many

@@ -1,28 +1,29 @@
-"""pull: copy a model out of the registry, as it is, in diffusers' layout or as ONNX."""
+"""Copy a model out of the registry, as it is, in diffusers' layout or as ONNX."""
 
-import shutil
 from pathlib import Path
 
 from latentry import fileio
 from latentry.console import say
 from latentry.errors import UserError
 from latentry.export.card import GAP, Facts, model_card
-from latentry.models.folder import RECEIPT, WEIGHTS, read_config, read_trained_on
-from latentry.project.outputs import new_files
+from latentry.models.folder import CARDS, RECEIPT, WEIGHTS, copy_model, read_config, read_trained_on
 from latentry.project.paths import METRICS
 from latentry.tracking.locate import registered, resolved
 
-README = "README.md"
+README, SECOND_CARD = CARDS
 HERE, ORIGINAL = "path/to/this/folder", "path/to/the/saved/model"
 
 
 def pull(model: str, out: Path, layout: str, trust: bool) -> None:
     with resolved(model) as (folder, origin):
-        config, earlier = read_config(folder), _earlier_pull(out)
+        config, earlier = read_config(folder), fileio.read_receipt(out / RECEIPT)
+        own = fileio.unchanged(out, earlier)
         title = f"{origin['name']} version {origin['version']}" if origin else folder.resolve().name
-        if layout != "latentry" and WEIGHTS not in earlier and (out / WEIGHTS).exists():
+        if layout != "latentry" and (out / WEIGHTS).exists():
             raise UserError(f"{out} already holds a model. Give the export a folder of its own.")
-        with new_files(out, earlier) as draft:
+        if (folder / WEIGHTS).resolve() in {(out / name).resolve() for name in (WEIGHTS, *own)}:
+            raise UserError(f"{out} holds the model that is being pulled. Give another folder.")
+        with fileio.new_files(out, earlier) as draft:
             if layout == "diffusers":
                 from latentry.diffusion.denoiser import load_any
                 from latentry.export.diffusers import write_diffusers
@@ -34,16 +35,12 @@ def pull(model: str, out: Path, layout: str, trust: bool) -> None:
 
                 difference = write_onnx(load_any(folder, trust), draft, title)
             else:
-                shutil.copytree(folder, draft, dirs_exist_ok=True, ignore=shutil.ignore_patterns(RECEIPT, draft.name))
+                copy_model(folder, draft)
             _add_card(draft, title, _card(folder, origin, HERE if layout == "latentry" else None))
-            if (out / README).exists() and README not in earlier:  # the user's own
-                (draft / README).replace(draft / "MODEL_CARD.md")
-            paths = [path for path in sorted(draft.rglob("*")) if path.is_file()]
-            files = {path.relative_to(draft).as_posix(): fileio.file_digest(path) for path in paths}
-            receipt = origin | {"weights_sha256": config["weights_sha256"], "format": layout, "files": files}
-            fileio.write_json(draft / RECEIPT, receipt)
-    for name in earlier - {*files, RECEIPT}:
-        (out / name).unlink()
+            if (out / README).exists() and README not in own:  # the user's own
+                (draft / README).replace(draft / SECOND_CARD)
+            facts = origin | {"weights_sha256": config["weights_sha256"], "format": layout}
+            fileio.write_json(draft / RECEIPT, facts | {"files": fileio.file_digests(draft)})
     say(f"Pulled {title} to {out}.")
     if layout == "onnx":
         say(f"On its own samples, onnxruntime's outputs are within {difference:.1g} of torch's.")
@@ -52,9 +49,9 @@ def pull(model: str, out: Path, layout: str, trust: bool) -> None:
 
 
 def _card(folder: Path, origin: dict[str, str | int], location: str | None) -> str:
-    """Its code loads `location`, or else the original.
+    """Return the model card, whose code loads `location`, or the original model if that is None.
 
-    A folder keeps its README, or gets the project's metrics if they are its own.
+    A folder that has a README needs no card. Any other gets the project's metrics if they are of its weights.
     """
     if origin:
         from latentry.tracking.cards import pulled_card
@@ -72,18 +69,8 @@ def _card(folder: Path, origin: dict[str, str | int], location: str | None) -> s
 
 
 def _add_card(draft: Path, title: str, card: str) -> None:
-    """Below what the layout has to say of itself."""
+    """Write the card to README.md, below what the export has written there."""
     readme = draft / README
     above = f"{readme.read_text(encoding='utf-8')}\n## In latentry" if readme.exists() else f"# {title}"
     if card or not readme.exists():
         readme.write_text(f"{above}\n\n{card.replace(GAP, '')}\n", encoding="utf-8")
-
-
-def _earlier_pull(out: Path) -> frozenset[str]:
-    """The files that an earlier pull wrote and nobody has changed since. They alone may be replaced."""
-    receipt = fileio.read_json(out / RECEIPT) if (out / RECEIPT).is_file() else None
-    if not isinstance(receipt, dict) or not {"weights_sha256", "files"} <= set(receipt):
-        return frozenset()
-    inside = {name: sha for name, sha in receipt["files"].items() if out.resolve() in (out / name).resolve().parents}
-    same = [name for name, sha in inside.items() if (out / name).is_file() and fileio.file_digest(out / name) == sha]
-    return frozenset([RECEIPT, *same])
