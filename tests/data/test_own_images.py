@@ -3,6 +3,7 @@ import pickle
 import shutil
 import zipfile
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from projects import latentry, read, refusal, set_params, stages
 
 from latentry.data.fetched import Fetched, path_source, write_fetched
 from latentry.data.location import source_fingerprint
+from latentry.data.prepared import Prepared
 
 
 def save(folder, images, pattern="{}.png", start=0):
@@ -228,3 +230,27 @@ def test_bad_arrays_are_refused_with_what_was_found(write, message, photos, here
     set_params(here, data__source="a.npy")
     assert message in refusal("fetch")
     assert not (here / "unpickled").exists()
+
+
+def test_renaming_a_held_out_file_keeps_the_unordered_fingerprints(photos, digits):
+    def fingerprints():
+        take_in()
+        data = Prepared.open(Path("data/prepared"))
+        return data.fingerprints["validation"], data.unordered_fingerprints()
+
+    for number, folder in enumerate(("train/a", "train/b", "val/a", "val/b", "test/a")):
+        save(photos, digits[10 * number :][:10], f"{folder}/{{}}.png")
+    ordered, unordered = fingerprints()
+    (photos / "val/a/0.png").rename(photos / "val/a/z.png")
+    assert (renamed := fingerprints())[0] != ordered and renamed[1] == unordered
+    (photos / "val/a/z.png").rename(photos / "val/b/z.png")
+    assert [key for key, value in fingerprints()[1].items() if value != unordered[key]] == ["validation_labels"]
+    (photos / "val/b/z.png").unlink()
+    assert fingerprints()[1]["validation_images"] != unordered["validation_images"]
+
+
+def test_unbalanced_classes_only_warn(photos, digits):
+    save(photos, digits[:60], "common/{}.png")
+    save(photos, digits[60:62], "rare/{}.png")
+    set_params(photos.cwd(), checks__max_class_ratio=20)
+    assert 'Warning: the check "Classes are balanced" failed: from 2 (rare) to 60 (common)' in take_in()[1]

@@ -5,7 +5,7 @@ has the class names and statuses that the rows' codes stand for. Any crops are a
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -24,13 +24,18 @@ from latentry.data.images import OWN_SIZE, cut_crops, digest, fit
 from latentry.data.npy import npy_writer
 from latentry.data.reuse import Reuse
 from latentry.data.samples import Samples
+from latentry.data.seen import UNKNOWN
 from latentry.data.source import SPLITS, Decoded, Facts, Item, Source
 from latentry.data.statuses import Unreadable
 from latentry.errors import UserError
-from latentry.project import paths
 
 FILES = ("about.json", "images.npy", "rows.npy", "paths.jsonl", *CROP_FILES)
-ROW = np.dtype([("status", "u1"), ("split", "i1"), ("label", "i4"), ("digest", "i8"), ("low", "u1"), ("high", "u1")])
+ROW = np.dtype(
+    [
+        *(("status", "u1"), ("split", "i1"), ("label", "i4"), ("digest", "i8"), ("low", "u1"), ("high", "u1")),
+        ("content", "i8"),  # the digest before resizing, which release 0.3.0 did not store
+    ]
+)
 
 
 def path_source(
@@ -108,10 +113,11 @@ def write_fetched(
         crops_writer(folder, shape) as add_crops,
         (folder / "paths.jsonl").open("w", encoding="ascii") as paths,
     ):
-        for row, (item, status, pixels, name, cut, _) in enumerate(read_items(source, shape, bit_depth, crops, reuse)):
+        for row, decoded in enumerate(read_items(source, shape, bit_depth, crops, reuse)):
+            item, status, pixels, name, cut, content = decoded
             split = SPLITS.index(name) if name else -1
             code = statuses.setdefault(status, len(statuses))
-            add_row((code, split, classes.get(item.label, -1), digest(pixels), pixels.min(), pixels.max()))
+            add_row((code, split, classes.get(item.label, -1), digest(pixels), pixels.min(), pixels.max(), content))
             add_image(pixels)
             add_crops(row, cut)
             paths.write(json.dumps(printable(item.path)) + "\n")
@@ -137,12 +143,27 @@ class Fetched:
 
     @classmethod
     def open(cls, folder: Path) -> "Fetched":
-        about = fileio.read_json(paths.need(folder / "about.json", "fetch"))
+        about = fileio.read_json(folder / "about.json")
         return cls(folder, np.load(folder / "images.npy", "r"), np.load(folder / "rows.npy", "r"), **about)
 
     @property
     def crops(self) -> Crops | None:
         return Crops.open(self.folder)
+
+    def columns(self, rows: np.ndarray | slice = slice(None)) -> dict[str, np.ndarray]:
+        """Return some rows as the named columns that `Prepared.split` has."""
+        chosen = self.rows[rows]
+        contents = chosen["content"] if "content" in (chosen.dtype.names or ()) else np.full(len(chosen), UNKNOWN)
+        return {
+            "images": self.images[rows],
+            "labels": chosen["label"],
+            "digests": chosen["digest"],
+            "contents": contents,
+        }
+
+    def paths_of(self, rows: Iterable[int]) -> dict[int, str]:
+        wanted = set(rows)
+        return {row: path for row, path in enumerate(self.paths()) if row in wanted}
 
     def paths(self) -> Iterator[str]:
         with (self.folder / "paths.jsonl").open(encoding="ascii") as lines:

@@ -4,6 +4,7 @@ import difflib
 import hashlib
 import json
 import os
+import time
 from pathlib import Path
 
 from latentry import fileio
@@ -12,6 +13,7 @@ from latentry.errors import UserError
 from latentry.project import paths
 
 FILE_SUFFIXES = (".zip", ".npy", ".npz")
+CLOCK_TICK_NS = 2_000_000_000  # the coarsest that a file system has
 WRITTEN = (
     *(paths.FETCHED, paths.PREPARED, paths.LATENTS, paths.FIGURES, paths.DIFFUSION),
     *(paths.MODEL, paths.MODEL_2D, paths.SEARCH, paths.AUTOENCODER, paths.DENOISER),
@@ -67,14 +69,21 @@ def list_files(folder: Path) -> list[str]:
 
 
 def file_digests(path: Path) -> dict[str, str | bool]:
-    """The SHA-256 of each file of a source, or False. A file is read again only when its size or times have changed."""
+    """Return the SHA-256 of each file of a source, or False for one that cannot be read.
+
+    A file is read again unless its path, inode, size and times are all as before.
+    """
     memo, digests, now = paths.CHECKPOINTS / "source.json", {}, {}
     before = fileio.read_json(memo) if memo.exists() else {}
+    settled = time.time_ns() - CLOCK_TICK_NS
     for name in list_files(path) if path.is_dir() else [""]:
         digest: str | bool = (file := path / name).is_file() and os.access(file, os.R_OK)
         if digest:
-            outside = f"{(stat := file.stat()).st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {file}"
-            digest = now[outside] = before.get(outside) or fileio.file_digest(file)
+            stat = file.stat()
+            identity = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {file}"
+            digest = before.get(identity) or fileio.file_digest(file)
+            if stat.st_ctime_ns < settled:  # a newer file can change again and keep its times
+                now[identity] = digest
         digests[name] = digest
     if now != before:
         fileio.write_files({memo: json.dumps(now).encode()})

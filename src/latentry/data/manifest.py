@@ -10,6 +10,7 @@ import pandas as pd
 from latentry.console import say
 from latentry.data.fetched import Fetched
 from latentry.data.near_copies import find_near_copies
+from latentry.data.seen import Seen
 from latentry.data.source import SPLITS
 from latentry.errors import UserError
 
@@ -50,11 +51,18 @@ def build_manifest(fetched: Fetched, advance: Callable[[float], object] = float)
 
 
 def leave_out_seen(manifest: pd.DataFrame, trained_on: np.ndarray | None) -> None:
+    mask = np.isin(manifest["digest"], [] if trained_on is None else trained_on)
+    leave_out(manifest, Seen(mask, trained_on is not None))
+
+
+def leave_out(manifest: pd.DataFrame, by_parent: Seen) -> None:
     """Drop the validation and test images that a parent was trained on, since they would flatter its child."""
-    if trained_on is None:
-        say("train.init_from does not record its training images, so whether it saw the held-out ones is unknown.")
-        return
-    seen = manifest["split"].isin(SPLITS[1:]) & np.isin(manifest["digest"], trained_on)
+    if not by_parent.complete:
+        say(
+            "train.init_from has no record that identifies its training images at this size, so whether it saw the "
+            "held-out images is unknown."
+        )
+    seen = manifest["split"].isin(SPLITS[1:]) & by_parent.mask
     for split in SPLITS[1:]:
         rows = manifest["split"] == split
         if rows.any() and seen[rows].all():

@@ -14,6 +14,7 @@ from latentry.data.binary import is_near_binary
 from latentry.data.catalogue import CATALOGUE
 from latentry.data.crops import Crops, crops_writer
 from latentry.data.npy import npy_writer
+from latentry.data.seen import UNKNOWN
 from latentry.project import paths
 
 CHUNK_BYTES = 8 << 20
@@ -34,7 +35,8 @@ def write_prepared(
     Of `crops`, those of the training images are kept.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "about.json").unlink(missing_ok=True)
+    for file in (folder / "about.json", *(folder / f"{split}-contents.npy" for split in members)):
+        file.unlink(missing_ok=True)
     step = max(1, CHUNK_BYTES // images[0].size)
     fingerprints = {}
     for split, chosen in members.items():
@@ -46,6 +48,8 @@ def write_prepared(
                 advance(len(chunk))
         np.save(folder / f"{split}-labels.npy", rows["label"][chosen])
         np.save(folder / f"{split}-digests.npy", rows["digest"][chosen])
+        if "content" in (rows.dtype.names or ()):
+            np.save(folder / f"{split}-contents.npy", rows["content"][chosen])
         fingerprints[split] = content.hexdigest()[:16]
     about: dict[str, Any] = {"classes": classes, "fingerprints": fingerprints, "bit_depth": bit_depth}
     content = hashlib.sha256()
@@ -73,11 +77,17 @@ class Prepared:
         return cls(folder.resolve(), **about)
 
     def split(self, name: str) -> dict[str, np.ndarray]:
-        """Map one split's columns into memory: `images`, `labels` (-1 where there is none) and `digests`."""
+        """Map one split's columns into memory.
+
+        They are `images`, `labels` (-1 where there is none), `digests`, and `contents`: the digests before resizing.
+        """
+        contents = self.folder / f"{name}-contents.npy"  # which release 0.3.0 did not write
+        labels = np.load(self.folder / f"{name}-labels.npy", "c")
         return {
             "images": np.load(self.folder / f"{name}.npy", "c"),  # copy-on-write, since torch wants a writable array
-            "labels": np.load(self.folder / f"{name}-labels.npy", "c"),
+            "labels": labels,
             "digests": np.load(self.folder / f"{name}-digests.npy", "c"),
+            "contents": np.load(contents, "c") if contents.exists() else np.full(len(labels), UNKNOWN),
         }
 
     def images(self, split: str) -> np.ndarray:
@@ -105,6 +115,16 @@ class Prepared:
     def labels_fingerprint(self, split: str = "validation") -> str:
         """By their names, so that another split's new class leaves it as it is."""
         return fileio.digest([self.classes[label] for label in self.labels(split).tolist() if label >= 0])
+
+    def unordered_fingerprints(self) -> dict[str, str]:
+        """Fingerprint what a protocol's keys do, but in any order, so that renaming a file changes none of them."""
+        validation, test = self.split("validation"), self.split("test")
+        labelled = zip(validation["digests"].tolist(), validation["labels"].tolist(), strict=True)
+        return {
+            "validation_images": fileio.digest(sorted(validation["digests"].tolist())),
+            "test_images": fileio.digest(sorted(test["digests"].tolist())),
+            "validation_labels": fileio.digest(sorted((one, self.classes[n]) for one, n in labelled if n >= 0)),
+        }
 
 
 def resolve_pixels(params: Params, data: Prepared | None) -> Params:

@@ -9,6 +9,7 @@ from latentry.project import paths
 
 
 def run() -> None:
+    paths.need(paths.FETCHED / "about.json", "fetch")
     fetched = Fetched.open(paths.FETCHED)
     members = read_splits(paths.need(paths.MANIFEST, "validate"))
     with progress("Writing splits", total=sum(map(len, members.values())), unit=" images") as bar:
@@ -24,4 +25,5 @@ def run() -> None:
         )
     say("Prepared " + ", ".join(f"{len(rows):,} {split}" for split, rows in members.items()) + " images.")
     if (params := read_params(paths.PARAMS)).data.pixels == "auto":
-        say(f"data.pixels is auto, which for these images is {resolve_pixels(params, Prepared.open()).pixels}.")
+        pixels = resolve_pixels(params, Prepared.open(paths.PREPARED)).pixels
+        say(f"data.pixels is auto, which for these images is {pixels}.")
