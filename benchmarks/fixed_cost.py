@@ -1,12 +1,10 @@
-"""`make fixed-cost`: `dvc repro` of the quickstart at one epoch and no search, beside release 0.2.0. Linux only.
+"""`make fixed-cost`: `dvc repro` of the quickstart at one epoch and no search, beside release 0.2.0.
 
 Both releases run from a compiled copy of their source, as an installed one does, each time in a new project.
 """
 
 import argparse
 import compileall
-import contextlib
-import ctypes
 import itertools
 import os
 import shutil
@@ -19,17 +17,15 @@ from pathlib import Path
 REPOSITORY = Path(__file__).resolve().parents[1]
 RELEASED, COMMIT = "0.2.0", "dfc60d1"
 SETTINGS = ("--set", "train.epochs=1", "--set", "tune.trials=0")
-PR_SET_CHILD_SUBREAPER = 36
 
 
-def environments(scratch, unforked):
+def environments(scratch):
     (old := scratch / "old").mkdir()
     archive = subprocess.check_output(["git", "archive", COMMIT, "src"], cwd=REPOSITORY)
     subprocess.run(["tar", "-x"], input=archive, cwd=old, check=True)
     new = shutil.copytree(REPOSITORY / "src", scratch / "new")
     compileall.compile_dir(scratch, quiet=1, force=True)
-    found = {RELEASED: {"PYTHONPATH": str(old / "src")}, "Now": {"PYTHONPATH": str(new)}}
-    return found | ({"Now, LATENTRY_PRELOAD=0": found["Now"] | {"LATENTRY_PRELOAD": "0"}} if unforked else {})
+    return {RELEASED: {"PYTHONPATH": str(old / "src")}, "Now": {"PYTHONPATH": str(new)}}
 
 
 def repro(project, variables):
@@ -45,18 +41,14 @@ def repro(project, variables):
     marks.append(("", time.perf_counter()))
     if dvc.returncode:
         raise SystemExit(f"dvc repro failed:\n{''.join(lines)}")
-    with contextlib.suppress(ChildProcessError):
-        while True:
-            os.wait()
     after = os.times()
     seconds = {stage: end - start for (stage, start), (_, end) in itertools.pairwise(marks)}
     return seconds | {"**In all**": marks[-1][1] - marks[0][1], "CPU time": sum(after[2:4]) - sum(before[2:4])}
 
 
-def main(rounds, unforked):
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # so that the fork server's CPU time counts too
+def main(rounds):
     with tempfile.TemporaryDirectory() as scratch:
-        releases = environments(Path(scratch), unforked)
+        releases = environments(Path(scratch))
         results = {name: [] for name in releases}
         for number, (name, variables) in enumerate([*releases.items()] * rounds):
             results[name].append(repro(Path(scratch, f"project-{number}"), variables))
@@ -70,6 +62,4 @@ def main(rounds, unforked):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="The releases take turns, and medians are shown.")
-    parser.add_argument("--unforked", action="store_true", help="Also run without the fork server, as macOS does.")
-    options = parser.parse_args()
-    main(options.rounds, options.unforked)
+    main(parser.parse_args().rounds)

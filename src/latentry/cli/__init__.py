@@ -9,7 +9,6 @@ import sys
 import typer
 
 from latentry.cli import models, pipeline
-from latentry.cli.preloading import share_imports
 from latentry.errors import UserError
 
 ADVICE = {
@@ -31,7 +30,7 @@ app.add_typer(models.app)
 
 
 def _advice(error: OSError) -> str:
-    """By the error's text, since shutil gathers the errors of a copy into one that has no number."""
+    """Find the advice by the error's text, since shutil gathers the errors of a copy into one that has no number."""
     return next((advice for number, advice in ADVICE.items() if os.strerror(number) in str(error)), "Fix that")
 
 
@@ -39,7 +38,6 @@ def main() -> None:
     gc.set_threshold(200_000)  # at the default, collecting takes a fifth of the time that imports do
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that runs are closed on the way out
     try:
-        share_imports()
         app()
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

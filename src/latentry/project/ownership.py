@@ -102,6 +102,20 @@ def recording(stage: str) -> Iterator[None]:
     _write_record(stage, _read_record(stage) | {file.as_posix(): _facts(file) for file in written if file.is_file()})
 
 
+@contextmanager
+def replacing(folder: Path) -> Iterator[Path]:
+    """Yield a draft of the output `folder`. At the end its files replace the stage's earlier ones, and no others."""
+    stage = next(name for name, stage in template_stages().items() if folder in outputs(stage))
+    with fileio.new_files(folder) as draft:
+        yield draft
+        record = _read_record(stage)
+        for file in files_in([folder]):
+            if (earlier := record.get(file.as_posix())) and _facts(file, earlier)["md5"] == earlier["md5"]:
+                file.unlink()
+        drafted = {(folder / name).as_posix(): _facts(draft / name) for name in fileio.file_names(draft)}
+        _write_record(stage, record | drafted)
+
+
 @cache
 def _watch_writes() -> None:
     """Python announces every file that it opens, renames or links. A file written by native code is not announced."""
