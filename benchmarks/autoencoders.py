@@ -12,11 +12,12 @@ import torch
 from PIL import Image
 
 import latentry
+from latentry.components.dinov2 import Dinov2
 from latentry.config.schema import Model
 from latentry.data.images import fit
 from latentry.data.prepared import Prepared
-from latentry.metrics.dinov2 import Dinov2, random_crops
 from latentry.metrics.kernel_distance import kid, paired_pseudovalues
+from latentry.metrics.kid import random_crops
 from latentry.metrics.lpips import Lpips
 from latentry.metrics.pca import PCA
 from latentry.metrics.psnr import psnr

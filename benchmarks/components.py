@@ -8,9 +8,9 @@ from projects import prepared
 
 from latentry.config.schema import Params
 from latentry.console import progress
+from latentry.data.split import evenly_spaced
 from latentry.evaluation.splits import nll_metrics
 from latentry.metrics.elbo import elbo
-from latentry.metrics.sampling import evenly_spaced
 from latentry.training.vae_run import VaeRun
 
 TEST_IMAGES, K = 2000, 100
@@ -56,14 +56,14 @@ ROWS = {
 
 def row(name, splits):
     params = Params().replace(BUDGET | ROWS[name])
-    run = VaeRun(params, splits["train"], evenly_spaced(splits["validation"], TEST_IMAGES))
+    run = VaeRun(params, {"images": splits["train"]}, {"images": evenly_spaced(splits["validation"], TEST_IMAGES)})
     start = time.process_time()
     with progress(name, total=run.steps, unit=" steps") as bar:
         list(run.epochs(lambda done: bar.update(done - bar.n)))
     seconds = time.process_time() - start
     images = evenly_spaced(splits["test"], TEST_IMAGES)
-    bound = elbo(run.vae, images, 4)
-    found = bound.terms() | nll_metrics(run.vae, images, bound, K)
+    bound = elbo(run.vae, {"images": images}, 4)
+    found = bound.terms() | nll_metrics(run.vae, {"images": images}, bound, K)
     nll = f"{'≤ ' * found['nll_is_bound']}{found['nll']:.1f}"
     cells = [name, f"{found['neg_elbo']:.1f}", nll, f"{found['kl']:.1f}", bound.active_units, round(seconds)]
     return f"| {' | '.join(map(str, cells))} |"

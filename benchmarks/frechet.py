@@ -6,9 +6,9 @@ from pathlib import Path
 from latentry import fileio
 from latentry.components.features import Features
 from latentry.data.prepared import Prepared
+from latentry.data.split import evenly_spaced
 from latentry.diffusion.denoiser import load_any
 from latentry.metrics.frechet import frechet_distance
-from latentry.metrics.sampling import evenly_spaced
 from latentry.pipeline.generate import as_float, pooled
 from latentry.project import paths
 

@@ -41,12 +41,12 @@ def main(device, rounds=3, images=48_000, backend="inductor"):
     params = REFERENCE.replace({"train.epochs": 2 + rounds})
 
     def score(run):
-        return elbo(run.vae, held_out).terms()["neg_elbo"]
+        return elbo(run.vae, {"images": held_out}).terms()["neg_elbo"]
 
     runs, contenders, failures = {}, {TEXTBOOK: textbook(train, device)}, {}
     for name, (changes, compiled) in settings(device).items():
         try:
-            run = VaeRun(params.replace(changes), train, held_out)
+            run = VaeRun(params.replace(changes), {"images": train}, {"images": held_out})
             if compiled:
                 run.loops[0].plan.loss = torch.compile(run.loops[0].plan.loss, backend=backend)
             next(epochs := run.epochs())  # which compiles and captures
@@ -59,7 +59,9 @@ def main(device, rounds=3, images=48_000, backend="inductor"):
     on_cpu = []
     for seed in range(SEEDS):
         run = VaeRun(
-            params.replace({"train.device": "cpu", "train.precision": "float32", "seed": seed}), train, held_out
+            params.replace({"train.device": "cpu", "train.precision": "float32", "seed": seed}),
+            {"images": train},
+            {"images": held_out},
         )
         list(run.epochs())
         on_cpu.append(score(run))

@@ -46,7 +46,7 @@ print("| Posterior | Estimator | Variance | Against the first | Its mean's cosin
 print("|---|---|--:|--:|--:|")
 for posterior, first in (("gaussian", "Reparameterisation"), ("categorical", "Gumbel-softmax")):
     params = Params().replace(MODEL | TRAINING | {"model.posterior": posterior})
-    run = VaeRun(params, digits[:9000], digits[9000:])
+    run = VaeRun(params, {"images": digits[:9000]}, {"images": digits[9000:]})
     list(run.epochs())
     batch = FixedPixels("dynamic")(digits[:BATCH])
     estimators = {first: pathwise, "Score function": score, "The same with no control variate": bare_score}

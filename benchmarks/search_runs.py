@@ -80,7 +80,9 @@ def run(data, setting, share=1.0, seed=0):
         print("Training", *key, file=sys.stderr, flush=True)
         train, validation = images(data)
         start = time.process_time()
-        training = VaeRun(params_of(data).replace(setting | {"seed": seed}), train, validation, share=share)
+        training = VaeRun(
+            params_of(data).replace(setting | {"seed": seed}), {"images": train}, {"images": validation}, share=share
+        )
         list(training.epochs())
         metrics = [round(training.best[f"validation_{name}"], 3) for name in RESULTS[2:]]
         results = [training.steps, round(time.process_time() - start, 1), *metrics]

@@ -107,7 +107,7 @@ def compare(rounds):
         some, vae = data.images("validation")[:NLL_IMAGES], ours["latentry, float32"][1]
         x = torch.bernoulli(torch.from_numpy(np.array(some)) / 255)
         scorers = {
-            "latentry": lambda: nll(vae, some, NLL_SAMPLES),
+            "latentry": lambda: nll(vae, {"images": some}, NLL_SAMPLES),
             "Pythae": torch.no_grad()(lambda: trainer.model.get_nll(x, NLL_SAMPLES)),
         }
         each = {name: 1000 * took / NLL_IMAGES for name, took in interleaved(scorers, rounds).items()}

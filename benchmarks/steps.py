@@ -26,7 +26,7 @@ def loop_for(recipe):
     """Its epochs end by validating one image. Every loss term is on from the first step."""
     images = np.random.default_rng(0).integers(0, 256, (IMAGES, 3, SIDE, SIDE), np.uint8)
     crop = {"train.crop": None} if recipe == "folder" else {}  # as for any but a few images of this size
-    loop = VaeRun(recipe_params(recipe, SETTINGS | crop), images, images[:1]).loops[0]
+    loop = VaeRun(recipe_params(recipe, SETTINGS | crop), {"images": images}, {"images": images[:1]}).loops[0]
     final = loop.plan.schedule(1)
     loop.plan.schedule = lambda _: final
     return loop

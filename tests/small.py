@@ -25,8 +25,17 @@ def small(**changes):
     return Params().replace(SMALL | {name.replace("__", "."): value for name, value in changes.items()})
 
 
+def split_of(images, labels=None):
+    return {"images": images} if labels is None else {"images": images, "labels": labels}
+
+
+def vae_run(params, train, validation, labels=None, validation_labels=None, **options):
+    """A run on arrays of images."""
+    return VaeRun(params, split_of(train, labels), split_of(validation, validation_labels), **options)
+
+
 def loop_for(params, train, validation, **options):
-    return VaeRun(params, train, validation, **options).loops[0]
+    return vae_run(params, train, validation, **options).loops[0]
 
 
 def whole_and_resumed(params, data, stop, path, monkeypatch):
@@ -46,7 +55,7 @@ def whole_and_resumed(params, data, stop, path, monkeypatch):
 
 
 def fit(params, train, validation):
-    run = VaeRun(params, train, validation)
+    run = vae_run(params, train, validation)
     list(run.epochs())
     return run.vae
 

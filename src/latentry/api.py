@@ -19,19 +19,22 @@ from latentry.config.recipes import recipe_params
 from latentry.config.schema import Params
 from latentry.console import progress, say
 from latentry.data.arrays import source_from_array
+from latentry.data.checks import require_checks
 from latentry.data.fetched import Fetched
-from latentry.data.manifest import build_manifest, leave_out_seen, split_members
+from latentry.data.manifest import build_manifest, leave_out, split_members
 from latentry.data.opening import fetch, fetch_for_model, open_images, open_source
 from latentry.data.prepared import Prepared, resolve_pixels, write_prepared
-from latentry.data.source import DIMMEST, SPLITS, Source
+from latentry.data.seen import seen_in_training
+from latentry.data.source import SPLITS, Source
 from latentry.errors import UserError
 from latentry.evaluation.downloads import download_for_evaluation, download_for_training
 from latentry.evaluation.probes import accuracy_metrics
 from latentry.evaluation.splits import HeldOut
 from latentry.metrics.probe import Probe, can_probe
-from latentry.models.folder import read_trained_on
+from latentry.models.folder import read_config, read_trained_on
 from latentry.models.parent import parent_config
 from latentry.models.vae import VAE
+from latentry.project.inputs import training_split
 from latentry.reporting.terminal import say_if_unconditional, show_training
 from latentry.training.devices import memory_advice
 from latentry.training.vae_run import VaeRun
@@ -54,7 +57,8 @@ def fit(images: Images, recipe: str, changes: Mapping[str, Any], labels: ArrayLi
     with _opened(images, labels) as (source, scratch):
         fetch(source, params.data, scratch / "fetched", quiet=True)
         data = _prepare(Fetched.open(scratch / "fetched"), scratch / "prepared", params)
-        run = VaeRun.on(resolve_pixels(params, data), data)
+        params = resolve_pixels(params, data)
+        run = VaeRun.on(params, data, train=training_split(params, data, None))
         say_if_unconditional(params, run.vae.classes)
         show_training(run, at_once=True)
         return run.finished_model(data).cpu()
@@ -83,7 +87,8 @@ def evaluate(
             raise UserError(f"None of these images is in the {split} split. Leave out `split` to score them all.")
         rows = slice(None) if chosen.all() else chosen
         numbers = vae.known_classes.matched(fetched.rows["label"][rows], fetched.classes)
-        scored = HeldOut(vae.eval(), fetched.images[rows], numbers, fetched.rows["digest"][rows], params)
+        columns = fetched.columns(rows) | {"labels": numbers}
+        scored = HeldOut(vae.eval(), columns, params)
         found = scored.metrics() | scored.nll_metrics() | _probe(vae, fetched, chosen)
     if (seen := found["seen_in_training"]) is None:
         say("This model does not record its training images, so whether it was trained on some of these is unknown.")
@@ -101,7 +106,8 @@ def _probe(vae: VAE, fetched: Fetched, chosen: np.ndarray) -> dict[str, Any]:
     train = np.where(build_manifest(fetched)["split"] == "train", labels, -1)  # without copies of held-out images
     if not can_probe(train, labels[held]):
         return {}
-    return accuracy_metrics(Probe.of_latents(vae, fetched.images, train).correct(fetched.images[held], labels[held]))
+    probe = Probe.of_latents(vae, {"images": fetched.images, "labels": train})
+    return accuracy_metrics(probe.correct({"images": fetched.images[held], "labels": labels[held]}))
 
 
 def score(vae: VAE, images: Images, reference: Images | None) -> pd.DataFrame:
@@ -170,19 +176,13 @@ def _array(values: Any) -> np.ndarray:
 
 def _prepare(fetched: Fetched, folder: Path, params: Params) -> Prepared:
     _say_unreadable(fetched)
-    if (brightest := fetched.rows["high"].max()) < DIMMEST:
-        raise UserError(
-            f"These images reach level {brightest} of 255, so they are all but black. "
-            "Give floats from 0 to 1, or scale them."
-        )
     with progress("Looking for copies", total=1) as bar:
         manifest = build_manifest(fetched, bar.update)
     if params.train.init_from:
-        leave_out_seen(manifest, read_trained_on(Path(params.train.init_from)))
+        parent = Path(params.train.init_from)
+        leave_out(manifest, seen_in_training(fetched.columns(), read_trained_on(parent), read_config(parent)))
+    require_checks(manifest, fetched, params)
     members = split_members(manifest)
-    if sum(map(len, members.values())) < params.checks.min_images or not all(map(len, members.values())):
-        found = ", ".join(f"{len(rows):,} {split}" for split, rows in members.items())
-        raise UserError(f"There are too few different images for three splits ({found}). Add images.")
     write_prepared(
         folder, fetched.images, fetched.rows, members, fetched.classes, int, fetched.bit_depth, fetched.crops
     )

@@ -66,7 +66,7 @@ def test_the_discriminator_waits_for_its_start_and_stays_out_of_the_nats(data):
     ((without, playing),) = epochs
     assert playing["score"] != without["score"]
     assert weights_of(adversarial.plan.discriminator) != untrained
-    assert playing["score"] == elbo(adversarial.plan.vae, data[1]).terms()["neg_elbo"]
+    assert playing["score"] == elbo(adversarial.plan.vae, {"images": data[1]}).terms()["neg_elbo"]
 
 
 @pytest.mark.parametrize("stop", [2, 6])

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from small import small, stirred
+from small import small, stirred, vae_run
 
 from latentry.components.posteriors.codebook import Codebook, Quantised
 from latentry.config.schema import Objective
@@ -12,7 +12,6 @@ from latentry.metrics.elbo import elbo
 from latentry.models.build import initial_vae
 from latentry.models.objective import TrainingLoss
 from latentry.models.saved import weights_of
-from latentry.training.vae_run import VaeRun
 
 VQ = {"model__network": "conv-grid", "model__posterior": "codebook", "model__latent_size": 4, "model__width": 8}
 
@@ -57,7 +56,7 @@ def test_a_latent_between_codes_is_decoded_as_the_nearest():
 def test_the_distortion_rule_keeps_the_trained_prior(digits):
     """Every epoch of the second phase has the same distortion."""
     rule = {"selection__rule": "distortion", "selection__kl_budget": 1000}
-    run = VaeRun(small(**VQ, **rule, model__prior="autoregressive", model__latent_width=8), digits[:128], digits[-9:])
+    run = vae_run(small(**VQ, **rule, model__prior="autoregressive", model__latent_width=8), digits[:128], digits[-9:])
     assert list(run.epochs())[-1] == run.best
 
 
@@ -87,16 +86,16 @@ def test_codebook_use_and_perplexity_known_answer(monkeypatch):
 
 def test_the_second_phase_trains_the_prior_alone_and_nats_count_the_codes_under_it(digits):
     params = small(**VQ, model__prior="autoregressive", model__latent_width=16, data__pixels="threshold")
-    run = VaeRun(params, digits[:640], digits[-50:])
+    run = vae_run(params, digits[:640], digits[-50:])
     vae, first_phase = (
         run.vae,
-        VaeRun(params.replace({"model.prior": "standard"}), digits[:640], digits[-50:]),
+        vae_run(params.replace({"model.prior": "standard"}), digits[:640], digits[-50:]),
     )
     epochs, _ = list(run.epochs()), list(first_phase.epochs())
     assert weights_of(vae.network) == weights_of(first_phase.loops[0].plan.vae.network)
     assert [(epoch["epoch"], epoch["settled"]) for epoch in epochs] == [(n, n > 3) for n in range(1, 7)]
     assert epochs[2]["validation_kl"] == pytest.approx(49 * math.log(16))
     cost = -vae.prior().log_prob(vae.encode(torch.from_numpy(digits[-50:] > 127).float()).centre)
-    assert elbo(vae, digits[-50:]).kl == pytest.approx(cost.detach().numpy(), abs=1e-3)
+    assert elbo(vae, {"images": digits[-50:]}).kl == pytest.approx(cost.detach().numpy(), abs=1e-3)
     assert run.best["validation_kl"] == pytest.approx(cost.mean().item(), abs=1e-3)
     assert cost.mean() < 0.8 * 49 * math.log(16)

@@ -7,7 +7,7 @@ from types import ModuleType
 import numpy as np
 import pytest
 import torch
-from small import first_batch, fit, small
+from small import first_batch, fit, small, vae_run
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -24,7 +24,6 @@ from latentry.models import build
 from latentry.models.saved import save_vae, weights_of
 from latentry.search.candidates import candidates
 from latentry.training import checkpoint
-from latentry.training.vae_run import VaeRun
 
 LEVELS, GRID = {"data__pixels": "levels"}, {"model__network": "conv-grid", "model__width": 8}
 CASES = {
@@ -74,27 +73,30 @@ def test_every_built_in_is_listed_here():
 @pytest.mark.parametrize("case", CASES)
 def test_each_component_trains_resumes_saves_loads_evaluates_and_samples(case, patches, tmp_path, monkeypatch):
     params, held_out = params_of(case, train__precision="auto"), patches[1]
-    vae, untrained = fit(params, *patches), VaeRun(params, *patches).vae.eval()
-    assert elbo(vae, held_out, 4).terms()["neg_elbo"] < elbo(untrained, held_out, 4).terms()["neg_elbo"] - 3
+    vae, untrained = fit(params, *patches), vae_run(params, *patches).vae.eval()
+    assert (
+        elbo(vae, {"images": held_out}, 4).terms()["neg_elbo"]
+        < elbo(untrained, {"images": held_out}, 4).terms()["neg_elbo"] - 3
+    )
 
     monkeypatch.setattr(checkpoint.Checkpoint, "due", True)
-    with contextlib.closing(VaeRun(params, *patches, checkpoint=tmp_path / "state").epochs()) as epochs:
+    with contextlib.closing(vae_run(params, *patches, checkpoint=tmp_path / "state").epochs()) as epochs:
         next(epoch for epoch in epochs if epoch["settled"])
-    resumed = VaeRun(params, *patches, checkpoint=tmp_path / "state")
+    resumed = vae_run(params, *patches, checkpoint=tmp_path / "state")
     assert 0 < resumed.done < resumed.steps
     list(resumed.epochs())
     assert weights_of(resumed.vae) == weights_of(vae)
 
     save_vae(vae, tmp_path / "model")
     loaded = latentry.load(tmp_path / "model")
-    bound = elbo(loaded, held_out, 8)
-    assert bound.terms() == elbo(vae, held_out, 8).terms()
-    assert elbo(loaded, held_out, 8, batch_size=5).neg_elbo == pytest.approx(bound.neg_elbo, abs=0.01)
+    bound = elbo(loaded, {"images": held_out}, 8)
+    assert bound.terms() == elbo(vae, {"images": held_out}, 8).terms()
+    assert elbo(loaded, {"images": held_out}, 8, batch_size=5).neg_elbo == pytest.approx(bound.neg_elbo, abs=0.01)
     assert len(bound.unit_signal) == loaded.units
-    found = nll_metrics(loaded, held_out, bound, 30)
+    found = nll_metrics(loaded, {"images": held_out}, bound, 30)
     assert found["nll"] <= bound.neg_elbo.mean() + 1e-3
     assert found["nll_is_bound"] == (case in ("uniform", "vq-vae"))
-    assert torch.tensor(list(latent_metrics(loaded, held_out, bound).values())).isfinite().all()
+    assert torch.tensor(list(latent_metrics(loaded, {"images": held_out}, bound).values())).isfinite().all()
 
     _, nats, rows = explain(loaded, odd := np.concatenate([held_out[:4], 255 - held_out[:1], 0 * held_out[:1]]))
     assert nats.sum((1, 2)).numpy() == pytest.approx(rows["neg_elbo"], rel=0.01, abs=0.01)
@@ -116,13 +118,13 @@ def test_the_three_distributions_give_the_elbo_that_is_reported(case, patches):
     q = vae.encode(x)
     z = q.rsample()
     bound = vae.decode(z).log_prob(x) + vae.prior().log_prob(z) - q.log_prob(z)
-    assert -bound.mean().item() == pytest.approx(elbo(vae, images, 20).terms()["neg_elbo"], abs=0.6)
+    assert -bound.mean().item() == pytest.approx(elbo(vae, {"images": images}, 20).terms()["neg_elbo"], abs=0.6)
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case not in ("autoencoder-kl", "mlp", "conv")])
 def test_no_components_step_reads_a_value_or_leaves_a_weight_without_a_gradient(case, patches):
     """make_fx raises where a step would wait for a GPU."""
-    for plan in (loop.plan for loop in VaeRun(params_of(case), *patches).loops):
+    for plan in (loop.plan for loop in vae_run(params_of(case), *patches).loops):
         make_fx(partial(plan.loss))(batch := first_batch(plan, 4))
         plan.loss(batch)[0].backward()
         assert all(weight.grad is not None for weight in plan.optimisers[0].weights)
@@ -143,7 +145,7 @@ def test_skips_and_a_hierarchy_keep_more_units_active_under_a_deep_decoder(digit
     def active(**changes):
         sizes = {"model__network": "deep:Deep", "model__latent_size": 16, "model__latent_width": 16}
         params = small(**sizes, train__optimiser="adam", train__epochs=12, train__weight_decay=0, **changes)
-        return elbo(fit(params, digits[:9500], digits[-100:]), digits[-500:]).active_units
+        return elbo(fit(params, digits[:9500], digits[-100:]), {"images": digits[-500:]}).active_units
 
     monkeypatch.setitem(sys.modules, "deep", module := ModuleType("deep"))
     module.Deep = Deep
@@ -159,7 +161,7 @@ def test_a_grid_trains_on_crops_of_images_that_it_pads(digits):
 def test_a_discrete_model_is_evaluated_with_hard_samples(patches):
     vae, seen = fit(params_of("gumbel-softmax"), *patches), []
     vae.network.decoder[0].register_forward_pre_hook(lambda _, given: seen.append(given[0].view(-1, 8, 16)))
-    elbo(vae, patches[1], 3)
+    elbo(vae, {"images": patches[1]}, 3)
     assert set(torch.cat(seen).unique().tolist()) == {0, 1}
     assert (torch.cat(seen).sum(2) == 1).all()
 

@@ -125,8 +125,8 @@ def test_the_bound_stays_a_bound_and_the_nll_closes_it(model):
         + vae.prior().log_prob(z)[:, None]
     )
     exact = -(joint.logsumexp(0) + np.log(area)).numpy()
-    estimate = nll(vae, IMAGES, 200_000, 20_000)
-    assert (elbo(vae, IMAGES, 10_000, 10_000).neg_elbo > estimate + 0.01).all()
+    estimate = nll(vae, {"images": IMAGES}, 200_000, 20_000)
+    assert (elbo(vae, {"images": IMAGES}, 10_000, 10_000).neg_elbo > estimate + 0.01).all()
     if not vae.posterior_module.bounded_support:
         assert estimate == pytest.approx(exact, abs=0.02)
     else:
@@ -199,7 +199,7 @@ def test_the_importance_weighted_bound_is_the_elbo_at_one_sample_and_tightens_wi
     bounds = [loss(each, Objective(bound="iwae"), 1.0).item() for each in terms.values()]
     assert bounds[0] == pytest.approx(loss(terms[1], Objective(), 1.0).item(), abs=1e-5)
     assert bounds[0] > bounds[1] > bounds[2]
-    assert bounds[2] == pytest.approx(nll(vae, IMAGES, 5000).mean(), abs=0.02)
+    assert bounds[2] == pytest.approx(nll(vae, {"images": IMAGES}, 5000).mean(), abs=0.02)
 
 
 def test_beta_and_free_bits():

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from small import fit, small
+from small import fit, small, vae_run
 from torch import distributions as D
 
 import latentry
@@ -25,7 +25,6 @@ from latentry.models.saved import weights_of
 from latentry.record import logged_params
 from latentry.search.candidates import candidates
 from latentry.training import checkpoint
-from latentry.training.vae_run import VaeRun
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 OWN = """
@@ -155,26 +154,26 @@ def patches(digits):
 def test_it_trains_resumes_exactly_and_loads_elsewhere_with_trust(case, patches, folder, tmp_path_factory, monkeypatch):
     params, held_out = small(train__batch_size=20, train__epochs=2, **CASES[case]), patches[1]
     check_params(params)
-    before, whole = torch.get_rng_state(), VaeRun(params, *patches)
-    untrained = elbo(whole.vae.eval(), held_out).neg_elbo.mean()
+    before, whole = torch.get_rng_state(), vae_run(params, *patches)
+    untrained = elbo(whole.vae.eval(), {"images": held_out}).neg_elbo.mean()
     list(whole.epochs())
     assert torch.equal(torch.get_rng_state(), before)
-    bound = elbo(whole.vae, held_out, 8)
-    assert nll(whole.vae, held_out, 20).mean() < bound.neg_elbo.mean() < untrained - 3
-    assert elbo(whole.vae, held_out, 8, batch_size=5).neg_elbo == pytest.approx(bound.neg_elbo, abs=0.01)
+    bound = elbo(whole.vae, {"images": held_out}, 8)
+    assert nll(whole.vae, {"images": held_out}, 20).mean() < bound.neg_elbo.mean() < untrained - 3
+    assert elbo(whole.vae, {"images": held_out}, 8, batch_size=5).neg_elbo == pytest.approx(bound.neg_elbo, abs=0.01)
 
     monkeypatch.setattr(checkpoint.Checkpoint, "due", True)
     torch.manual_seed(1)
-    with contextlib.closing(VaeRun(params, *patches, checkpoint=folder / "state").epochs()) as epochs:
+    with contextlib.closing(vae_run(params, *patches, checkpoint=folder / "state").epochs()) as epochs:
         next(epochs)
-    list((resumed := VaeRun(params, *patches, checkpoint=folder / "state")).epochs())
+    list((resumed := vae_run(params, *patches, checkpoint=folder / "state")).epochs())
     assert weights_of(resumed.vae) == weights_of(whole.vae)
 
     monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
     whole.vae.save("model")
     forget()
     loaded = latentry.load("model", trust=True)
-    assert elbo(loaded, held_out, 8).terms() == bound.terms()
+    assert elbo(loaded, {"images": held_out}, 8).terms() == bound.terms()
     assert torch.equal(loaded.sample(3, seed=1), whole.vae.sample(3, seed=1))
     assert not torch.equal(loaded.sample(3, seed=1), loaded.sample(3, seed=2))
     assert loaded.likelihood.measure == ("density" if case == "density" else "mass")
@@ -182,7 +181,7 @@ def test_it_trains_resumes_exactly_and_loads_elsewhere_with_trust(case, patches,
 
 
 def test_a_kl_that_torch_knows_is_in_closed_form(patches):
-    vae = VaeRun(small(model__posterior="mine:Laplace", model__prior="mine:Wide"), *patches).vae.eval()
+    vae = vae_run(small(model__posterior="mine:Laplace", model__prior="mine:Wide"), *patches).vae.eval()
     sample = vae.outputs(torch.zeros(1, 1, 12, 12), torch.randn(20_000, 1, 8)).sample
     assert sample.unit_kl.shape == (1, 8)
     assert sample.kl.item() == pytest.approx(-sample.log_ratio.mean().item(), rel=0.03)
@@ -261,7 +260,7 @@ def test_a_file_edited_between_two_runs_in_one_process_is_imported_again(patches
     monkeypatch.setattr(sys, "dont_write_bytecode", False)
     for scale in (2, 3):
         (folder / "my_layers.py").write_text(f"SCALE = {scale}.0\n")
-        assert VaeRun(small(model__prior="mine:Wide"), *patches).vae.prior().stddev[0] == scale
+        assert vae_run(small(model__prior="mine:Wide"), *patches).vae.prior().stddev[0] == scale
 
 
 def test_options_are_logged_and_searched_where_they_apply():
@@ -274,10 +273,10 @@ def test_options_are_logged_and_searched_where_they_apply():
 
 def test_a_loss_term_has_a_curve_and_stays_out_of_the_nats(patches):
     name = "total_correlation:TotalCorrelation"
-    runs = [VaeRun(small(objective__losses={name: weight}), *patches) for weight in (1e-6, 50)]
+    runs = [vae_run(small(objective__losses={name: weight}), *patches) for weight in (1e-6, 50)]
     light, heavy = (list(run.epochs())[-1] for run in runs)
     assert heavy[f"train_{name}"] < light[f"train_{name}"]
-    assert heavy["validation_neg_elbo"] == elbo(runs[1].vae, patches[1]).terms()["neg_elbo"]
+    assert heavy["validation_neg_elbo"] == elbo(runs[1].vae, {"images": patches[1]}).terms()["neg_elbo"]
 
 
 def test_the_total_correlation_estimate_matches_the_closed_form_for_gaussians():
@@ -297,7 +296,11 @@ def test_the_example_metric_known_answer_and_in_a_splits_metrics(patches):
     edge = torch.tensor([[[[0.0, 1.0], [0.0, 1.0]]]])
     assert import_object("edge_metric:EdgeError")()(edge, torch.zeros_like(edge)).tolist() == [0.5]
     params = small(evaluate__metrics=["edge_metric:EdgeError", "psnr"])
-    held_out = HeldOut(fit(params, *patches[:2]), patches[1], patches[2][:16], np.arange(16), params)
+    held_out = HeldOut(
+        fit(params, *patches[:2]),
+        {"images": patches[1], "labels": patches[2][:16], "digests": np.arange(16), "contents": np.arange(16)},
+        params,
+    )
     found = means_and_errors(held_out.values)
     assert 0 < found["edge_metric:EdgeError_stderr"] < found["edge_metric:EdgeError"] < 1
     assert math.isfinite(found["psnr"])

@@ -26,7 +26,7 @@ def test_a_perceptual_loss_changes_training_and_stays_out_of_the_nats(digits, mo
     (plain,), (perceptual,) = (list(run.epochs()) for run in runs)
     assert set(perceptual) - set(plain) == {"train_perceptual"}
     assert perceptual["score"] != plain["score"]
-    assert perceptual["score"] == elbo(runs[1].plan.vae, digits[-16:]).terms()["neg_elbo"]
+    assert perceptual["score"] == elbo(runs[1].plan.vae, {"images": digits[-16:]}).terms()["neg_elbo"]
 
 
 def test_l1_is_the_mean_absolute_error():

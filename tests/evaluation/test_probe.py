@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from projects import latentry, make_project, read, refusal, set_params, stages
 from sklearn.linear_model import LogisticRegression
-from small import small
+from small import small, split_of
 
 import latentry as package
 from latentry.config.check import check_params
@@ -39,7 +39,8 @@ def test_pca_sees_a_class_only_with_the_component_that_holds_it():
     images[:, 0, 0, 0], images[:, 0, 0, 1] = rng.integers(0, 256, 600), 4 * labels
     labels[-2:] = -1, 3  # no label, and a class that training lacks
     one, two, all_four = (
-        Probe.of_pca(size, images[:400], labels[:400]).correct(images[400:], labels[400:]) for size in (1, 2, 9)
+        Probe.of_pca(size, split_of(images[:400], labels[:400])).correct(split_of(images[400:], labels[400:]))
+        for size in (1, 2, 9)
     )
     assert len(one) == 198
     assert one.mean() < 0.6 < two.mean() == all_four.mean() == 1
@@ -68,7 +69,7 @@ def test_an_embedding_is_short_and_the_probe_has_at_most_256_dimensions(network,
     assert embedding(vae, torch.ones(2, *vae.latent_shape)).equal(torch.ones(2, size))
     if size > 256:
         images = np.random.default_rng(0).integers(0, 256, (300, *shape), np.uint8)
-        assert Probe.of_latents(vae, images, np.arange(300) % 2).dimensions == 256
+        assert Probe.of_latents(vae, split_of(images, np.arange(300) % 2)).dimensions == 256
 
 
 def test_the_probe_is_shown_beside_pca_and_leaves_the_verdict_alone(finished):

@@ -7,7 +7,7 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 from projects import champion, latentry, make_project, read, set_params, stages
-from small import small
+from small import small, vae_run
 
 from latentry.config.check import check_params
 from latentry.config.file import read_params
@@ -16,7 +16,6 @@ from latentry.evaluation.selection import Rule
 from latentry.metrics.nll import nll
 from latentry.project import paths
 from latentry.project.fingerprints import users_fingerprint
-from latentry.training.vae_run import VaeRun
 
 BLUR = """
 from torch import nn
@@ -35,10 +34,10 @@ class Blur(nn.Module):
 
 
 def test_nll_ranks_the_epochs_at_the_rules_own_k(digits):
-    run = VaeRun(small(selection__rule="nll", selection__nll_samples=3), digits[:256], digits[-40:])
+    run = vae_run(small(selection__rule="nll", selection__nll_samples=3), digits[:256], digits[-40:])
     epochs = list(run.epochs())
     assert all(epoch["score"] == epoch["validation_nll"] < epoch["validation_neg_elbo"] for epoch in epochs)
-    assert run.best["score"] == pytest.approx(nll(run.vae, digits[-40:], 3).mean())
+    assert run.best["score"] == pytest.approx(nll(run.vae, {"images": digits[-40:]}, 3).mean())
 
 
 def test_an_unknown_rule_is_refused_with_the_known_ones():

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 from PIL import Image
-from small import small
+from small import small, vae_run
 
 from latentry.evaluation import baselines as module
 from latentry.evaluation.baselines import baselines, codec_bits
@@ -19,7 +19,6 @@ from latentry.metrics.independent_pixels import independent_pixels
 from latentry.metrics.pca import PCA
 from latentry.record import Record, logged_params
 from latentry.reporting.terminal import findings
-from latentry.training.vae_run import VaeRun
 
 DISTORTION = {"data__pixels": "levels", "model__likelihood": "gaussian", "selection__rule": "distortion"}
 
@@ -40,15 +39,18 @@ def smooth():
 
 def judged(images, count=600, held=200, **changes):
     params, train, images = small(evaluate__elbo_samples=1, **changes), images[:count], images[-held:]
-    run = VaeRun(params, train, images)
+    run = vae_run(params, train, images)
     record = Record("", "", logged_params(params), {}, curves=list(run.epochs()))
     vae, nothing = run.vae, np.zeros(held, int)
-    vae.trained_on, split = np.zeros(0), HeldOut(vae, images, nothing, nothing, params)
+    vae.trained_on, split = (
+        np.zeros(0),
+        HeldOut(vae, {"images": images, "digests": nothing, "contents": nothing}, params),
+    )
     metrics = {
         "protocol": {"shape": vae.shape, "measure": vae.likelihood.measure, "pixels": vae.pixels},
         "selection": {"kl_budget": Rule.of(params, vae.shape).kl_budget},
         "model": {"latent_units": vae.units},
-        "train": bound_metrics(vae, elbo(vae, train[:200])),
+        "train": bound_metrics(vae, elbo(vae, {"images": train[:200]})),
         "validation": split.metrics(),
         "baselines": baselines(train, split, split),
     }
@@ -152,7 +154,7 @@ def test_the_model_is_scored_on_the_baselines_subset(smooth, monkeypatch):
     metrics = judged(smooth, data__pixels="levels", train__epochs=1)
     some, png = smooth[-200::4], metrics["baselines"]["png"]
     assert (png["images"], png["bits_per_dim"]) == (50, codec_bits(some, "png").mean())
-    expected = elbo(metrics["split"].vae, some).neg_elbo.mean() / 192 / math.log(2)
+    expected = elbo(metrics["split"].vae, {"images": some}).neg_elbo.mean() / 192 / math.log(2)
     assert png["model_bits_per_dim"] == pytest.approx(expected)
     shown = findings(metrics | {"test": metrics["validation"] | metrics["split"].nll_metrics()})
     assert f"validation {png['bits_per_dim']:.2f} (model {expected:.2f})" in "".join(shown)

@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
-from small import first_batch, small, stirred
+from small import first_batch, small, stirred, vae_run
 
 from latentry import diffusion, training
 from latentry.components.distributions import seeded, unvalidated
@@ -23,7 +23,6 @@ from latentry.evaluation.splits import HeldOut
 from latentry.models.classes import Classes
 from latentry.training.loop import Loop
 from latentry.training.plan import TrainingPlan
-from latentry.training.vae_run import VaeRun
 
 pytestmark = pytest.mark.slow
 BATCH, SIDE = 4, 16
@@ -85,7 +84,7 @@ def run_of(params, digits, device="cpu"):
     labels = np.arange(len(images)) % 2
     params, held_out = params.replace({"train.device": device}), slice(BATCH)
     with skipping_without_its_library():
-        return VaeRun(params, images, images[held_out], labels, validation_labels=labels[held_out], class_names="ab")
+        return vae_run(params, images, images[held_out], labels, validation_labels=labels[held_out], class_names="ab")
 
 
 def denoiser_of(device="cpu"):
@@ -132,7 +131,10 @@ def test_it_trains_evaluates_and_samples_as_on_the_cpu(case, gpu, digits):
     vae, (images, labels) = there.vae.eval(), there.loops[0].plan.validation
     here.vae.eval().load_state_dict({name: value.cpu() for name, value in vae.state_dict().items()})
     assert vae.device.type == gpu.device.type
-    splits = (HeldOut(one, images, labels, labels, params) for one in (here.vae, vae))
+    splits = (
+        HeldOut(one, {"images": images, "labels": labels, "digests": labels, "contents": labels}, params)
+        for one in (here.vae, vae)
+    )
     expected, found = ({k: v or 0 for k, v in (one.metrics() | one.nll_metrics()).items()} for one in splits)
     assert found == pytest.approx(expected, rel=2e-3, abs=2e-3)
     assert (vae.sample(2, seed=0).cpu() - here.vae.sample(2, seed=0)).abs().mean() < 0.01

@@ -27,7 +27,7 @@ def data(gpu, digits):
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_metrics_are_within_the_cpus_seed_spread(precision, params, data):
     def score(changes):
-        return elbo(fit(params.replace(changes), *data), data[1]).terms()["neg_elbo"]
+        return elbo(fit(params.replace(changes), *data), {"images": data[1]}).terms()["neg_elbo"]
 
     on_cpu = torch.tensor([score({"train.device": "cpu", "seed": seed}) for seed in range(5)])
     assert score({"train.precision": precision}) == pytest.approx(on_cpu.mean().item(), abs=4 * on_cpu.std().item())

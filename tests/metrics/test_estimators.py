@@ -62,13 +62,13 @@ def data():
 
 def test_at_the_true_posterior_the_elbo_is_the_likelihood(data):
     images, exact = data
-    assert elbo(model(), images, 100).neg_elbo.mean() == pytest.approx(exact.mean(), abs=0.01)
-    assert nll(model(), images, 1) == pytest.approx(exact, abs=1e-3)  # every weight equals p(x)
+    assert elbo(model(), {"images": images}, 100).neg_elbo.mean() == pytest.approx(exact.mean(), abs=0.01)
+    assert nll(model(), {"images": images}, 1) == pytest.approx(exact, abs=1e-3)  # every weight equals p(x)
 
 
 def test_elsewhere_the_elbo_is_below_it_by_the_posterior_kl(data):
     images, exact = data[0][:200], data[1][:200]
-    gap = elbo(model(shift=0.4, widen=2), images, 2000).neg_elbo - exact
+    gap = elbo(model(shift=0.4, widen=2), {"images": images}, 2000).neg_elbo - exact
     expected = kl_divergence(Normal(0.4, (2 * VARIANCE).sqrt()), Normal(0.0, VARIANCE.sqrt())).sum().item()
     assert (gap > 0).all()
     assert gap.mean() == pytest.approx(expected, abs=0.01)
@@ -76,7 +76,7 @@ def test_elsewhere_the_elbo_is_below_it_by_the_posterior_kl(data):
 
 def test_the_estimate_converges_from_above_as_k_grows(data):
     images, exact = data
-    errors = [(nll(model(shift=0.4, widen=2), images, k) - exact).mean() for k in (1, 5, 25, 1000)]
+    errors = [(nll(model(shift=0.4, widen=2), {"images": images}, k) - exact).mean() for k in (1, 5, 25, 1000)]
     assert errors[0] > errors[1] > errors[2] > 0
     assert abs(errors[3]) < 0.003
 
@@ -84,32 +84,36 @@ def test_the_estimate_converges_from_above_as_k_grows(data):
 @pytest.mark.parametrize("samples", [1, 7, 130, 1001])
 def test_exactly_k_samples_in_bounded_chunks(data, samples):
     vae = model()
-    nll(vae, data[0][:5], samples, batch_size=64)
+    nll(vae, {"images": data[0][:5]}, samples, batch_size=64)
     assert sum(vae.network.decoded) == 5 * samples
     assert max(vae.network.decoded) <= 64
 
 
 def test_mutual_information_and_latent_statistics(data):
-    information, ceiling = mutual_information(model(), data[0])
+    information, ceiling = mutual_information(model(), {"images": data[0]})
     assert information == pytest.approx(-0.5 * VARIANCE.log().sum().item(), abs=0.06)
     assert ceiling == pytest.approx(math.log(2000))
-    bound = elbo(model(), data[0])
+    bound = elbo(model(), {"images": data[0]})
     assert bound.kl.mean() - information == pytest.approx(0, abs=0.06)  # here q(z) is the prior
     assert bound.active_units == 2
     assert bound.unit_signal == pytest.approx(1 - VARIANCE.numpy(), abs=0.05)
-    statistics = latent_statistics(elbo(model(shift=3), data[0], samples=0))
+    statistics = latent_statistics(elbo(model(shift=3), {"images": data[0]}, samples=0))
     assert (statistics["mean"], statistics["std"]) == pytest.approx((3, 1), abs=0.05)
 
 
 def test_mutual_information_stops_at_log_n(data):
-    assert mutual_information(model(widen=1e-8), data[0][:50]) == pytest.approx((math.log(50),) * 2, abs=1e-3)
+    assert mutual_information(model(widen=1e-8), {"images": data[0][:50]}) == pytest.approx(
+        (math.log(50),) * 2, abs=1e-3
+    )
 
 
 def test_metrics_are_the_same_at_batch_7_and_128(digits):
     vae, images = fit(small(model__network="conv", model__width=8), digits[:256], digits[-8:]), digits[-150:]
     torch.manual_seed(1)
-    assert elbo(vae, images, 3, 7).neg_elbo == pytest.approx(elbo(vae, images, 3, 128).neg_elbo, abs=1e-3)
-    assert nll(vae, images, 10, 7) == pytest.approx(nll(vae, images, 10, 128), abs=1e-3)
+    assert elbo(vae, {"images": images}, 3, 7).neg_elbo == pytest.approx(
+        elbo(vae, {"images": images}, 3, 128).neg_elbo, abs=1e-3
+    )
+    assert nll(vae, {"images": images}, 10, 7) == pytest.approx(nll(vae, {"images": images}, 10, 128), abs=1e-3)
 
 
 def test_evaluations_binarisation_is_fair():

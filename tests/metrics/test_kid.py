@@ -6,12 +6,12 @@ from torchmetrics.image.fid import _compute_fid
 from torchmetrics.image.kid import poly_kernel, poly_mmd
 
 import latentry
+from latentry.components.dinov2 import input_side
 from latentry.errors import UserError
 from latentry.metrics import kernel_distance
-from latentry.metrics.dinov2 import input_side, random_crops
 from latentry.metrics.frechet import frechet_distance
 from latentry.metrics.kernel_distance import kid
-from latentry.metrics.kid import Kid
+from latentry.metrics.kid import Kid, random_crops
 
 
 def normal(seed, *shape):

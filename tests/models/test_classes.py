@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from small import stirred
+from small import split_of, stirred
 
 import latentry
 from latentry.config.check import check_params
@@ -36,7 +36,10 @@ def test_each_image_is_scored_with_its_own_label_at_any_batch_size(model, tmp_pa
     vae, labels = latentry.load(tmp_path), np.array([0, 1, 1, 0, 1])
     images = np.random.default_rng(0).integers(256, size=(5, 1, 8, 8), dtype=np.uint8)
     assert vae.classes == ["cat", "dog", "eel"]
-    for score in (lambda **k: elbo(vae, images, 3, **k).neg_elbo, lambda **k: nll(vae, images, 3, **k)):
+    for score in (
+        lambda labels=None, **k: elbo(vae, split_of(images, labels), 3, **k).neg_elbo,
+        lambda labels=None, **k: nll(vae, split_of(images, labels), 3, **k),
+    ):
         as_cats, as_dogs = (score(labels=np.full(5, label)) for label in (0, 1))
         assert (abs(as_cats - as_dogs) > 1e-3).all()
         for batch_size in (2, 7, 64):

@@ -68,7 +68,7 @@ def test_the_three_distributions_give_the_elbo_that_is_reported(saved, digits):
     z = q.rsample()
     bound = vae.decode(z).log_prob(x) + vae.prior().log_prob(z) - q.log_prob(z)
     assert bound.shape == (500,)
-    assert -bound.mean().item() == pytest.approx(elbo(vae, digits[-500:], 8).terms()["neg_elbo"], abs=1)
+    assert -bound.mean().item() == pytest.approx(elbo(vae, {"images": digits[-500:]}, 8).terms()["neg_elbo"], abs=1)
 
 
 @pytest.mark.parametrize("x", [torch.zeros(2, 784), torch.full((2, 1, 28, 28), 255.0), -torch.ones(2, 1, 28, 28)])

@@ -3,10 +3,10 @@
 import pandas as pd
 import pytest
 from projects import REPOSITORY, all_runs, make_project, read, shell, stages
+from small import vae_run
 
 from latentry.project import paths
 from latentry.project.inputs import read_inputs
-from latentry.training.vae_run import VaeRun
 
 
 def test_it_resumes_exactly_and_decides_as_its_replay_does(digits, here, monkeypatch):
@@ -21,7 +21,7 @@ def test_it_resumes_exactly_and_decides_as_its_replay_does(digits, here, monkeyp
 
     def results(choice, share, seed):
         changed = params.replace(choice | {"seed": seed})
-        list((run := VaeRun(changed, data.images("train"), data.images("validation"), share=share)).epochs())
+        list((run := vae_run(changed, data.images("train"), data.images("validation"), share=share)).epochs())
         return {name: run.best[f"validation_{name}"] for name in ("neg_elbo", "kl")}
 
     monkeypatch.syspath_prepend(REPOSITORY / "benchmarks")

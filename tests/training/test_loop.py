@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from small import first_batch, fit, loop_for, small, whole_and_resumed
+from small import first_batch, fit, loop_for, small, vae_run, whole_and_resumed
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from latentry.data.batches import random_crops, random_flips
@@ -19,7 +19,6 @@ from latentry.training.devices import memory_advice
 from latentry.training.ema import Average
 from latentry.training.muon import Muon, orthogonalise
 from latentry.training.plan import TrainingPlan, split
-from latentry.training.vae_run import VaeRun
 
 OLD_CHECKPOINT = Path(__file__).parents[1] / "fixtures/checkpoint-2"
 CONV = {"model__network": "conv", "model__width": 4}
@@ -67,7 +66,7 @@ def test_the_weights_kept_are_the_best_after_the_warm_up(data):
     settled = [epoch for epoch in epochs if epoch["kl_weight"] == 50]
     assert min(epoch["score"] for epoch in epochs) < min(epoch["score"] for epoch in settled)
     assert run.state.best == min(settled, key=lambda epoch: epoch["score"])
-    assert elbo(run.plan.vae, data[1]).terms()["neg_elbo"] == pytest.approx(run.state.best["score"])
+    assert elbo(run.plan.vae, {"images": data[1]}).terms()["neg_elbo"] == pytest.approx(run.state.best["score"])
 
 
 def test_each_image_is_seen_once_an_epoch_and_max_steps_ends_the_run(data):
@@ -84,8 +83,8 @@ def test_each_image_is_seen_once_an_epoch_and_max_steps_ends_the_run(data):
 
 
 def test_a_run_that_max_steps_ends_says_so(data):
-    assert "ends the run after 1.4 of its 3 epochs" in VaeRun(small(train__max_steps=7), *data).cut_short
-    assert VaeRun(small(train__max_steps=15), *data).cut_short == ""
+    assert "ends the run after 1.4 of its 3 epochs" in vae_run(small(train__max_steps=7), *data).cut_short
+    assert vae_run(small(train__max_steps=15), *data).cut_short == ""
 
 
 @pytest.mark.parametrize(
@@ -139,7 +138,7 @@ def test_averaged_weights_are_kept_where_they_help(data):
     curves = [[epoch["train_neg_elbo"] for epoch in run.epochs()] for run in (plain, averaged)]
     assert curves[0] == curves[1]
     assert averaged.state.best["averaged"]
-    assert elbo(averaged.plan.vae, data[1]).neg_elbo.mean() == pytest.approx(averaged.state.best["score"])
+    assert elbo(averaged.plan.vae, {"images": data[1]}).neg_elbo.mean() == pytest.approx(averaged.state.best["score"])
     assert averaged.state.best["score"] < plain.state.best["score"] - 1
     brief = loop_for(small(train__ema=0.99, train__rate_schedule="constant"), *data)  # it is still improving fast
     assert not list(brief.epochs())[-1]["averaged"]

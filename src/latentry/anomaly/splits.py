@@ -6,7 +6,7 @@ import numpy as np
 
 from latentry.anomaly.scorer import MOST, Scorer
 from latentry.anomaly.statistics import statistics
-from latentry.metrics.sampling import evenly_spaced
+from latentry.data.split import evenly_spaced
 from latentry.models.vae import VAE
 
 FEWEST_IMAGES, MOST_VALUES = 500, 1 << 24  # these bound the time that either takes

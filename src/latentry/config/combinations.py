@@ -10,6 +10,7 @@ from latentry.config.components import (
     losses,
     metrics,
     model_components,
+    sampler_of,
 )
 from latentry.config.schema import PROBE, Model, Params
 from latentry.config.validation import convert, hints, unknown
@@ -57,12 +58,12 @@ def check_combination(params: Params) -> list[SelectedComponent]:
         )
     if params.selection.rule == PROBE and params.model.conditional and found["network"].cls.takes_classes:
         raise UserError(f"model.conditional gives the encoder the class that {PROBE} asks for. Change selection.rule.")
-    every = [*found.values(), *losses(params), *metrics(params)]
+    every = [*found.values(), sampler_of(params.model), *losses(params), *metrics(params)]
     for chosen in every:
         if pixels != "auto" and chosen.cls.binary_pixels is (pixels == "levels"):
             suited = "dynamic or threshold" if chosen.cls.binary_pixels else "levels"
             raise UserError(f"{chosen.label} does not suit data.pixels {pixels}. Set data.pixels to {suited}.")
-        if {"reconstructions", "decoder"} & set(chosen.cls.inputs()) and chosen.kind == "loss":
+        if {"reconstructions", "decoder", "features"} & set(chosen.cls.inputs()) and chosen.kind == "loss":
             _check_reconstructions(chosen.label, params, every)
     if len(adversarial := [chosen.name for chosen in every if chosen.cls.has("adversarial")]) > 1:
         raise UserError(f"objective.losses can have one adversarial term. Take out {' or '.join(adversarial)}.")

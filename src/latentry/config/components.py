@@ -29,6 +29,7 @@ KINDS = {
     "posterior": Kind("latentry.components.posteriors", "PosteriorModule", "model.posterior"),
     "prior": Kind("latentry.components.priors", "PriorModule", "model.prior"),
     "likelihood": Kind("latentry.components.likelihoods", "Likelihood", "model.likelihood"),
+    "sampler": Kind("latentry.components.samplers", "Sampler", "model.sampler"),
     "loss": Kind("latentry.components.losses", "Loss", "objective.losses"),
     "metric": Kind("latentry.metrics", "Metric", "evaluate.metrics"),
 }
@@ -105,6 +106,10 @@ def _by_own_param(kind: str, name: str, section: Mapping[str, Any]) -> SelectedC
     return SelectedComponent(kind, name, _built_in(kind, name), section, f"model.{name}")
 
 
+def sampler_of(model: Model) -> SelectedComponent:
+    return SelectedComponent.of("sampler", model.sampler, model.model_dump())
+
+
 def losses(params: Params) -> list[SelectedComponent]:
     return [SelectedComponent.of("loss", name, params.objective.model_dump()) for name in params.objective.loss_weights]
 
@@ -128,7 +133,8 @@ def rule_metric(params: Params) -> SelectedComponent | None:
 
 
 def components(params: Params) -> list[SelectedComponent]:
-    return [*model_components(params.model, params.data.pixels != "levels").values(), *losses(params), *metrics(params)]
+    model = model_components(params.model, params.data.pixels != "levels")
+    return [*model.values(), sampler_of(params.model), *losses(params), *metrics(params)]
 
 
 def option_values(chosen: list[SelectedComponent]) -> dict[str, Any]:

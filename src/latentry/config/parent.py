@@ -11,7 +11,7 @@ from latentry.errors import UserError
 
 def with_parents_model(params: Params, section: Mapping[str, Any]) -> Params:
     """With the parent's `model` section, which is then not searched. No code is imported that params do not name."""
-    model = validated(Model, section, "model.")
+    model = validated(Model, {**section, "sampler": params.model.sampler}, "model.")
     trusted = {name for _, name in named(params)}
     for kind, name in named(Params(model=model)):
         if name not in trusted:

@@ -65,6 +65,7 @@ class Model(OpenSection):
     posterior: Name = "gaussian"
     prior: Name = "standard"
     likelihood: Name = "auto"
+    sampler: Name = "prior"
     latent_size: int = Field(default=24, ge=1, le=16384)
     hierarchy: int = Field(default=1, ge=1, le=32)
     skip: bool = False
@@ -97,7 +98,7 @@ class Objective(OpenSection):
 
 class Train(Section):
     init_from: str | None = None
-    epochs: int = Field(default=15, ge=0)
+    epochs: Annotated[int, Field(ge=0)] | None = 15
     max_steps: Count | None = None
     budget: Annotated[float, Field(gt=0, le=1e9)] | None = None
     batch_size: Count | None = 256
@@ -210,11 +211,13 @@ class Params(Section):
     def _agree(self) -> Self:
         model, train, selection, tune = self.model, self.train, self.selection, self.tune
         faults = {
-            "train.epochs must be at least 1, unless model.pretrained is set.": not (train.epochs or model.pretrained),
-            f"train.epochs must be at most {MAX_EPOCHS:,}, unless train.max_steps or train.budget ends the run.": (
-                train.epochs > MAX_EPOCHS and not (train.max_steps or train.budget)
+            "train.epochs must be at least 1, unless model.pretrained or train.init_from is set.": (
+                train.epochs == 0 and not (model.pretrained or train.init_from)
             ),
-            "train.epochs is 0, so there is nothing to search: set tune.trials to 0.": tune.trials and not train.epochs,
+            f"train.epochs must be from 1 to {MAX_EPOCHS:,}, unless train.max_steps or train.budget ends the run.": (
+                (train.epochs is None or train.epochs > MAX_EPOCHS) and not (train.max_steps or train.budget)
+            ),
+            "With train.epochs 0 there is nothing to search: set tune.trials to 0.": tune.trials and train.epochs == 0,
             "train.freeze_encoder needs model.pretrained.": train.freeze_encoder and not model.pretrained,
             "train.accumulate times train.workers must be at most train.batch_size, which they share.": (
                 train.batch_size and train.accumulate * train.workers > train.batch_size

@@ -9,12 +9,13 @@ import numpy as np
 from PIL import Image
 
 from latentry.config.components import SelectedComponent
+from latentry.data.split import subset
 from latentry.evaluation.selection import Rule
 from latentry.evaluation.splits import HeldOut, reconstructs_levels
 from latentry.metrics.base import measure
 from latentry.metrics.independent_pixels import independent_pixels
 from latentry.metrics.pca import PCA
-from latentry.metrics.sampling import evenly_spaced, stderr
+from latentry.metrics.sampling import stderr
 
 CODECS: dict[str, dict[str, Any]] = {"png": {}, "webp": {"lossless": True}}
 FEWEST_IMAGES, MOST_IMAGES, MOST_VALUES = 32, 2000, 1 << 22
@@ -36,7 +37,7 @@ def baselines(train: np.ndarray, validation: HeldOut, test: HeldOut) -> Baseline
         found["pca"] = {"components": pca.components, "patches": math.prod(pca.grid)}
     else:
         count = max(FEWEST_IMAGES, MOST_BINARY_VALUES // values)
-    for prefix, split in (("", subset(validation, count)), ("test_", subset(test, count))):
+    for prefix, split in (("", smaller(validation, count)), ("test_", smaller(test, count))):
         nats = split.bound.neg_elbo if mass else None
         if vae.pixels == "levels":
             bits = None if nats is None else nats / per_bit
@@ -78,17 +79,14 @@ def codec_bits(images: np.ndarray, codec: str) -> np.ndarray:
     return 8 * np.array(sizes) / images[0].size
 
 
-def subset(split: HeldOut, count: int) -> HeldOut:
-    if len(split.images) <= count:
-        return split
-    images, labels, digests = (evenly_spaced(rows, count) for rows in (split.images, split.labels, split.digests))
-    return replace(split, images=images, labels=labels, digests=digests)
+def smaller(held_out: HeldOut, count: int) -> HeldOut:
+    return held_out if len(held_out.images) <= count else replace(held_out, split=subset(held_out.split, count))
 
 
 def _psnr(split: HeldOut) -> np.ndarray | None:
     if split.vae.likelihood.sequential:  # it samples its pixels, and reconstructs none
         return None
-    return measure(split.vae, [SelectedComponent.of("metric", "psnr", {})], split.images, split.labels)["psnr"]
+    return measure(split.vae, [SelectedComponent.of("metric", "psnr", {})], split.split)["psnr"]
 
 
 def _beside(metric: str, theirs: np.ndarray, models: np.ndarray | None) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from latentry.components.dinov2 import DINOV2
 from latentry.components.features import RESNET
 from latentry.components.hub import HubNetwork
 from latentry.components.networks.autoencoder_files import cached_autoencoder, is_hub_name, read_autoencoder
@@ -10,7 +11,6 @@ from latentry.config.schema import Params
 from latentry.config.space import searched
 from latentry.errors import UserError
 from latentry.evaluation.pretrained import located
-from latentry.metrics.dinov2 import DINOV2
 
 
 def download_for_pipeline(params: Params) -> None:

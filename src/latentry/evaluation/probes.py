@@ -19,12 +19,12 @@ def accuracy_metrics(correct: np.ndarray) -> dict[str, Any]:
 
 def add_probes(metrics: dict[str, Any], vae: VAE, data: Prepared) -> None:
     """For each held-out split that has labels. A conditional model is given the class, so it has no probe."""
-    train = data.images("train"), data.labels("train")
-    splits = [split for split in PREFIXES if can_probe(train[1], data.labels(split))]
+    train = data.split("train")
+    splits = [split for split in PREFIXES if can_probe(train["labels"], data.labels(split))]
     if vae.classes or not splits:
         return
-    probe = Probe.of_latents(vae, *train)
-    pca = Probe.of_pca(probe.dimensions, *train)
+    probe = Probe.of_latents(vae, train)
+    pca = Probe.of_pca(probe.dimensions, train)
     metrics["probe"] = {
         "dimensions": probe.dimensions,
         "classes": len(probe.classes),
@@ -33,7 +33,7 @@ def add_probes(metrics: dict[str, Any], vae: VAE, data: Prepared) -> None:
     }
     baseline: dict[str, Any] = {"components": pca.dimensions}
     for split in splits:
-        ours, theirs = (one.correct(data.images(split), data.labels(split)) for one in (probe, pca))
+        ours, theirs = (one.correct(data.split(split)) for one in (probe, pca))
         metrics[split] |= accuracy_metrics(ours)
         own: dict[str, Any] = {PROBE: float(theirs.mean()), f"model_{PROBE}": float(ours.mean())}
         own |= {"images": len(ours), "difference_stderr": stderr(ours - theirs)}

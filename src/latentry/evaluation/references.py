@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from latentry.console import progress
-from latentry.evaluation.baselines import Baselines, baseline_pca, subset, subset_size
+from latentry.data.split import labels_of
+from latentry.evaluation.baselines import Baselines, baseline_pca, smaller, subset_size
 from latentry.evaluation.pretrained import PretrainedAutoencoder
 from latentry.evaluation.splits import HeldOut, chosen_metrics, means_and_errors
 from latentry.evaluation.standings import KINDS
@@ -30,7 +31,7 @@ class Reconstructed(Outputs):
     INPUTS = frozenset({"images", "labels", "reconstructions"})
 
     def __init__(self, images: Tensor, labels: Tensor, reconstructions: Tensor) -> None:
-        self.images, self.labels, self.reconstructions = images, labels, reconstructions
+        self.batch, self.reconstructions = {"images": images, "labels": labels}, reconstructions
 
 
 @torch.no_grad()
@@ -44,10 +45,10 @@ def references(train: np.ndarray, validation: HeldOut, test: HeldOut) -> tuple[B
         found[name] = {"components": pretrained.latent_values(vae.shape)}
 
     count = min(subset_size(train[0].size), MOST_IMAGES)
-    validation, test = subset(validation, count), subset(test, count)
-    shown = subset(validation, CROPS)
+    validation, test = smaller(validation, count), smaller(test, count)
+    shown = smaller(validation, CROPS)
     whole = {"images": torch.from_numpy(np.array(shown.images)) / 255}
-    whole["model"] = torch.cat([one.reconstructions for one in sampled_outputs(vae, shown.images, shown.labels)])
+    whole["model"] = torch.cat([one.reconstructions for one in sampled_outputs(vae, shown.split)])
     for name, reconstruct in others.items():
         found[name] |= _beside(validation, name, reconstruct)
         found[name] |= {f"test_{key}": value for key, value in _beside(test, name, reconstruct).items()}
@@ -73,7 +74,9 @@ def _beside(split: HeldOut, name: str, reconstruct: Callable[[Tensor], Tensor]) 
 
     def batch(rows: slice) -> Reconstructed:
         x = torch.tensor(split.images[rows], device=vae.device) / 255
-        return Reconstructed(x, torch.tensor(split.labels[rows], dtype=torch.long, device=x.device), reconstruct(x))
+        return Reconstructed(
+            x, torch.tensor(labels_of(split.split)[rows], dtype=torch.long, device=x.device), reconstruct(x)
+        )
 
     with progress(f"Metrics of {name}", total=count, unit=" images") as bar:
         batches = (batch(slice(start, start + vae.batch_size)) for start in range(0, count, vae.batch_size))

@@ -14,9 +14,9 @@ IMAGES, ELBO_SAMPLES, NLL_SAMPLES = 200, 4, 20
 
 
 def frozen_metrics() -> dict[str, float]:
-    vae, images = load_vae(FROZEN), read_sample()[0][1][-IMAGES:]
-    bound = elbo(vae, images, ELBO_SAMPLES)
-    return bound_metrics(vae, bound) | nll_metrics(vae, images, bound, NLL_SAMPLES)
+    vae, split = load_vae(FROZEN), {"images": read_sample()[0][1][-IMAGES:]}
+    bound = elbo(vae, split, ELBO_SAMPLES)
+    return bound_metrics(vae, bound) | nll_metrics(vae, split, bound, NLL_SAMPLES)
 
 
 def drifts() -> list[str]:

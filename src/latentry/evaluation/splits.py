@@ -11,6 +11,8 @@ from latentry.components.distributions import StandardNormal
 from latentry.config.components import SelectedComponent, metrics
 from latentry.config.schema import Params
 from latentry.console import progress
+from latentry.data.seen import seen_in_training
+from latentry.data.split import Split
 from latentry.evaluation.protocol import Protocol, bits_per_dim
 from latentry.metrics.base import measure
 from latentry.metrics.elbo import Bound, elbo
@@ -35,16 +37,16 @@ def bound_metrics(vae: VAE, bound: Bound) -> dict[str, Any]:
 
 
 @torch.no_grad()
-def latent_metrics(vae: VAE, images: np.ndarray, bound: Bound, labels: np.ndarray | None = None) -> dict[str, float]:
+def latent_metrics(vae: VAE, split: Split, bound: Bound) -> dict[str, float]:
     """Each diagnostic that has a meaning for this model's components."""
     found: dict[str, float] = {}
     if vae.posterior_module.diagonal_gaussian:
-        information, ceiling = mutual_information(vae, images, labels)
+        information, ceiling = mutual_information(vae, split)
         found |= {"mutual_information": information, "mutual_information_ceiling": ceiling}
         found["aggregate_kl"] = float(bound.kl.mean()) - information
     if isinstance(vae.prior(), StandardNormal):
         found["prior_mismatch"] = float((bound.mean**2 + bound.variance - 1 - np.log(bound.variance)).sum() / 2)
-    return found | vae.posterior_module.diagnostics((q for _, q in posteriors(vae, images, labels)), bound.unit_kl)
+    return found | vae.posterior_module.diagnostics((q for _, q in posteriors(vae, split)), bound.unit_kl)
 
 
 def reconstructs_levels(vae: VAE) -> bool:
@@ -65,11 +67,9 @@ def means_and_errors(values: dict[str, np.ndarray]) -> dict[str, Any]:
     return found
 
 
-def nll_metrics(
-    vae: VAE, images: np.ndarray, bound: Bound, samples: int, advance: Advance = int, labels: np.ndarray | None = None
-) -> dict[str, Any]:
+def nll_metrics(vae: VAE, split: Split, bound: Bound, samples: int, advance: Advance = int) -> dict[str, Any]:
     samples = samples if vae.posterior_module.stochastic else 1
-    each = nll(vae, images, samples, advance=advance, labels=labels)
+    each = nll(vae, split, samples, advance=advance)
     return {
         "nll": float(each.mean()),
         "nll_samples": samples,
@@ -83,38 +83,39 @@ def nll_metrics(
 
 @dataclass
 class HeldOut:
-    """Images to score a model on: uint8, with their class numbers and digests."""
+    """A split to score a model on. Some metrics also need the training split."""
 
     vae: VAE
-    images: np.ndarray
-    labels: np.ndarray
-    digests: np.ndarray
+    split: Split
     params: Params
+    train: Split | None = None
+
+    @property
+    def images(self) -> np.ndarray:
+        return self.split["images"]
 
     @cached_property
     def bound(self) -> Bound:
         with progress("ELBO", total=len(self.images), unit=" images") as bar:
-            return elbo(
-                self.vae, self.images, self.params.evaluate.elbo_samples, advance=bar.update, labels=self.labels
-            )
+            return elbo(self.vae, self.split, self.params.evaluate.elbo_samples, advance=bar.update)
 
     @cached_property
     def values(self) -> dict[str, np.ndarray]:
         """Of each chosen metric, image by image."""
         with progress("Metrics", total=len(self.images), unit=" images") as bar:
-            return measure(self.vae, chosen_metrics(self.vae, self.params), self.images, self.labels, bar.update)
+            return measure(self.vae, chosen_metrics(self.vae, self.params), self.split, self.train, bar.update)
 
     def metrics(self) -> dict[str, Any]:
         """`seen_in_training` is None for a model that does not record its training images."""
         vae = self.vae
-        found = bound_metrics(vae, self.bound) | latent_metrics(vae, self.images, self.bound, self.labels)
-        seen = None if vae.trained_on is None else int(np.isin(self.digests, vae.trained_on).sum())
+        found = bound_metrics(vae, self.bound) | latent_metrics(vae, self.split, self.bound)
+        seen = seen_in_training(self.split, vae.trained_on, vae.about).total
         return found | means_and_errors(self.values) | {"seen_in_training": seen}
 
     def nll_metrics(self, samples: int = 0) -> dict[str, Any]:
         samples = samples or self.params.evaluate.nll_samples
         with progress(f"NLL, K = {samples}", total=len(self.images), unit=" images") as bar:
-            return nll_metrics(self.vae, self.images, self.bound, samples, bar.update, self.labels)
+            return nll_metrics(self.vae, self.split, self.bound, samples, bar.update)
 
 
 def _units(vae: VAE) -> Protocol:

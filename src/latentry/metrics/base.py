@@ -13,10 +13,11 @@ import torch
 from latentry.components.base import Component
 from latentry.components.distributions import seeded
 from latentry.config.components import SelectedComponent
+from latentry.config.imports import reported
 from latentry.config.schema import Params
-from latentry.data.pixels import FixedPixels
+from latentry.data.split import Split
 from latentry.errors import UserError
-from latentry.metrics.sampling import Advance, in_float64
+from latentry.metrics.sampling import Advance, batches_of, in_float64
 from latentry.models.outputs import Outputs
 from latentry.models.vae import VAE
 
@@ -27,6 +28,7 @@ class Metric(Component):
     context: tuple[str, ...] = ("image_shape", "latent_shape")
 
     higher_is_better: bool
+    of_samples = False  # whether it judges `vae.sample`, so that a model in training needs a sampler for it
 
     @classmethod
     def check_params(cls, params: Params, options: Mapping[str, Any]) -> None:
@@ -44,20 +46,32 @@ class SetMetric(Metric):
         raise NotImplementedError
 
 
+class SplitMetric(Metric):
+    """A metric of the model itself. `forward(vae, split, train)` gives, by key of metrics.json, values whose mean and
+    standard error are the metric's. It gives none where the metric does not apply.
+    """
+
+
+@torch.no_grad()
 def measure(
-    vae: VAE, chosen: Sequence[SelectedComponent], images: np.ndarray, labels: np.ndarray, advance: Advance = int
+    vae: VAE, chosen: Sequence[SelectedComponent], split: Split, train: Split | None = None, advance: Advance = int
 ) -> dict[str, np.ndarray]:
-    """Each metric's value for each of the uint8 `images`, at one sampled latent."""
-    return measure_batches(vae, chosen, sampled_outputs(vae, images, labels), len(images), advance)
+    """Return each metric's value for each image of the split, at one sampled latent."""
+    whole = [one for one in chosen if issubclass(one.cls, SplitMetric)]
+    by_batch = [one for one in chosen if one not in whole]
+    found = measure_batches(vae, by_batch, sampled_outputs(vae, split), len(split["images"]), advance)
+    for one in whole:
+        with seeded(SEED, vae.device), reported(one.label):
+            metric = one.build(image_shape=vae.shape, latent_shape=vae.latent_shape).to(vae.device).eval()
+            found |= metric(vae, split, train)
+    return found
 
 
-def sampled_outputs(vae: VAE, images: np.ndarray, labels: np.ndarray) -> Iterator[Outputs]:
-    rng, fixed = np.random.default_rng(SEED), FixedPixels(vae.pixels)
-    for start in range(0, len(images), vae.batch_size):
-        rows = slice(start, start + vae.batch_size)
-        x = fixed(images[rows]).to(vae.device)
-        noise = torch.from_numpy(rng.standard_normal((1, len(x), *vae.latent_shape), np.float32)).to(x.device)
-        yield vae.outputs(x, noise, torch.tensor(labels[rows], dtype=torch.long, device=x.device))
+def sampled_outputs(vae: VAE, split: Split) -> Iterator[Outputs]:
+    rng = np.random.default_rng(SEED)
+    for batch in batches_of(vae, split, vae.batch_size):
+        noise = rng.standard_normal((len(batch["images"]), 1, *vae.latent_shape), np.float32)
+        yield vae.batch_outputs(batch | {"noise": torch.from_numpy(noise).to(vae.device)})
 
 
 @torch.no_grad()

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from latentry.data.split import Split
 from latentry.metrics.sampling import Advance, encoded_batches, in_float64, scored_samples
 from latentry.models.vae import VAE
 
@@ -38,22 +39,15 @@ class Bound:
 
 
 @torch.no_grad()
-def elbo(
-    vae: VAE,
-    images: np.ndarray,
-    samples: int = 1,
-    batch_size: int = 0,
-    advance: Advance = int,
-    labels: np.ndarray | None = None,
-) -> Bound:
-    """Over `samples` latents for each image. With 0, only the latents' statistics are measured."""
-    batch_size, prior = batch_size or vae.batch_size, vae.prior()
+def elbo(vae: VAE, split: Split, samples: int = 1, batch_size: int = 0, advance: Advance = int) -> Bound:
+    """Estimate the bound from `samples` latents for each image. With 0, only the latents' statistics are measured."""
+    batch_size, prior, images, start = batch_size or vae.batch_size, vae.prior(), split["images"], 0
     rng = np.random.default_rng(SEED)
     reconstruction, kl, unit_kl = np.zeros(len(images)), np.zeros(len(images)), None
     sums = np.zeros((3, *vae.latent_shape))
-    for start, x, encoded in encoded_batches(vae, images, batch_size, labels):
-        measured, own = False, None if labels is None else labels[start:]
-        for rows, log_likelihood, sample in scored_samples(vae, prior, x, encoded, samples, batch_size, rng, own):
+    for batch, encoded in encoded_batches(vae, split, batch_size):
+        measured = False
+        for rows, log_likelihood, sample in scored_samples(vae, prior, batch, encoded, samples, batch_size, rng):
             share = len(log_likelihood) / samples
             reconstruction[start:][rows] -= in_float64(log_likelihood).sum(0) / samples
             if sample.unit_kl is None:
@@ -70,7 +64,8 @@ def elbo(
             q = vae.posterior_module.distribution(encoded)
             means = in_float64(q.mean)
             sums += [values.sum(0) for values in (means, means**2, in_float64(q.variance))]
-        advance(len(x))
+        start += len(batch["images"])
+        advance(len(batch["images"]))
     mean, square, noise = sums / len(images)
     signal, axis = square - mean**2, vae.posterior_module.unit_axis
     return Bound(

@@ -4,7 +4,7 @@ import numpy as np
 
 from latentry.config.schema import Pixels
 from latentry.data.pixels import FixedPixels
-from latentry.metrics.sampling import evenly_spaced
+from latentry.data.split import evenly_spaced
 
 FITTED_VALUES, BATCH_VALUES = 1 << 26, 1 << 20
 

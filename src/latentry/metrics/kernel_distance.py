@@ -25,13 +25,15 @@ class Estimate(NamedTuple):
 
 def kid(a: Tensor, b: Tensor, paired: bool = False) -> Estimate:
     """Between two independent sets of any sizes or, if `paired`, between images and their own reconstructions."""
-    if paired:
-        shares = [paired_pseudovalues(a, b)]
-    else:
-        between = [(x, _mean_kernel(x, y)) for x, y in ((a, b), (b, a))]
-        shares = [(_within(x) - 2 * means + means.mean()).numpy() for x, means in between]
+    shares = [paired_pseudovalues(a, b)] if paired else independent_pseudovalues(a, b)
     variance = sum(each.var(ddof=1) / len(each) for each in shares)
     return Estimate(float(sum(each.mean() for each in shares)), math.sqrt(variance))
+
+
+def independent_pseudovalues(a: Tensor, b: Tensor) -> list[np.ndarray]:
+    """Return the jackknife's pseudovalues for the images of each set. The two means add up to KID."""
+    between = [(x, _mean_kernel(x, y)) for x, y in ((a, b), (b, a))]
+    return [(_within(x) - 2 * means + means.mean()).numpy() for x, means in between]
 
 
 def paired_pseudovalues(a: Tensor, b: Tensor) -> np.ndarray:

@@ -8,15 +8,24 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from latentry.components.dinov2 import DINOV2, Dinov2
 from latentry.config.schema import Shape
+from latentry.data.split import evenly_spaced
 from latentry.metrics.base import SetMetric
-from latentry.metrics.dinov2 import CROP, DINOV2, Dinov2, random_crops
 from latentry.metrics.frechet import FEWEST_FOR_FRECHET, frechet_distance
 from latentry.metrics.kernel_distance import FEWEST_IMAGES, paired_pseudovalues
-from latentry.metrics.sampling import evenly_spaced
 
 SEED = 6
-ENOUGH_CROPS = 500
+CROP, ENOUGH_CROPS = 64, 500
+
+
+def random_crops(images: Tensor, count: int, rng: np.random.Generator) -> Tensor:
+    """Return (N, count, C, side, side): squares of CROP pixels, or of the shorter side, at the images' resolution."""
+    height, width = images.shape[-2:]
+    side = min(CROP, height, width)
+    corners = (rng.random((len(images), count, 2)) * [height - side + 1, width - side + 1]).astype(int)
+    crops = [x[..., i : i + side, j : j + side] for x, own in zip(images, corners, strict=True) for i, j in own]
+    return torch.stack(crops).unflatten(0, (len(images), count))
 
 
 class Kid(SetMetric):

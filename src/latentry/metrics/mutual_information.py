@@ -5,6 +5,7 @@ import math
 import numpy as np
 import torch
 
+from latentry.data.split import Split, take
 from latentry.metrics.sampling import posteriors
 from latentry.models.vae import VAE
 
@@ -13,10 +14,10 @@ MAX_IMAGES, MAX_VALUES = 5000, 4_000_000
 
 
 @torch.no_grad()
-def mutual_information(vae: VAE, images: np.ndarray, labels: np.ndarray | None = None) -> tuple[float, float]:
+def mutual_information(vae: VAE, split: Split) -> tuple[float, float]:
     """E log q(z|x) / q(z) over the first N images, for a Gaussian q, and log N, which this estimate cannot pass."""
-    count = max(1, min(len(images), MAX_IMAGES, MAX_VALUES // math.prod(vae.latent_shape)))
-    batches = posteriors(vae, images[:count], None if labels is None else labels[:count])
+    count = max(1, min(len(split["images"]), MAX_IMAGES, MAX_VALUES // math.prod(vae.latent_shape)))
+    batches = posteriors(vae, take(split, slice(count)))
     found = [(q.mean, q.variance.log()) for _, q in batches]
     mean, log_variance = (torch.cat(columns).cpu().double().flatten(1) for columns in zip(*found, strict=True))
     z = mean + (log_variance / 2).exp() * torch.from_numpy(np.random.default_rng(SEED).standard_normal(mean.shape))

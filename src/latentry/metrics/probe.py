@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from latentry.components.distributions import seeded
+from latentry.data.split import Split
 from latentry.metrics.sampling import posteriors
 from latentry.metrics.softmax_regression import fit_softmax
 from latentry.models.embedding import MOST_DIMENSIONS, embedding
@@ -37,7 +38,8 @@ def can_probe(training_labels: np.ndarray, labels: np.ndarray) -> bool:
 class Probe:
     """Features of more than `dimensions` values are first reduced to that many principal components."""
 
-    def __init__(self, features: Features, images: np.ndarray, labels: np.ndarray, dimensions: int) -> None:
+    def __init__(self, features: Features, train: Split, dimensions: int) -> None:
+        images, labels = train["images"], train["labels"]
         self.features, self.classes = features, probed_classes(labels)
         count = max(FEWEST_IMAGES, min(MOST_IMAGES, MOST_VALUES // images[0].size))
         rows = np.random.default_rng(SEED).permutation(np.flatnonzero(np.isin(labels, self.classes)))[:count]
@@ -51,15 +53,16 @@ class Probe:
         self.training_images, self.dimensions = len(rows), len(self.linear.weights)
 
     @classmethod
-    def of_latents(cls, vae: VAE, images: np.ndarray, labels: np.ndarray) -> "Probe":
-        return cls(partial(_embeddings, vae), images, labels, MOST_DIMENSIONS)
+    def of_latents(cls, vae: VAE, train: Split) -> "Probe":
+        return cls(partial(_embeddings, vae), train, MOST_DIMENSIONS)
 
     @classmethod
-    def of_pca(cls, components: int, images: np.ndarray, labels: np.ndarray) -> "Probe":
-        return cls(_pixels, images, labels, components)
+    def of_pca(cls, components: int, train: Split) -> "Probe":
+        return cls(_pixels, train, components)
 
-    def correct(self, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    def correct(self, split: Split) -> np.ndarray:
         """1 or 0 for each of the uint8 `images` whose class the probe has."""
+        images, labels = split["images"], split["labels"]
         predicted = torch.cat([self.linear.predict(self._reduced(x)) for x in self.features(images)])
         return (self.classes[predicted.numpy()] == labels)[np.isin(labels, self.classes)].astype(float)
 
@@ -69,7 +72,7 @@ class Probe:
 
 @torch.no_grad()
 def _embeddings(vae: VAE, images: np.ndarray) -> Iterator[Tensor]:
-    for _, q in posteriors(vae, images):
+    for _, q in posteriors(vae, {"images": images}):
         yield embedding(vae, q.centre).to("cpu", copy=True)  # a view would keep a hierarchy's whole latent
 
 

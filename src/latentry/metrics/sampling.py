@@ -13,50 +13,46 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from latentry.components.distributions import Posterior, PosteriorSample
+from latentry.data.batches import Batch
 from latentry.data.pixels import FixedPixels
+from latentry.data.split import Split, evenly_spaced, labels_of, take  # noqa: F401
 from latentry.models.vae import VAE
 
 Advance = Callable[[int], object]
 
 
-def posteriors(vae: VAE, images: np.ndarray, labels: np.ndarray | None = None) -> Iterator[tuple[Tensor, Posterior]]:
-    """For each batch of uint8 `images`: its pixels as evaluation sees them, and q(z|x)."""
-    return (
-        (x, vae.posterior_module.distribution(encoded))
-        for _, x, encoded in encoded_batches(vae, images, vae.batch_size, labels)
-    )
+def posteriors(vae: VAE, split: Split) -> Iterator[tuple[Tensor, Posterior]]:
+    """Yield, for each batch of a split, its pixels as evaluation sees them, and q(z|x)."""
+    for batch, encoded in encoded_batches(vae, split, vae.batch_size):
+        yield batch["images"], vae.posterior_module.distribution(encoded)
 
 
-def encoded_batches(
-    vae: VAE, images: np.ndarray, batch_size: int, labels: np.ndarray | None = None
-) -> Iterator[tuple[int, Tensor, Tensor]]:
-    fixed, numbers = FixedPixels(vae.pixels), class_numbers(vae, labels, len(images))
-    for start in range(0, len(images), batch_size):
-        x = fixed(images[start : start + batch_size]).to(vae.device)
-        yield start, x, vae.encoded(x, numbers[start : start + batch_size])
+def batches_of(vae: VAE, split: Split, batch_size: int) -> Iterator[Batch]:
+    """Yield a split's columns on the model's device, with `images` as evaluation sees them."""
+    fixed, labels = FixedPixels(vae.pixels), labels_of(split).astype(np.int64)
+    if vae.classes:
+        vae.known_classes.numbers(split.get("labels"), len(labels))  # which refuses a label that is not the model's
+    for start in range(0, len(labels), batch_size):
+        rows = take({**split, "labels": labels}, slice(start, start + batch_size))
+        batch = {name: fixed(column) if name == "images" else torch.tensor(column) for name, column in rows.items()}
+        yield {name: column.to(vae.device) for name, column in batch.items()}
 
 
-def class_numbers(vae: VAE, labels: np.ndarray | None, count: int) -> Tensor:
-    """A split's labels for the model, on its device. A model that is not conditional is given none."""
-    return vae.known_classes.numbers(labels if vae.classes else None, count).to(vae.device)
+def encoded_batches(vae: VAE, split: Split, batch_size: int) -> Iterator[tuple[Batch, Tensor]]:
+    return ((batch, vae.encoded(batch["images"], batch["labels"])) for batch in batches_of(vae, split, batch_size))
 
 
 def scored_samples(
     vae: VAE,
     prior: Distribution,
-    x: Tensor,
+    batch: Batch,
     encoded: Tensor,
     samples: int,
     batch_size: int,
     rng: np.random.Generator,
-    labels: np.ndarray | None = None,
 ) -> Iterator[tuple[slice, Tensor, PosteriorSample]]:
-    """Chunks of at most `batch_size` latents: their images' rows, log p(x|z) as (samples, rows), and the sample.
-
-    `labels` start with those of `x`.
-    """
-    together = max(1, batch_size // max(samples, 1))
-    numbers = class_numbers(vae, None if labels is None else labels[: len(x)], len(x))
+    """Yield chunks of up to `batch_size` latents: their images' rows, log p(x|z) (samples, rows), and the sample."""
+    together, x, numbers = max(1, batch_size // max(samples, 1)), batch["images"], batch["labels"]
     for first in range(0, len(x), together):
         rows = slice(first, min(first + together, len(x)))
         q = vae.posterior_module.distribution(encoded[rows])
@@ -75,8 +71,3 @@ def in_float64(values: Tensor) -> np.ndarray:
 def stderr(values: np.ndarray) -> float | None:
     """The standard error of the mean, if there are two values or more."""
     return float(values.std(ddof=1) / math.sqrt(len(values))) if len(values) > 1 else None
-
-
-def evenly_spaced(images: np.ndarray, count: int) -> np.ndarray:
-    """`count` images, or all if there are fewer, at even steps, since a split can be in class order."""
-    return images if len(images) <= count else images[np.arange(count) * len(images) // count]

@@ -9,9 +9,10 @@ import torch
 from latentry.components.distributions import seeded
 from latentry.components.networks.base import Network
 from latentry.components.posteriors.base import PosteriorModule
+from latentry.components.samplers.base import Sampler
 from latentry.config.components import SelectedComponent, model_components, option_values
 from latentry.config.imports import code_of, reported, requirements_of
-from latentry.config.schema import Model, Pixels, Shape
+from latentry.config.schema import Model, Params, Pixels, Shape
 from latentry.errors import UserError
 from latentry.models.classes import NO_CLASSES, Classes
 from latentry.models.conditioning import EMBEDDING_SIZE, Conditioning
@@ -65,13 +66,35 @@ def build_vae(
     vae.code = code_of(own)
     options = {name.removeprefix("model."): value for name, value in option_values(list(chosen.values())).items()}
     vae.about = {
-        "model": model.model_dump(include=set(Model.model_fields)) | options | {"conditional": conditional},
+        "model": model.model_dump(include=set(Model.model_fields))
+        | options
+        | {"conditional": conditional, "sampler": Model().sampler},
         "network_settings": network.settings,
         "requirements": sorted(
             {*requirements_of(own, vae.code), *(n for c in chosen.values() for n in c.cls.requirements)}
         ),
     }
     return vae
+
+
+def add_sampler(vae: VAE, selected: SelectedComponent, classes: Classes) -> Sampler:
+    """Give the model an unfitted sampler, and note that in what the model says of itself."""
+    sampler = selected.build(latent_shape=vae.latent_shape, class_count=max(1, len(classes))).to(vae.device)
+    vae.sampler, vae.sampler_classes = sampler, classes
+    own = [selected.name] if ":" in selected.name else []
+    vae.code = vae.code | code_of(own)
+    options = {name.removeprefix("model."): value for name, value in selected.values.items()}
+    requirements = {*vae.about["requirements"], *requirements_of(own, vae.code), *selected.cls.requirements}
+    vae.about = vae.about | {
+        "model": vae.about["model"] | options | {"sampler": selected.name},
+        "requirements": sorted(requirements),
+    }
+    return sampler
+
+
+def latent_shape_of(params: Params, shape: Shape) -> tuple[int, ...]:
+    """Return the shape of the latent that `params` give to an image of this shape."""
+    return initial_vae(params.model, shape, params.pixels, params.seed).latent_shape
 
 
 def _network_for(

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from latentry.components.distributions import PosteriorSample
+from latentry.components.feature_pairs import FeaturePairs
 from latentry.config.components import SelectedComponent
 from latentry.config.schema import Objective
 from latentry.errors import UserError
@@ -21,7 +22,7 @@ TERMS = ("neg_elbo", "reconstruction", "kl")
 
 
 class TrainingLoss(nn.Module):
-    """It holds the modules of the extra loss terms. Any weights that they have train with the model.
+    """The bound and the extra loss terms. Any weights that those have train with the model.
 
     An adversarial term is held here too, and left to its training plan.
     """
@@ -34,6 +35,8 @@ class TrainingLoss(nn.Module):
         built: list[tuple[SelectedComponent, Any]] = list(zip(losses, self.terms, strict=True))
         self.losses = [(chosen, term) for chosen, term in built if not term.adversarial]
         self.adversarial = [(chosen, term) for chosen, term in built if term.adversarial]
+        self.on_features = {chosen.name for chosen in losses if "features" in chosen.cls.inputs()}
+        self.feature_pairs = FeaturePairs() if self.on_features else None
         self.starts = {chosen.name: term.start for chosen, term in built if term.start}
         for name in vae.posterior_module.objective_params:
             setattr(vae.posterior_module, name, getattr(objective, name))
@@ -42,14 +45,22 @@ class TrainingLoss(nn.Module):
         }
         self.metric_names = (*TERMS, *self.weights)
 
+    def shared_inputs(self, outputs: Outputs, waiting: Collection[str] = ()) -> dict[str, Any]:
+        """Return `features`, computed once, if any term that has started asks for them."""
+        if self.feature_pairs is None or self.on_features.issubset(waiting):
+            return {}
+        return {"features": self.feature_pairs(outputs.images, outputs.reconstructions)}
+
     def forward(
-        self, outputs: Outputs, kl_weight: Tensor | float, waiting: Collection[str] = ()
+        self, outputs: Outputs, kl_weight: Tensor | float, waiting: Collection[str] = (), **shared: Any
     ) -> tuple[Tensor, Tensor]:
-        """The loss, and the metrics of `metric_names` summed over the batch. The terms in `waiting` count as 0."""
+        """Return the loss, and the metrics of `metric_names` summed over the batch. Terms in `waiting` count as 0."""
         values, sample = outputs.images[0].numel(), outputs.sample
         total = negative_bound(outputs.distortion, sample, self.objective, kl_weight)
         extra: Mapping[str, Tensor] = sample.extra_losses | {
-            chosen.name: outputs.images.new_zeros(1) if chosen.name in waiting else outputs.per_image(chosen, term)
+            chosen.name: outputs.images.new_zeros(1)
+            if chosen.name in waiting
+            else outputs.per_image(chosen, term, **shared)
             for chosen, term in self.losses
         }
         per_value = {chosen.name for chosen, term in self.losses if term.per_value}
@@ -66,7 +77,7 @@ class TrainingLoss(nn.Module):
 def negative_bound(
     distortion: Tensor, sample: PosteriorSample, objective: Objective, kl_weight: Tensor | float
 ) -> Tensor:
-    """The mean over a batch. `distortion` is -log p(x|z), as (samples, batch)."""
+    """Return the negative bound, averaged over a batch. `distortion` is -log p(x|z), as (samples, batch)."""
     if objective.bound == "iwae":  # Burda et al. 2016
         return math.log(len(distortion)) - (kl_weight * sample.log_ratio - distortion).logsumexp(0).mean()
     total = distortion.mean() + kl_weight * _rate(sample, objective.free_bits)
@@ -81,7 +92,7 @@ def negative_bound(
 
 
 def _rate(sample: PosteriorSample, free_bits: float) -> Tensor:
-    """The sum over units of max(mean KL, free_bits) (Kingma et al. 2016). A KL that doesn't split has one floor."""
+    """Sum max(mean KL, free_bits) over units (Kingma et al. 2016). A KL that does not split has one floor."""
     if sample.unit_kl is None:
         kl, floor = sample.kl.mean(), free_bits * sample.q.event_shape.numel()
     else:
@@ -90,6 +101,6 @@ def _rate(sample: PosteriorSample, free_bits: float) -> Tensor:
 
 
 def _score_term(cost: Tensor, log_q: Tensor) -> Tensor:
-    """Zero, with the gradient of E cost. A sample's control variate is the mean cost of the image's other samples."""
+    """Return zero, with the gradient of E cost. The control variate is the mean cost of the image's other samples."""
     advantage = (cost - cost.mean(0)) * len(cost) / (len(cost) - 1)
     return (advantage * (log_q - log_q.detach())).mean()

@@ -11,12 +11,12 @@ import torch
 from torch import nn
 
 from latentry.components.distributions import seeded, unvalidated
-from latentry.config.components import named
+from latentry.config.components import named, sampler_of
 from latentry.config.imports import importable
 from latentry.config.schema import Model, Params
 from latentry.config.validation import validated
 from latentry.errors import UserError
-from latentry.models.build import build_vae
+from latentry.models.build import add_sampler, build_vae
 from latentry.models.classes import Classes
 from latentry.models.contracts import ramps
 from latentry.models.folder import CODE, CONFIG, REFERENCE, TRAINED_ON, WEIGHTS, read_array, read_config, write_folder
@@ -39,6 +39,8 @@ def weights_of(module: nn.Module) -> bytes:
 def save_vae(vae: VAE, folder: Path) -> None:
     config = vae.about | {"shape": vae.shape, "pixels": vae.pixels, "pixel_range": [0, 1]}
     config |= {"latent_shape": vae.latent_shape, "code": list(vae.code)} | vae.known_classes.config
+    if vae.sampler is not None:
+        config["sampler"] = vae.sampler_classes.config
     others = {f"{CODE}/{name}": text.encode() for name, text in vae.code.items()}
     if _own_components(validated(Model, vae.about["model"])):
         config["check_values"] = _check_values(vae)
@@ -69,8 +71,10 @@ def load_vae(folder: Path, trust: bool = False) -> VAE:
         # Building initialises weights, which must not move the caller's generator.
         with seeded(0), importable(code) if trust else nullcontext():
             settings, classes = config.get("network_settings"), Classes.of(config)
-            vae = build_vae(model, tuple(config["shape"]), config["pixels"], settings, classes=classes).eval()
-            vae.load_state_dict(current_names(safetensors.torch.load_file(folder / WEIGHTS)))
+            vae = build_vae(model, tuple(config["shape"]), config["pixels"], settings, classes=classes)
+            if (sampler := sampler_of(model)).cls.fitted:
+                add_sampler(vae, sampler, Classes.of(config["sampler"]))
+            vae.eval().load_state_dict(current_names(safetensors.torch.load_file(folder / WEIGHTS)))
             if own and not np.allclose(_check_values(vae), config["check_values"], **ALIKE):
                 raise UserError(changed)
     except FileNotFoundError as error:

@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from latentry.components.likelihoods.base import Likelihood
 from latentry.components.networks.base import Network
 from latentry.components.posteriors.base import PosteriorModule
 from latentry.components.priors.base import PriorModule
+from latentry.components.samplers.base import Sampler
 from latentry.config.imports import Code
 from latentry.config.schema import Pixels, Shape
 from latentry.models.batch_size import batch_size
@@ -26,6 +28,7 @@ from latentry.models.outputs import Outputs
 from latentry.models.tiles import Size, Tiling
 
 WIDEST_AT_FULL_BATCH = 8
+SAMPLER_BATCH = 256
 
 
 class VAE(nn.Module):
@@ -49,6 +52,8 @@ class VAE(nn.Module):
         self.shape, self.pixels, self.conditioning = shape, pixels, conditioning
         self.latent_shape = self.latent_shape_for(shape)
         self.tiling = Tiling.of(network, shape)
+        self.sampler: Sampler | None = None  # which is fitted after training
+        self.sampler_classes = NO_CLASSES
         self.about: dict[str, Any] = {}  # what a saved model says of itself
         self.code: Code = {}  # of the user's own components
         self.trained_on: np.ndarray | None = None  # the digests of the training images, if they are known
@@ -66,6 +71,15 @@ class VAE(nn.Module):
     @property
     def known_classes(self) -> Classes:
         return self.conditioning.classes if self.conditioning else NO_CLASSES
+
+    @property
+    def sample_classes(self) -> Classes:
+        """Return the classes that `sample` can be asked for: those of its sampler, or else the model's own."""
+        return self.sampler_classes or self.known_classes
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return next(self.network.parameters()).dtype
 
     @property
     def units(self) -> int:
@@ -123,20 +137,38 @@ class VAE(nn.Module):
     def sample(
         self, count: int, seed: int | None = None, temperature: float = 1.0, labels: Labels | None = None
     ) -> Tensor:
-        """The images of `count` samples from the prior. A `temperature` below 1 scales its standard deviations.
+        """Sample `count` images, from the sampler or else the prior. A `temperature` below 1 makes them tamer.
 
-        A seed gives the same latents whatever the `labels`. Without any, a class is as likely as it was in training.
+        A seed gives the same noise whatever the `labels`. Without any, a class is as likely as it was in training.
         """
         if not temperature >= 0:
             raise ValueError(f"A temperature must be at least 0, not {temperature}.")
-        if temperature != 1 and not isinstance(self.prior(), StandardNormal):
+        if temperature != 1 and self.sampler is None and not isinstance(self.prior(), StandardNormal):
             raise ValueError("A temperature scales a standard normal prior, and this model has another. Leave it at 1.")
         generator = torch.default_generator if seed is None else torch.Generator().manual_seed(seed)
-        z = temperature * self.sample_latents(count, generator)
-        return self.decode_mean(z, generator, self.known_classes.to_sample(labels, count, generator))
+        z, numbers = self._sample_latents(count, generator, temperature, labels)
+        return self.decode_mean(z, generator, numbers if self.classes else None)
+
+    def sample_latents(self, count: int, generator: torch.Generator, labels: Labels | None = None) -> Tensor:
+        """Sample `count` latents, from the sampler or else the prior."""
+        return self._sample_latents(count, generator, 1.0, labels)[0]
 
     @torch.no_grad()
-    def sample_latents(self, count: int, generator: torch.Generator) -> Tensor:
+    def _sample_latents(
+        self, count: int, generator: torch.Generator, temperature: float, labels: Labels | None
+    ) -> tuple[Tensor, Tensor]:
+        """Return latents and their class numbers, which are -1 without classes."""
+        if self.sampler is None:
+            z = temperature * self._sample_prior(count, generator)
+            return z, self.known_classes.to_sample(labels, count, generator)
+        noise = torch.randn(count, self.sampler.noise_size(self.latent_shape), generator=generator)
+        noise[:, : math.prod(self.latent_shape)] *= temperature
+        numbers = self.sampler_classes.to_sample(labels, count, generator)
+        batches = zip(noise.split(SAMPLER_BATCH), numbers.clamp(min=0).split(SAMPLER_BATCH), strict=True)
+        z = [self.sampler(some.to(self.device, self.dtype), own.to(self.device)) for some, own in batches]
+        return torch.cat(z).float(), numbers
+
+    def _sample_prior(self, count: int, generator: torch.Generator) -> Tensor:
         if isinstance(prior := self.prior(), Prior):
             return prior.generate(count, generator)
         with seeded(int(torch.randint(1 << 62, (), generator=generator)), self.device):
@@ -198,12 +230,23 @@ class VAE(nn.Module):
     def decoded(self, sample: PosteriorSample, labels: Tensor | None = None) -> Tensor:
         return self.output(sample.z, labels) if sample.decoded is None else sample.decoded
 
+    def batch_outputs(self, batch: Mapping[str, Tensor], pathwise: bool = True) -> Outputs:
+        """Return `outputs` for a batch's columns, among which `noise` is (batch, samples, *event)."""
+        found = self.outputs(batch["images"], batch["noise"].transpose(0, 1), batch.get("labels"), pathwise)
+        return replace(found, batch=batch)
+
     def outputs(self, x: Tensor, noise: Tensor, labels: Tensor | None = None, pathwise: bool = True) -> Outputs:
         """Each image's terms at the latents that `noise` (samples, batch, *event) picks."""
         sample = self.posterior_module.distribution(self.encoded(x, labels)).sample_with(noise, self.prior())
         if not pathwise:
             sample.z = sample.z.detach()
-        return Outputs(x, labels, sample, self.decoded(sample, labels), self.likelihood, self.output)
+        return Outputs(
+            {"images": x} | ({} if labels is None else {"labels": labels}),
+            sample,
+            self.decoded(sample, labels),
+            self.likelihood,
+            self.output,
+        )
 
     def _numbers(self, labels: Labels | None, count: int) -> Tensor:
         return self.known_classes.numbers(labels, count).to(self.device)

@@ -13,6 +13,7 @@ from latentry.anomaly.splits import reference_for, strangest
 from latentry.config import components
 from latentry.config.components import SelectedComponent
 from latentry.console import say
+from latentry.data.split import subset
 from latentry.errors import UserError
 from latentry.evaluation.baselines import baselines, is_autoencoder
 from latentry.evaluation.probes import add_probes
@@ -23,7 +24,6 @@ from latentry.evaluation.splits import HeldOut, bound_metrics, means_and_errors
 from latentry.evaluation.verdict import verdict
 from latentry.metrics.base import measure
 from latentry.metrics.elbo import elbo
-from latentry.metrics.sampling import evenly_spaced
 from latentry.models.saved import load_vae
 from latentry.project import paths
 from latentry.project.device import project_device
@@ -44,20 +44,19 @@ def run() -> None:
         raise UserError(f"{paths.MODEL} was trained on other images, labels or pixels. Run `dvc repro`.")
     metrics: dict[str, Any] = {
         "protocol": protocol,
+        "unordered": data.unordered_fingerprints(),
         "selection": asdict(Rule.of(params, vae.shape)),
         "model": {"weights_sha256": vae.about["weights_sha256"], "latent_units": vae.units},
     }
     metrics |= seed_noise(metrics["selection"]["metric"])
     if extra := components.metrics(params):
         metrics["extra_metrics"] = {one.name: {"higher_is_better": one.cls.higher_is_better} for one in extra}
-    validation, test = (
-        HeldOut(vae, data.images(split), data.labels(split), data.digests(split), params)
-        for split in ("validation", "test")
-    )
+    train = data.split("train")
+    validation, test = (HeldOut(vae, data.split(name), params, train) for name in ("validation", "test"))
     count = min(max(len(validation.images), 32), TRAIN_VALUES // math.prod(vae.shape))
-    seen, seen_labels = evenly_spaced(data.images("train"), count), evenly_spaced(data.labels("train"), count)
+    seen = subset(train, count)
     with memory_advice():
-        metrics["train"] = bound_metrics(vae, elbo(vae, seen, params.evaluate.elbo_samples, labels=seen_labels))
+        metrics["train"] = bound_metrics(vae, elbo(vae, seen, params.evaluate.elbo_samples))
         metrics |= {"validation": validation.metrics(), "test": test.metrics() | test.nll_metrics()}
         if params.selection.rule == "nll":
             metrics["validation"] |= validation.nll_metrics(params.selection.nll_samples)
@@ -71,9 +70,7 @@ def run() -> None:
         if is_autoencoder(validation) or params.evaluate.references:
             beside, crops = references(data.images("train"), validation, test)
             metrics |= {"baselines": metrics["baselines"] | beside, "references": list(beside)}
-            metrics["train"] |= means_and_errors(
-                measure(vae, [SelectedComponent.of("metric", "psnr", {})], seen, seen_labels)
-            )
+            metrics["train"] |= means_and_errors(measure(vae, [SelectedComponent.of("metric", "psnr", {})], seen))
         add_probes(metrics, vae, data)
     metrics["verdict"] = verdict(metrics, Record(**fileio.read_json(paths.need(paths.TRAINING, "train"))))
 

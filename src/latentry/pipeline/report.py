@@ -11,6 +11,7 @@ from latentry.models.saved import load_vae
 from latentry.project import paths
 from latentry.project.device import project_device
 from latentry.project.inputs import read_inputs
+from latentry.project.ownership import replacing
 from latentry.record import Record
 from latentry.reporting.report import SECTIONS, ReportInputs, write_report
 from latentry.search.winner import read_records, summary
@@ -41,5 +42,5 @@ def run() -> None:
         trial_records=[(trial, used(params, trial.choice)) for trial in read_records()[1:]],
         checks=fileio.read_json(paths.need(paths.CHECKS, "validate")),
     )
-    with progress("Drawing", total=len(SECTIONS), unit=" sections") as bar:
-        write_report(found, paths.PAGE, paths.FIGURES, bar.update)
+    with progress("Drawing", total=len(SECTIONS), unit=" sections") as bar, replacing(paths.FIGURES) as figures:
+        write_report(found, paths.PAGE, figures, bar.update)

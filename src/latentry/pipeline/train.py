@@ -8,7 +8,7 @@ from latentry.console import say
 from latentry.models.objective import TERMS
 from latentry.models.saved import save_vae
 from latentry.project import paths
-from latentry.project.inputs import read_inputs, with_pretrained_path
+from latentry.project.inputs import read_inputs, training_split, with_pretrained_path
 from latentry.project.parent import lineage_tags
 from latentry.record import logged_params, run_name
 from latentry.reporting.terminal import say_if_unconditional
@@ -42,7 +42,7 @@ def run() -> None:
         if params.train.workers > 1:
             training = workers.train_together(params, data, tracked.checkpoint, tracked.log)
         else:
-            training = VaeRun.on(params, data, tracked.checkpoint)
+            training = VaeRun.on(params, data, tracked.checkpoint, training_split(params, data))
         say_if_unconditional(params, training.vae.classes)
         tracked.train(training)
         save_vae(vae := training.finished_model(data), paths.MODEL)

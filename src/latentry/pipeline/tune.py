@@ -24,7 +24,7 @@ def run() -> None:
         from latentry.tracking.ownership import check_name
 
         check_name(params.model_name)
-        require_rule_labels(params, data.labels("train"), data.labels("validation"))
+        require_rule_labels(params, data.split("train"), data.split("validation"))
         history = run_search(params, data)
         keep_models(params, history)
         write_results(history.search, history.trials)

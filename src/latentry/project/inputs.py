@@ -1,11 +1,14 @@
 """What the stages after `prepare` start from."""
 
+from functools import partial
 from pathlib import Path
 
 from latentry.config.file import read_params
 from latentry.config.schema import Params
+from latentry.console import progress
 from latentry.data.location import find
 from latentry.data.prepared import Prepared, resolve_pixels
+from latentry.data.split import Split
 from latentry.project import paths
 from latentry.project.parent import as_trained, parent_folder
 
@@ -14,6 +17,13 @@ def read_inputs(folder: Path = Path()) -> tuple[Params, Prepared]:
     """The params, with `data.pixels: auto` settled and any parent's `model` section, and the prepared images."""
     params, data = as_trained(read_params(folder / paths.PARAMS), folder), Prepared.open(folder / paths.PREPARED)
     return resolve_pixels(params, data), data
+
+
+def training_split(params: Params, data: Prepared, cache: Path | None = paths.CHECKPOINTS / "precomputed") -> Split:
+    """Return the training split with the columns that its loss terms precompute, showing progress."""
+    from latentry.training.precompute import with_precomputed
+
+    return with_precomputed(params, data.split("train"), cache, partial(progress, "Precomputing", unit=" batches"))
 
 
 def with_pretrained_path(params: Params) -> Params:

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from latentry.components.distributions import StandardNormal, as_uniform
 from latentry.data.pixels import FixedPixels
-from latentry.metrics.sampling import class_numbers, evenly_spaced, posteriors
+from latentry.data.split import evenly_spaced
+from latentry.metrics.sampling import posteriors
 from latentry.models import interpolation
 from latentry.models.vae import VAE
 
@@ -20,7 +21,8 @@ LARGE = 3 * 64 * 64  # above this many values, a grid gets fewer images
 
 @torch.no_grad()
 def centres(vae: VAE, images: np.ndarray, labels: np.ndarray | None = None) -> Tensor:
-    return torch.cat([q.centre.cpu() for _, q in posteriors(vae, images, labels)])
+    split = {"images": images} if labels is None else {"images": images, "labels": labels}
+    return torch.cat([q.centre.cpu() for _, q in posteriors(vae, split)])
 
 
 def nearest_rows(images: Tensor, among: np.ndarray) -> list[int]:
@@ -155,5 +157,5 @@ class Gallery:
 
     def _some(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Images at even steps, and their labels as the model takes them."""
-        labels = class_numbers(self.vae, self.labels, len(self.images)).cpu().numpy()
+        labels = self.vae.known_classes.numbers(self.labels if self.vae.classes else None, len(self.images)).numpy()
         return evenly_spaced(self.images, count), evenly_spaced(labels, count)

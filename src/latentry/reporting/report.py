@@ -1,6 +1,5 @@
 """Make every figure of a VAE's report, and put them on one page."""
 
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +10,10 @@ import pandas as pd
 import torch
 
 from latentry.config.schema import Objective
+from latentry.data.split import evenly_spaced
 from latentry.evaluation.protocol import describe
 from latentry.evaluation.selection import IN_NATS, Rule
 from latentry.metrics.elbo import ACTIVE_VARIANCE
-from latentry.metrics.sampling import evenly_spaced
 from latentry.models import interpolation
 from latentry.models.schedules import kl_weight
 from latentry.models.vae import VAE
@@ -54,8 +53,7 @@ class ReportInputs:
 
 def write_report(found: ReportInputs, page: Path, figures: Path, advance: Callable[[], object] = int) -> None:
     """`advance` is told as each of the SECTIONS is done."""
-    shutil.rmtree(figures, ignore_errors=True)
-    figures.mkdir(parents=True)
+    figures.mkdir(parents=True, exist_ok=True)
     values: dict[str, Any] = {}
     for section in SECTIONS:
         values |= section(found, figures)

@@ -8,11 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from latentry.components.feature_pairs import FeaturePair
 from latentry.config.imports import reported
 from latentry.data.batches import Batch
+from latentry.training.optimiser import Optimiser
 from latentry.training.vae_plan import VaePlan
 
 LARGEST_RATIO = 1e4  # times the number of pixel values, since the other terms are sums over them
+WITHOUT_MOMENTUM = {"optimiser": "adam", "adam_beta1": 0.0, "adam_beta2": 0.99, "weight_decay": 0.0}
 
 
 class AdversarialPlan(VaePlan):
@@ -27,6 +30,20 @@ class AdversarialPlan(VaePlan):
         theirs = dict.fromkeys(self.discriminator.parameters())
         return [[weight for weight in super().parameter_groups()[0] if weight not in theirs], theirs]
 
+    def make_optimisers(self) -> list[Optimiser]:
+        if self.discriminator.learning_rate is None:
+            return super().make_optimisers()
+        model, theirs = self.parameter_groups()
+        adam = self.train.model_copy(update=WITHOUT_MOMENTUM)
+        return [
+            Optimiser(model, self.train, self.scheduled["learning_rate"], self.half),
+            Optimiser(theirs, adam, self.scheduled["discriminator_learning_rate"], self.half),
+        ]
+
+    def schedule(self, progress: float) -> dict[str, float]:
+        own = self.discriminator.learning_rate
+        return super().schedule(progress) | ({} if own is None else {"discriminator_learning_rate": own})
+
     def step(self, batch: Batch) -> None:
         self.optimisers[1].zero_grad()
         super().step(batch)
@@ -38,25 +55,31 @@ class AdversarialPlan(VaePlan):
             total, metrics = super().loss(batch)
             return total, F.pad(metrics, (0, 2))
         outputs, weight = self.outputs(batch), self.params.objective.loss_weights[self.chosen.name]
-        own, judged = (
-            replace(outputs, decoded=decoded)
-            for decoded in adaptively_weighted(outputs.decoded, self.vae.network.last_layer, weight)
-        )
-        total, metrics = self.objective(own, self.scheduled["kl_weight"], self.waiting)
-        fooling = judged.per_image(self.chosen, self._with_its_weights_held)
+        own = judged = outputs
+        if self.discriminator.adaptive_weight:
+            both = adaptively_weighted(outputs.decoded, self.vae.network.last_layer, weight)
+            own, judged, weight = replace(outputs, decoded=both[0]), replace(outputs, decoded=both[1]), 1
+        elif self.discriminator.per_value:
+            weight *= outputs.images[0].numel()
+        shared = self.objective.shared_inputs(own, self.waiting)
+        total, metrics = self.objective(own, self.scheduled["kl_weight"], self.waiting, **shared)
+        fooling = judged.per_image(self.chosen, self._with_its_weights_held, **shared)
         with reported(self.chosen.label):
-            telling = self.discriminator.discriminator_loss(outputs.images, judged.reconstructions.detach())
-        return total + fooling.mean() + telling.mean(), torch.cat(
-            [metrics, torch.stack([fooling, telling]).detach().sum(1)]
-        )
+            if self.chosen.name in self.objective.on_features:
+                pairs = [FeaturePair(real, fake.detach()) for real, fake in shared["features"]]
+                telling = self.discriminator.discriminator_loss(pairs)
+            else:
+                telling = self.discriminator.discriminator_loss(outputs.images, judged.reconstructions.detach())
+        sums = torch.stack([fooling, telling]).detach().sum(1)
+        return total + weight * fooling.mean() + telling.mean(), torch.cat([metrics, sums])
 
-    def _with_its_weights_held(self, **inputs: Tensor) -> Tensor:
+    def _with_its_weights_held(self, **inputs: Any) -> Tensor:
         held = {name: weight.detach() for name, weight in self.discriminator.named_parameters()}
         return torch.func.functional_call(self.discriminator, held, (), inputs)
 
 
 def adaptively_weighted(decoded: Tensor, last_layer: Tensor | None, weight: float) -> tuple[Tensor, Tensor]:
-    """`decoded` twice: for the other terms, and for an adversarial one (Esser et al. 2021).
+    """Return `decoded` twice: for the other terms, and for an adversarial one (Esser et al. 2021).
 
     The gradient of the second is scaled to `weight` times the norm of the first's, both measured at the decoder's
     `last_layer`, or without one at its output. Doing that within the backward pass saves a second one through LPIPS.

@@ -9,6 +9,8 @@ from latentry import fileio
 from latentry.components.distributions import seeded
 from latentry.config.parent import require_parents_pixels, with_parents_model
 from latentry.config.schema import Params, Shape
+from latentry.data.seen import current_record, training_record
+from latentry.data.split import Split
 from latentry.errors import UserError
 from latentry.models.build import build_vae
 from latentry.models.classes import NO_CLASSES, Classes
@@ -39,6 +41,7 @@ def from_parent(params: Params, shape: Shape, classes: Classes = NO_CLASSES) -> 
     if theirs != shape and not (vae.network.has("takes_crops") and channels == shape[0]):
         raise misfit
     weights = current_names(safetensors.torch.load_file(folder / WEIGHTS))
+    weights = {name: value for name, value in weights.items() if not name.startswith("sampler.")}  # it is fitted anew
     try:
         vae.load_state_dict(vae.conditioning.inherited(weights, Classes.of(config)) if vae.conditioning else weights)
     except RuntimeError:
@@ -48,16 +51,14 @@ def from_parent(params: Params, shape: Shape, classes: Classes = NO_CLASSES) -> 
         vae.network.freeze_encoder()
     if params.model.pretrained:
         vae.about["encoder_unchanged"] = bool(config.get("encoder_unchanged")) and (
-            params.train.freeze_encoder or not params.train.epochs
+            params.train.freeze_encoder or params.train.epochs == 0
         )
     origin = fileio.read_json(folder / ORIGIN) if (folder / ORIGIN).exists() else {}
     vae.about["lineage"] = [origin | {"weights_sha256": config["weights_sha256"]}, *config.get("lineage", ())]
-    vae.trained_on = read_trained_on(folder)
+    vae.trained_on = None if (record := read_trained_on(folder)) is None else current_record(record, config)
     return params, vae
 
 
-def all_trained_on(vae: VAE, digests: np.ndarray) -> np.ndarray | None:
-    """With those of its ancestors. If one of them did not record its images, the whole is unknown."""
-    if "lineage" not in vae.about:
-        return np.unique(digests)
-    return None if vae.trained_on is None else np.union1d(vae.trained_on, digests)
+def all_trained_on(vae: VAE, train: Split) -> np.ndarray | None:
+    """Record the training images with those of the model's ancestors. If one of these kept no record, return None."""
+    return None if "lineage" in vae.about and vae.trained_on is None else training_record(train, vae.trained_on)

@@ -29,6 +29,7 @@ from latentry.training.replay import FEWEST_STEPS, ReplayedStep
 
 BLOCK_VALUES = {"cpu": 1 << 20, "cuda": 1 << 26, "mps": 1 << 24}
 BLOCK_STEPS = 256
+VALIDATIONS = 8  # in a run without `train.epochs`. The steps between two of them then count as an epoch
 FEW_SKIPPED, MOST_SKIPPED_SHARE = 3, 0.02  # past both, the run has diverged
 
 # `epoch`, `progress`, `settled` (the warm-up is over) and `score`; train_* and validation_* metrics; the schedules.
@@ -37,6 +38,7 @@ Epoch = dict[str, Any]
 
 @dataclass
 class TrainingState:
+    batch_size: int
     steps: int = 0
     sums: list[float] = field(default_factory=list)  # of the plan's metrics, over this epoch so far
     seen: int = 0
@@ -52,23 +54,29 @@ class Loop:
 
     def __init__(self, plan: TrainingPlan, seed: int, share: float = 1, checkpoint: Path | None = None) -> None:
         self.plan, self.seed, self.device, train = plan, seed, plan.device, plan.train
-        self.per_epoch = math.ceil(length(plan.data) * plan.visits / plan.batch_size)
+        self.checkpoint = Checkpoint(checkpoint) if checkpoint else None
+        saved = self.checkpoint.load() if self.checkpoint else None
+        if saved:  # a null train.batch_size follows train.accumulate and train.workers, which may have changed
+            plan.batch_size = saved[1].setdefault("batch_size", plan.batch_size)
+        self.per_epoch, self.visits = math.ceil(length(plan.data) * plan.visits / plan.batch_size), plan.visits
         limits = {
-            "train.epochs": train.epochs * self.per_epoch,
+            "train.epochs": math.inf if train.epochs is None else train.epochs * self.per_epoch,
             "train.max_steps": train.max_steps or math.inf,
             "train.budget": (train.budget or math.inf) * 1e6 / (plan.batch_size * plan.example_pixels),
         }
         self.length_param = min(limits, key=limits.__getitem__)
         self.steps = math.ceil(share * limits[self.length_param])
+        if train.epochs is None:
+            self.per_epoch = math.ceil(self.steps / math.ceil(share * VALIDATIONS))
+            self.visits = math.ceil(self.per_epoch * plan.batch_size / length(plan.data))
         plan.start()
         self.step = GraphedStep(plan) if train.cuda_graph and self.device.type == "cuda" else plan.step
         if plan.replayable and self.device.type == "cpu" and plan.group.size == 1 and self.steps >= FEWEST_STEPS:
             self.step = ReplayedStep(plan)
         self.average = Average(plan.model, train.ema) if train.ema else None
-        self.checkpoint = Checkpoint(checkpoint) if checkpoint else None
-        self.state = TrainingState()
+        self.state = TrainingState(batch_size=plan.batch_size)
         self.kept: dict[str, Tensor] = {}
-        if self.checkpoint and (saved := self.checkpoint.load()):
+        if saved:
             groups, facts = saved
             plan.model.load_state_dict(groups["model"])
             own = plan.state()
@@ -101,8 +109,8 @@ class Loop:
         plan, state, size, epoch = self.plan, self.state, self.plan.batch_size, len(self.state.history)
         plan.model.train()
         start = time.perf_counter()
-        order = torch.randperm(length(data) * plan.visits, generator=self._generator(epoch, 0), device=self.device)
-        order = order[: (self.steps - epoch * self.per_epoch) * size].remainder_(length(data))
+        order = torch.randperm(length(data) * self.visits, generator=self._generator(epoch, 0), device=self.device)
+        order = order[: min(self.per_epoch, self.steps - epoch * self.per_epoch) * size].remainder_(length(data))
         rows = size * min(max(1, BLOCK_VALUES[self.device.type] // (size * plan.example_values)), BLOCK_STEPS)
         while state.seen < len(order):
             chosen, generator = order[state.seen : state.seen + rows], self._generator(epoch, 1 + state.seen)
@@ -152,7 +160,7 @@ class Loop:
 
     def _validate(self, average: Average | None) -> tuple[float, dict[str, float], dict[str, Tensor], bool]:
         """The score, its metrics, the weights that they are of, and whether those are the averaged ones."""
-        with average.applied() if average else nullcontext(), self.plan.autocast:
+        with average.applied() if average else nullcontext():
             score, held_out = self.plan.group.once(self.plan.validate)
             self._require_finite(sum(held_out.values()))
             weights = {name: value.clone() for name, value in self.plan.model.state_dict().items()}

@@ -45,8 +45,11 @@ class TrainingPlan:
         self.scheduled = {name: torch.zeros((), device=self.device) for name in (*self.schedule(1), "learning_rate")}
         self.sums = torch.zeros(len(self.metric_names), device=self.device)
         self.skipped = torch.zeros(2, device=self.device)  # steps, and their examples
+        self.optimisers = self.make_optimisers()
+
+    def make_optimisers(self) -> list[Optimiser]:
         learning_rate = self.scheduled["learning_rate"]
-        self.optimisers = [Optimiser(some, self.train, learning_rate, self.half) for some in self.parameter_groups()]
+        return [Optimiser(some, self.train, learning_rate, self.half) for some in self.parameter_groups()]
 
     def parameter_groups(self) -> list[Iterable[Tensor]]:
         """The weights of each optimiser."""

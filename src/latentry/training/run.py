@@ -48,7 +48,7 @@ class TrainingRun:
     def cut_short(self) -> str:
         """A line for the user if another param ends the run before its epochs."""
         loop, train = self.loops[0], self.loops[0].plan.train
-        if not loop.plan.counts_epochs or self.length_param == "train.epochs":
+        if train.epochs is None or not loop.plan.counts_epochs or self.length_param == "train.epochs":
             return ""
         limit = f"{train.budget:g} million pixels" if self.length_param == "train.budget" else f"{train.max_steps:,}"
         done = loop.steps / loop.per_epoch

@@ -1,15 +1,17 @@
 """The plan that trains a VAE on its objective."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from latentry.config.components import losses
+from latentry.config.components import losses, rule_metric
 from latentry.config.schema import Params
 from latentry.data.batches import Batch, ImageBatches, whole_or_cropped
 from latentry.data.crops import Crops
+from latentry.data.split import Split, labels_of
 from latentry.evaluation.rule_metric import require_rule_labels, rule_means
 from latentry.evaluation.selection import Rule
 from latentry.metrics.elbo import elbo
@@ -20,23 +22,25 @@ from latentry.models.vae import VAE
 from latentry.training.divergence import advice
 from latentry.training.plan import TrainingPlan, length
 from latentry.training.replay import can_replay
+from latentry.training.sampler import quick_sampler
 
 MOST_VIEWS_PER_EPOCH = 4  # crops lengthen an epoch, but not so far that a run has too few for its curves
+VALIDATION_SAMPLES = 200  # that a metric of samples scores during training
 
 
 class VaePlan(TrainingPlan):
     crops: Crops | None = None
     waiting: frozenset[str] = frozenset()  # the loss terms that have yet to start
 
-    def __init__(
-        self, params: Params, vae: VAE, data: Batch, validation: tuple[np.ndarray, np.ndarray], trained: nn.Module
-    ) -> None:
-        """`validation` is images and labels. `trained` is the VAE, or the component that this phase trains."""
+    def __init__(self, params: Params, vae: VAE, train: Split, validation: Split, trained: nn.Module) -> None:
+        """Prepare to train `trained`, which is the VAE, or the one component that this phase trains."""
         super().__init__(params.train)
-        self.params, self.vae, self.data, self.validation, self.model = params, vae, data, validation, trained
+        self.params, self.vae, self.model, self.splits = params, vae, trained, (train, validation)
+        columns = {**train, "labels": labels_of(train).astype(np.int64)}
+        self.data = {name: torch.from_numpy(np.require(column, requirements="W")) for name, column in columns.items()}
         self.rule = Rule.of(params, vae.shape)
-        require_rule_labels(params, data["labels"].numpy(), validation[1])
-        self.auxiliary = self.objective = TrainingLoss(params.objective, vae, losses(params), length(data))
+        require_rule_labels(params, train, validation)
+        self.auxiliary = self.objective = TrainingLoss(params.objective, vae, losses(params), length(self.data))
         self.starts = self.objective.starts
         self.replayable = can_replay(vae) and not params.objective.loss_weights  # a loss term may start late
         self.batches = ImageBatches(params.train, vae.shape, vae.pixels, vae.network.has("takes_crops"))
@@ -63,18 +67,24 @@ class VaePlan(TrainingPlan):
         return examples | {"images": self.batches.preprocess(levels, generator), "noise": noise}
 
     def outputs(self, batch: Batch) -> Outputs:
-        pathwise = self.params.objective.estimator == "pathwise"
-        return self.vae.outputs(batch["images"], batch["noise"].transpose(0, 1), batch["labels"], pathwise)
+        return self.vae.batch_outputs(batch, self.params.objective.estimator == "pathwise")
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        return self.objective(self.outputs(batch), self.scheduled["kl_weight"], self.waiting)
+        shared = self.objective.shared_inputs(outputs := self.outputs(batch), self.waiting)
+        return self.objective(outputs, self.scheduled["kl_weight"], self.waiting, **shared)
 
     def validate(self) -> tuple[float, dict[str, float]]:
-        bound = elbo(self.vae, self.validation[0], labels=self.validation[1])
+        train, validation = self.splits
+        bound = elbo(self.vae, validation)
         metrics = bound.terms()
         if math.isfinite(metrics["neg_elbo"]):  # or the rule's metric would get the blame for a run that diverged
-            train = self.data["images"].numpy(), self.data["labels"].numpy()
-            metrics |= rule_means(self.vae, self.params, *self.validation, train)
+            params = self.params
+            sampler: AbstractContextManager = nullcontext()
+            if (metric := rule_metric(params)) and metric.cls.of_samples:
+                params = params.replace({"evaluate.kid_images": VALIDATION_SAMPLES})
+                sampler = quick_sampler(self.vae, params.model, train)
+            with sampler:
+                metrics |= rule_means(self.vae, params, validation, train)
         return self.rule.score(metrics), metrics | {"active_units": bound.active_units}
 
     def schedule(self, progress: float) -> dict[str, float]:
@@ -86,7 +96,8 @@ class VaePlan(TrainingPlan):
         self.waiting = frozenset(name for name in self.starts if values.get(f"{name}_started") == 0)
 
     def warmed_up(self, progress: float) -> bool:
-        return progress > max([schedules.warmup_end(self.params.objective), *self.starts.values()])
+        needed = [self.starts.get(loss.name, 0) for loss in losses(self.params) if not loss.cls.dispensable]
+        return progress > max([schedules.warmup_end(self.params.objective), *needed])
 
     def divergence_advice(self) -> str:
         return advice(self.params)

@@ -17,16 +17,18 @@ from latentry.config.schema import Params
 from latentry.data.batches import ImageBatches, automatic_crop
 from latentry.data.crops import Crops
 from latentry.data.prepared import Prepared
+from latentry.data.split import Split, evenly_spaced, subset
 from latentry.evaluation.protocol import make_protocol
 from latentry.metrics.elbo import elbo, latent_statistics
-from latentry.metrics.sampling import evenly_spaced
 from latentry.models.build import initial_vae
 from latentry.models.classes import NO_CLASSES, Classes
 from latentry.models.saved import require_reloadable
 from latentry.models.vae import VAE
 from latentry.training.adversarial_plan import AdversarialPlan
 from latentry.training.init_from import all_trained_on, from_parent
+from latentry.training.precompute import with_precomputed
 from latentry.training.run import TrainingRun
+from latentry.training.sampler import fit_sampler
 from latentry.training.vae_plan import VaePlan
 
 VALUES_FOR_MEAN, VALUES_FOR_STATISTICS = 2_000_000, 4_000_000
@@ -40,29 +42,28 @@ class VaeRun(TrainingRun):
     def __init__(
         self,
         params: Params,
-        train: np.ndarray,
-        validation: np.ndarray,
-        labels: np.ndarray | None = None,
+        train: Split,
+        validation: Split,
         share: float = 1,
         checkpoint: Path | None = None,
-        validation_labels: np.ndarray | None = None,
         crops: Crops | None = None,
         class_names: Sequence[str] = (),
     ) -> None:
-        classes = Classes.counted(class_names, labels) if params.model.conditional else NO_CLASSES
-        params, vae = from_parent(params, train.shape[1:], classes) if params.train.init_from else (params, None)
+        images = train["images"]
+        classes = Classes.counted(class_names, train.get("labels")) if params.model.conditional else NO_CLASSES
+        params, vae = from_parent(params, images.shape[1:], classes) if params.train.init_from else (params, None)
         check_components(params)
-        params = _with_crop(params, train)
+        params = _with_crop(params, images)
         if vae is None:
-            seen = ImageBatches(params.train, train.shape[1:], params.pixels, any_size=True).shape
-            vae = initial_vae(params.model, train.shape[1:], params.pixels, params.seed, seen, classes)
+            seen = ImageBatches(params.train, images.shape[1:], params.pixels, any_size=True).shape
+            vae = initial_vae(params.model, images.shape[1:], params.pixels, params.seed, seen, classes)
             require_reloadable(vae)
-            _start(vae, params, torch.from_numpy(evenly_spaced(train, max(8, VALUES_FOR_MEAN // train[0].size))) / 255)
+            _start(
+                vae, params, torch.from_numpy(evenly_spaced(images, max(8, VALUES_FOR_MEAN // images[0].size))) / 255
+            )
         self.vae: VAE = vae
         vae.reference = None  # a parent's describes other weights
-        numbers = torch.full((len(train),), -1) if labels is None else torch.tensor(labels, dtype=torch.long)
-        data = {"images": torch.from_numpy(train), "labels": numbers}
-        held_out = (validation, np.full(len(validation), -1) if validation_labels is None else validation_labels)
+        self.params, train = params, with_precomputed(params, train)
         plan_type = AdversarialPlan if any(chosen.cls.adversarial for chosen in losses(params)) else VaePlan
         with seeded(params.seed + 1):  # a loss term may have weights of its own
             if vae.prior_module.second_phase:
@@ -72,11 +73,11 @@ class VaeRun(TrainingRun):
                 )
                 plain = params.replace(PRIOR_PHASE | {"objective.perceptual": 0, "objective.losses": {}})
                 phases = [
-                    plan_type(params, rest, data, held_out, rest),
-                    VaePlan(plain, vae, data, held_out, vae.prior_module),
+                    plan_type(params, rest, train, validation, rest),
+                    VaePlan(plain, vae, train, validation, vae.prior_module),
                 ]
             else:
-                phases = [plan_type(params, vae, data, held_out, vae)]
+                phases = [plan_type(params, vae, train, validation, vae)]
         self.cropped = crops is not None
         if crops:
             for plan in phases:
@@ -84,34 +85,26 @@ class VaeRun(TrainingRun):
         super().__init__(phases, params.seed, share, checkpoint)
 
     @classmethod
-    def on(cls, params: Params, data: Prepared, checkpoint: Path | None = None) -> "VaeRun":
-        train, validation = data.images("train"), data.images("validation")
-        return cls(
-            params,
-            train,
-            validation,
-            data.labels("train"),
-            1,
-            checkpoint,
-            data.labels("validation"),
-            crops=data.crops(params),
-            class_names=data.classes,
-        )
+    def on(cls, params: Params, data: Prepared, checkpoint: Path | None = None, train: Split | None = None) -> "VaeRun":
+        """Make a run on prepared images. `train` is their training split, if it has precomputed columns."""
+        splits = train or data.split("train"), data.split("validation")
+        return cls(params, *splits, checkpoint=checkpoint, crops=data.crops(params), class_names=data.classes)
 
     def finished_model(self, data: Prepared) -> VAE:
-        """With what it must say of itself when it is saved."""
+        """Return the model with its sampler fitted, and with what it must say of itself when it is saved."""
         vae = self.vae
         count = max(64, VALUES_FOR_STATISTICS // math.prod(vae.shape))
-        some, labels = evenly_spaced(data.images("train"), count), evenly_spaced(data.labels("train"), count)
+        train = data.split("train")
+        fit_sampler(vae, self.params.model, train, data.classes, self.params.seed)
         given = data.labels_fingerprint() if vae.classes else ""
-        vae.trained_on = all_trained_on(vae, data.digests("train"))
+        vae.trained_on = all_trained_on(vae, train)
         vae.reference = reference_for(vae, data.images("validation"))
         vae.about |= {
             "bit_depth": data.bit_depth,
             "own_resolution": self.cropped,
             "preprocessing": "resize to cover the shape (bicubic), centre-crop, divide by 255, apply `pixels`",
             "protocol": make_protocol(vae.pixels, str(vae.likelihood.measure), vae.shape, data.fingerprints, given),
-            "latents": latent_statistics(elbo(vae, some, samples=0, labels=labels)),
+            "latents": latent_statistics(elbo(vae, subset(train, count), samples=0)),
         }
         return vae.requires_grad_(True) if len(self.loops) > 1 else vae
 
@@ -133,6 +126,6 @@ def _start(vae: VAE, params: Params, x: Tensor) -> None:
     if params.model.pretrained:
         if params.train.freeze_encoder:
             vae.network.freeze_encoder()
-        vae.about["encoder_unchanged"] = params.train.freeze_encoder or not params.train.epochs
+        vae.about["encoder_unchanged"] = params.train.freeze_encoder or params.train.epochs == 0
         some = x[:: math.ceil(len(x) / 8)]
         vae.likelihood.start_at(float((vae.reconstruct(some) - some).square().mean().sqrt()))

@@ -29,9 +29,13 @@ class Gaussian(Likelihood):
         if self.log_scale.requires_grad:
             self.log_scale.data.fill_(math.log(error) / self.PACE)
 
+    @property
+    def scale(self) -> Tensor:
+        return (self.log_scale * self.PACE).clamp(min=self.LOG_FLOOR).exp()
+
     def forward(self, output: Tensor) -> Distribution:
-        scale = (self.log_scale * self.PACE).clamp(min=self.LOG_FLOOR).exp()
-        return Independent(distributions.Normal((output + 1) / 2, scale, validate_args=False), 3, validate_args=False)
+        each = distributions.Normal((output + 1) / 2, self.scale, validate_args=False)
+        return Independent(each, 3, validate_args=False)
 
     def output_for(self, mean_image: Tensor) -> Tensor:
         return 2 * mean_image - 1

@@ -1,0 +1,44 @@
+"""Small discriminators on a frozen network's features, with the hinge loss (Projected GAN, Sauer et al. 2021)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from latentry.components.feature_pairs import CHANNELS, FeaturePair
+from latentry.components.losses.base import FeatureLoss
+
+WIDTH, SLOPE = 64, 0.2
+
+
+class ProjectedGan(FeatureLoss):
+    """Each depth has a discriminator of its own, which gives a logit for each patch."""
+
+    adversarial, adaptive_weight, dispensable = True, False, True
+    start = 0.35
+    learning_rate = 1e-3
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.discriminators = nn.ModuleList(
+            nn.Sequential(
+                nn.Conv2d(channels, WIDTH, 3, 1 if depth else 2, 1),
+                nn.LeakyReLU(SLOPE),
+                nn.Conv2d(WIDTH, WIDTH, 3, 2, 1),
+                nn.LeakyReLU(SLOPE),
+                nn.Conv2d(WIDTH, 1, 1),
+            )
+            for depth, channels in enumerate(CHANNELS)
+        ).to(memory_format=torch.channels_last)
+
+    def logits(self, maps: list[Tensor]) -> list[Tensor]:
+        """Return (batch, patches) for each depth, above 0 where a patch looks real."""
+        pairs = zip(self.discriminators, maps, strict=True)
+        return [layers(one * one.shape[1] ** 0.5).float().flatten(1) for layers, one in pairs]
+
+    def forward(self, features: list[FeaturePair]) -> Tensor:
+        return -torch.stack([one.mean(1) for one in self.logits([fake for _, fake in features])]).sum(0)
+
+    def discriminator_loss(self, features: list[FeaturePair]) -> Tensor:
+        """Return 1 for discriminators that cannot tell them apart, and 0 for those that always can."""
+        both = (one.chunk(2) for one in self.logits([torch.cat(pair) for pair in features]))
+        return torch.stack([(F.relu(1 - real) + F.relu(1 + fake)).mean(1) / 2 for real, fake in both]).mean(0)

@@ -1,0 +1,1 @@
+"""Samplers, one to a file. base.py has their contract."""
