@@ -1,5 +1,7 @@
 """The spatial hierarchy, and the likelihood with coupled channels."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from small import fit, small, stirred
 from torch.distributions import Normal
 
 from latentry.components.likelihoods.coupled_logistic import CoupledLogistic
+from latentry.components.networks.ladder_levels import LARGEST_STATE, Group
 from latentry.config.check import check_params
 from latentry.config.recipes import recipe_params
 from latentry.data.batches import automatic_crop
@@ -68,6 +71,29 @@ def test_the_closed_form_kl_matches_the_sampled_one_and_splits_by_level_and_grou
         assert (len(parts), sum(parts)) == (count, pytest.approx(bound.kl.mean()))
 
 
+def test_an_extreme_latent_cannot_compound_from_group_to_group():
+    torch.manual_seed(0)
+    vae, steps = stirred(ladder((3, 16, 16)), 0.3), []
+    for group in (module for module in vae.modules() if isinstance(module, Group)):
+        group.prior.register_forward_pre_hook(lambda _, given: steps.append(given[0].square().mean(1).sqrt().max()))
+    vae.decode_mean(5 * torch.randn(4, vae.units))
+    assert max(steps) == pytest.approx(LARGEST_STATE)
+
+
+@pytest.mark.parametrize(("limited", "scale"), [(True, 6 * 0.4 * 0.05), (False, math.exp(2))])
+def test_the_prior_of_fine_chroma_is_never_as_wide_as_the_pixel_range(limited, scale):
+    group = Group(0, range(3, 4), 3, 0, 1, 4, 0, limited).requires_grad_(False)
+    group.prior.bias[4:7] = 50
+    step = group(state := torch.zeros(1, 4, 1, 1), state[:, :0], torch.full((1, 4, 1, 1), 0.5), None, False)
+    assert step.coefficients[0, 1:].flatten().tolist() == pytest.approx([0.5 * scale] * 2)
+
+
+@pytest.mark.parametrize("crop", [16, 28, 32, 48, 64, 96])
+def test_a_crops_top_map_has_a_position_with_all_its_neighbours(crop):
+    network = initial_vae(small(**LADDER).model, (3, 100, 100), "levels", 0, (3, crop, crop)).network
+    assert network.groups((crop, crop))[1].rows in (3, 4)
+
+
 def test_a_temperature_scales_the_prior_and_needs_the_standard_one():
     vae = ladder((1, 8, 8))
     assert torch.equal(vae.sample(1, 0, temperature=0), vae.decode_mean(torch.zeros(1, vae.units)))
@@ -100,7 +126,7 @@ def test_the_folder_recipe_sizes_itself_to_the_images_and_stops_at_its_budget():
     run = VaeRun(recipe_params("folder", {"train.budget": 1}), images, images[:2])
     plan = run.loops[0].plan
     assert (plan.batches.shape, plan.batch_size, run.steps) == ((3, 64, 64), 4, 62)
-    assert run.vae.about["network_settings"] == {"levels": 5}
+    assert run.vae.about["network_settings"] == {"levels": 4, "limited": True}
     assert run.cut_short.startswith("train.budget (1 million pixels) ends the run")
     whole = VaeRun(recipe_params("folder", {"model.network": "conv"}), images, images[:2])
     assert whole.loops[0].plan.batches.shape == (3, 128, 96)

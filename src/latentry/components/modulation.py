@@ -7,7 +7,7 @@ from latentry.components.layers import Residual
 
 
 class Modulation(nn.Module):
-    """For the layers of one `nn.Sequential`. It starts as the identity."""
+    """A modulation acts on the layers of one `nn.Sequential`, and starts as the identity."""
 
     def __init__(self, layers: nn.Sequential, embedding_size: int) -> None:
         super().__init__()
@@ -20,7 +20,7 @@ class Modulation(nn.Module):
         self.linear = zeroed(nn.Linear(embedding_size, 2 * sum(self.widths.values()), bias=False))
 
     def forward(self, embedding: Tensor) -> dict[str, Tensor]:
-        """For `modulated`, by the name of the layer."""
+        """Return each layer's scales and shifts for `modulated`, by the layer's name."""
         return dict(
             zip(self.widths, self.linear(embedding).split([2 * n for n in self.widths.values()], 1), strict=True)
         )

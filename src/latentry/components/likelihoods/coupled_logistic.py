@@ -1,4 +1,4 @@
-"""Discretised logistics whose channels are coupled, and mixtures of them (Salimans et al. 2017).
+"""This likelihood is a mixture of discretised logistics whose channels are coupled (Salimans et al. 2017).
 
 A pixel's colour has the mass p(red) p(green | red) p(blue | red, green) under each mode. Every factor sums to 1
 over its 256 levels, so the product sums to 1 over all colours. Pixels are independent.
@@ -38,14 +38,14 @@ class CoupledLogistics(Distribution):
 
     @property
     def mean(self) -> Tensor:
-        """The weighted centres, each within the pixel range."""
+        """Average the modes' centres by their weights, after clamping each to the pixel range."""
         return (self.log_weight.exp() * self.centre.clamp(0, 1)).sum(MODE).clamp(0, 1)
 
     def log_prob(self, value: Tensor) -> Tensor:
         return self.log_prob_by_pixel(value).sum(IMAGE)
 
     def log_prob_by_pixel(self, value: Tensor) -> Tensor:
-        """(..., 1, H, W)."""
+        """Return the log probability of each pixel's colour, as (..., 1, H, W)."""
         value = value.unsqueeze(MODE)
         masses = self._given(value).log_prob(value).sum(CHANNEL, keepdim=True)
         if self.centre.shape[MODE] == 1:
@@ -64,7 +64,7 @@ class CoupledLogistics(Distribution):
         return value.take_along_dim(chosen, MODE).squeeze(MODE)
 
     def _given(self, value: Tensor) -> DiscretisedLogistic:
-        """Each channel's distribution, given the channels of `value` before it."""
+        """Return each channel's distribution, given the channels of `value` before it."""
         if self.coupling is None:
             return DiscretisedLogistic(self.centre, self.log_scale)
         red, green, _ = (value - self.centre.clamp(0, 1)).unbind(CHANNEL)
@@ -74,7 +74,7 @@ class CoupledLogistics(Distribution):
 
 
 class CoupledLogistic(Likelihood):
-    """For each mode: centres, log scales, couplings if in colour, and weights if there are several modes.
+    """The decoder gives each mode its centres, log scales, couplings if in colour, and weight if there are several.
 
     By default a grey pixel has three modes, since flat backgrounds need one of their own, and a colour pixel one.
     """
@@ -104,7 +104,7 @@ class CoupledLogistic(Likelihood):
         return self(output).log_prob_by_pixel(x).squeeze(CHANNEL)
 
     def output_for(self, mean_image: Tensor) -> Tensor:
-        """The modes start at different scales, or they would stay alike."""
+        """Return parameters whose mean is `mean_image`. The modes differ in scale, or they would stay alike."""
         output = mean_image.new_zeros(self.parameters_per_value // self.modes, self.modes, *mean_image.shape)
         steps = torch.arange(self.modes, device=mean_image.device) - (self.modes - 1) / 2
         output[0] = 2 * mean_image - 1

@@ -1,4 +1,4 @@
-"""A spatial top-down hierarchy, as in VDVAE (Child 2021) and NVAE (Vahdat and Kautz 2020), for images of any size.
+"""The ladder is a spatial top-down hierarchy, as in VDVAE (Child 2021) and NVAE (Vahdat and Kautz 2020).
 
 Each level is a map half as large a side as the one below, and holds a few groups of latents. A group's prior is
 Gaussian given the groups above, and it has two kinds of channel:
@@ -40,6 +40,8 @@ from latentry.config.schema import Shape
 Sides = tuple[int, ...]
 
 LARGEST_TOP = 3  # positions along the longer side of the top map
+# A crop's top map needs 3 or more. In a 2 x 2 map a kernel never sees all 9 positions, as it will in the whole image.
+LARGEST_CROPPED_TOP = 4
 SPAN = 4.0  # the networks see pixels in [-2, 2]
 CENTRE_PACE = 0.1  # how far one unit of the last layer moves a pixel from the first guess
 CHROMA_PACE = 1 / 6  # and how much less far it moves the pixel's chroma, which is known to within a level
@@ -48,14 +50,14 @@ FIRST_ERROR = 0.015  # the untrained ladder's, on pixels in [0, 1]
 
 
 def _haar(channels: int) -> Tensor:
-    """An orthonormal basis of 2 x 2 patches. Its rows are (band, colour), and its columns (channel, pixel)."""
+    """Return an orthonormal basis of 2 x 2 patches, with rows (band, colour) and columns (channel, pixel)."""
     bands = torch.tensor([[1.0, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 1]]) / 2
     colours = torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]])[:channels, :channels]
     return torch.einsum("bp,kc->bkcp", bands, F.normalize(colours, dim=1)).reshape(4 * channels, -1)
 
 
 class Ladder(Network):
-    """Encoder, hierarchy and decoder in one. It is convolutional, so one ladder takes images and crops of any sides.
+    """A ladder is encoder, hierarchy and decoder in one. It is convolutional, so it takes crops of any size.
 
     `latent_size` is the number of free channels at the top. Lower groups have a half, a quarter or an eighth as many.
     """
@@ -81,14 +83,19 @@ class Ladder(Network):
         embedding_size: int = 0,
     ) -> None:
         super().__init__()
-        self.settings = settings or {"levels": max(2, math.ceil(math.log2(max(training_shape[1:]) / LARGEST_TOP)))}
+        top = LARGEST_TOP if tuple(training_shape) == tuple(image_shape) else LARGEST_CROPPED_TOP
+        halvings = math.ceil(math.log2(max(training_shape[1:]) / top))
+        self.settings = settings or {"levels": max(2, halvings), "limited": True}
+        limited = self.settings.get("limited", False)  # format 3 had no limits on its state and scales
         self.channels, self.sides = image_shape[0], image_shape[1:]
         channels, levels, free = self.channels, self.settings["levels"], max(1, latent_size // 8)
-        self.levels = nn.ModuleList(Level(n, n == levels - 1, channels, free, width, blocks) for n in range(levels))
+        self.levels = nn.ModuleList(
+            Level(n, n == levels - 1, channels, free, width, blocks, limited) for n in range(levels)
+        )
         self.start = nn.Parameter(torch.zeros(width))
         # Above the pyramid: one position for the whole image, tied to its mean colour, then the top map's own means.
-        self.whole = Group(levels - 1, range(1), channels, 0, latent_size, width, 0)
-        self.means = Group(levels - 1, range(1), channels, channels, 4 * free, width, blocks)
+        self.whole = Group(levels - 1, range(1), channels, 0, latent_size, width, 0, limited)
+        self.means = Group(levels - 1, range(1), channels, channels, 4 * free, width, blocks, limited)
         self.summary = conv(width, width, 1)
         # A class adds to the state at the top, and again at each level.
         self.by_class = conv(embedding_size, (levels + 1) * width, 1, CLASS_GAIN) if embedding_size else None
@@ -102,7 +109,7 @@ class Ladder(Network):
             self.register_buffer(name, constant, persistent=False)
 
     def groups(self, sides: Sides) -> list[GroupShape]:
-        """In the order of u, in which each group lies as (channels, rows, columns)."""
+        """List the groups' shapes in the order of u, in which each lies as (channels, rows, columns)."""
         top = len(self.levels) - 1
         above = [GroupShape(top + 2, self.whole.channels, 1, 1)]
         above.append(GroupShape(top + 1, self.means.channels, *_positions(sides, top)))
@@ -113,7 +120,7 @@ class Ladder(Network):
         ]
 
     def encode(self, x: Tensor, embedding: Tensor | None = None) -> Features:  # type: ignore[override]
-        """`x` is (N, C, H, W), in [0, 1]."""
+        """Run the bottom-up pass over images (N, C, H, W) in [0, 1]."""
         image, pyramid = (x - 0.5) * SPAN, []
         for _ in self.levels:
             image = F.pad(image, (0, image.shape[3] % 2, 0, image.shape[2] % 2), "replicate")
@@ -135,7 +142,10 @@ class Ladder(Network):
     def descend(
         self, given: Tensor, features: Features | None, is_noise: bool = False, embedding: Tensor | None = None
     ) -> Descent:
-        """`given` is u, or the noise that samples it, (..., N, size). Without `features` the posterior is left out."""
+        """Run the top-down pass on u, or on the noise that samples it, (..., N, size).
+
+        Without `features`, the posterior is left out.
+        """
         sides = self.sides if features is None else features.sides
         batch, count = given.shape[:-1], math.prod(given.shape[:-1])
         shapes = self.groups(sides)
@@ -184,7 +194,7 @@ class Ladder(Network):
 
 
 def _output_for(likelihood: Likelihood, image: Tensor) -> Tensor:
-    """Where in the output the first guess goes, and what the rest starts at. By default, the image comes first."""
+    """Return the likelihood's parameters whose mean is `image`. By default, that is the image and then zeros."""
     output = likelihood.output_for(image)
     return (
         F.pad(image, (0, 0, 0, 0, 0, len(image) * (likelihood.parameters_per_value - 1)))
@@ -194,7 +204,7 @@ def _output_for(likelihood: Likelihood, image: Tensor) -> Tensor:
 
 
 def _pace(gains: Tensor, channels: int) -> Tensor:
-    """The matrix from the last layer to the output. It slows the image's values, and their chroma most."""
+    """Build the matrix from the last layer to the output. It slows the image's values, and their chroma most."""
     same = torch.eye(channels)
     slowed = CENTRE_PACE * torch.lerp(torch.full_like(same, 1 / channels), same, CHROMA_PACE)
     return torch.block_diag(*(gain.abs() * slowed if gain else same for gain in gains))
@@ -205,13 +215,13 @@ def _positions(sides: Sides, level: int) -> Sides:
 
 
 def _transform(matrix: Tensor, x: Tensor) -> Tensor:
-    """`matrix` times the channels at each position. Half precision would lose a pixel's last bits."""
+    """Multiply the channels at each position by `matrix`. Half precision would lose a pixel's last bits."""
     with torch.autocast(x.device.type, enabled=False):
         return matrix.expand(x.shape[0], -1, -1).bmm(x.flatten(2)).unflatten(2, x.shape[2:])
 
 
 def _as_pixels(patches: Tensor) -> Tensor:
-    """`pixel_shuffle`, which is three times as slow."""
+    """Unfold 2 x 2 patches into pixels, as `pixel_shuffle` does but three times as fast."""
     count, _, rows, columns = patches.shape
     return patches.unflatten(1, (-1, 2, 2)).permute(0, 1, 4, 2, 5, 3).reshape(count, -1, 2 * rows, 2 * columns)
 

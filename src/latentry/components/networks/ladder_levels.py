@@ -1,4 +1,4 @@
-"""The levels of the ladder, and their groups of latents. ladder.py says how they fit together."""
+"""The ladder is built from these levels and groups of latents. ladder.py says how they fit together."""
 
 import math
 from typing import NamedTuple
@@ -14,6 +14,10 @@ Seen = tuple[Tensor, Tensor]  # an image's features and true coefficients at one
 
 LARGEST_COEFFICIENT = 6.0  # an image's are within 4 sqrt(3), and nearly always far less
 LOG_SCALES = (-10.0, 2.0)
+# A prior's scale is exponential in the state, and its sample feeds the state, so one rare value can grow from group to
+# group without limit. These two limits end that, and ordinary images seldom reach them.
+LARGEST_SCALE = 6.0  # of a band's prior, in units of its typical scale
+LARGEST_STATE = 6.0  # the root mean square of the channels at one position
 
 # Before training, at the finest level: a coefficient's scale and the posterior's width, for luma and two chromas.
 SCALES, WIDTHS = (0.3, 0.05, 0.05), (0.08, 0.025, 0.025)
@@ -30,7 +34,7 @@ def conv(
 
 
 def head(inputs: int, outputs: int, kernel: int) -> nn.Conv2d:
-    """It starts at zero, and gives the terms of a distribution. Those are exact enough only in float32."""
+    """Make a convolution that starts at zero, for a distribution's parameters. Those are precise only in float32."""
     return conv(inputs, outputs, kernel, 0.0, by_channel=True)
 
 
@@ -40,17 +44,17 @@ def _bias(layer: nn.Conv2d) -> Tensor:
 
 
 def _typical_scales(level: int, bands: range, colours: int) -> Tensor:
-    """(coefficients, 1, 1). Dividing by these brings luma and chroma, coarse and fine, to about one size."""
+    """Return the scales (coefficients, 1, 1) that bring luma and chroma, coarse and fine, to about one size."""
     return 1.5**level * torch.tensor([BAND_SCALES[b] * s for b in bands for s in SCALES[:colours]])[:, None, None]
 
 
 def slopes(x: Tensor) -> Tensor:
-    """Differences across and down. Left beside the brightness, they are too small for a layer to find soon."""
+    """Take differences across and down, which beside the brightness are too small for a layer to find soon."""
     return torch.cat([F.pad(x.diff(dim=3), (0, 1)), F.pad(x.diff(dim=2), (0, 0, 0, 1))], 1)
 
 
 def log_size(x: Tensor) -> Tensor:
-    """The log scales of finer coefficients are nearly linear in this."""
+    """Return a smooth log of the magnitude, in which the log scales of finer coefficients are nearly linear."""
     return (x * x + 0.02).log() / 2 + 1
 
 
@@ -76,17 +80,17 @@ class GroupOutput(NamedTuple):
 
 
 class Group(nn.Module):
-    """The coefficients of consecutive `bands` in every colour, then `free` channels."""
+    """A group holds the coefficients of consecutive `bands` in every colour, and then `free` channels."""
 
     typical: Tensor
 
     def __init__(
-        self, level: int, bands: range, colours: int, context: int, free: int, width: int, blocks: int
+        self, level: int, bands: range, colours: int, context: int, free: int, width: int, blocks: int, limited: bool
     ) -> None:
         super().__init__()
         self.rows = slice(bands.start * colours, bands.stop * colours)
         tied = len(bands) * colours
-        self.kinds, self.channels = [tied, free], tied + free
+        self.kinds, self.channels, self.limited = [tied, free], tied + free, limited
         self.register_buffer("typical", _typical_scales(level, bands, colours), persistent=False)
 
         self.blocks = residual_blocks(width, blocks)
@@ -102,10 +106,14 @@ class Group(nn.Module):
         nn.init.normal_(self.posterior.weight[tied : self.channels], std=0.3 / math.sqrt(width))
 
     def forward(self, state: Tensor, context: Tensor, given: Tensor, seen: Seen | None, is_noise: bool) -> GroupOutput:
-        """`context` has the coarser image's slopes and this level's bands so far."""
+        """Take one step down the ladder. `context` has the coarser image's slopes and this level's bands so far."""
         state = self.blocks(state)
+        if self.limited:
+            state = state * (state.square().mean(1, keepdim=True) / LARGEST_STATE**2).clamp(min=1).rsqrt()
         centre, free_centre, log_prior_scale, free_prior_scale = self.prior(state).float().split(2 * self.kinds, 1)
         log_prior_scale = bounded(log_prior_scale, *LOG_SCALES)
+        if self.limited:
+            log_prior_scale = log_prior_scale.clamp(max=(LARGEST_SCALE * self.typical).log())
         prior_scale = log_prior_scale.exp()
         centre = centre * prior_scale  # so that a smooth region is not shaken as hard as an edge
         if self.predict is not None:
@@ -140,7 +148,7 @@ class Group(nn.Module):
 class Level(nn.Module):
     typical: Tensor
 
-    def __init__(self, level: int, top: bool, colours: int, free: int, width: int, blocks: int) -> None:
+    def __init__(self, level: int, top: bool, colours: int, free: int, width: int, blocks: int, limited: bool) -> None:
         super().__init__()
         self.down = conv(width, width, 3, stride=2) if level else conv(12 * colours, width, 3)
         self.encoder = residual_blocks(width, blocks)
@@ -150,5 +158,6 @@ class Level(nn.Module):
         # The two finest levels hold 15 of every 16 coefficients, so there each band is given those before it.
         bands = [range(1, 2), range(2, 3), range(3, 4)] if level < 2 else [range(1, 4)]
         self.groups = nn.ModuleList(
-            Group(level, own, colours, (own.start + 1) * colours, free << min(level, 2), width, blocks) for own in bands
+            Group(level, own, colours, (own.start + 1) * colours, free << min(level, 2), width, blocks, limited)
+            for own in bands
         )

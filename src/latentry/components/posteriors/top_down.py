@@ -1,4 +1,4 @@
-"""The posterior of a network that walks a hierarchy from the top down, such as the ladder.
+"""This posterior belongs to a network that walks a hierarchy from the top down, such as the ladder.
 
 A latent is one flat vector u of all groups, top first, each standardised by its prior given the groups above.
 """
@@ -21,7 +21,7 @@ from latentry.components.posteriors.gaussian import gaussian_kl, gaussian_log_q
 
 @dataclass(frozen=True)
 class Features:
-    """The bottom-up pass over a batch. Each list has a map for each level, finest first."""
+    """The bottom-up pass gives these for a batch. Each list has a map for each level, finest first."""
 
     maps: list[Tensor]
     coefficients: list[Tensor]
@@ -34,7 +34,7 @@ class Features:
 
 
 class Descent(NamedTuple):
-    """A top-down walk. `mean` and `log_scale` are the posterior's for `u`, given the groups above."""
+    """The top-down pass gives these. `mean` and `log_scale` are the posterior's for `u`, given the groups above."""
 
     u: Tensor
     mean: Tensor
@@ -81,7 +81,7 @@ class TopDownPosterior(PosteriorModule):
 
 
 class TopDown(Posterior):
-    """`mean` and `variance` are each group's, with the groups above at their means."""
+    """A top-down posterior reports each group's `mean` and `variance` with the groups above at their means."""
 
     def __init__(self, module: TopDownPosterior, features: Features) -> None:
         self.descend, self.features, self.device = module.descend, features, features.maps[0].device
