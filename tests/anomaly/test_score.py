@@ -45,7 +45,7 @@ def untrained(**changes):
 def test_new_images_are_calibrated_and_strange_ones_are_flagged_in_both_directions(vae, digits):
     normal = latentry.score(vae, new := digits[-1000:])
     assert 0.02 < (normal.p_value < 0.05).mean() < 0.09
-    assert normal.neg_elbo.mean() == pytest.approx(elbo(vae, new).neg_elbo.mean(), rel=0.01)
+    assert normal.neg_elbo.mean() == pytest.approx(elbo(vae, {"images": new}).neg_elbo.mean(), rel=0.01)
     blank, inverted = latentry.score(vae, np.stack([0 * new[0], 255 - new[0]])).itertuples()
     assert blank.neg_elbo < normal.neg_elbo.median() < inverted.neg_elbo
     assert max(blank.p_value, inverted.p_value) < 0.01
@@ -67,8 +67,13 @@ def test_its_digests_are_those_of_the_data(vae, digits):
 @pytest.mark.parametrize("changes", [{"model__hierarchy": 3}, {"model__network": "ladder", "model__width": 8}])
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_scores_are_finite_where_the_model_overflows(changes, digits):
+<<<<<<< ours
     vae, images = stirred(untrained(**changes), 300), digits[:12, :, 8:20, 8:20]
     assert not np.isfinite(elbo(vae, images).neg_elbo).all()
+=======
+    vae, images = stirred(untrained(**changes), 30), digits[:12, :, 8:20, 8:20]
+    assert not np.isfinite(elbo(vae, {"images": images}).neg_elbo).all()
+>>>>>>> theirs
     assert np.isfinite(latentry.score(vae, images[:4], images[4:])[NUMBERS]).all(axis=None)
 
 

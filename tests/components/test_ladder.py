@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from small import fit, small, stirred
+from small import fit, small, stirred, vae_run
 from torch.distributions import Normal
 
 from latentry.components.likelihoods.coupled_logistic import CoupledLogistic
@@ -18,7 +18,6 @@ from latentry.evaluation.splits import latent_metrics
 from latentry.metrics.elbo import elbo
 from latentry.models.build import initial_vae
 from latentry.reporting.gallery import Gallery, nearest_rows
-from latentry.training.vae_run import VaeRun
 
 LADDER = {"model__network": "ladder", "model__width": 8, "data__pixels": "levels"}
 
@@ -65,7 +64,7 @@ def test_the_closed_form_kl_matches_the_sampled_one_and_splits_by_level_and_grou
     vae, images = ladder((1, 4, 4)), digits[:2, :, 10:14, 10:14]
     sample = vae.outputs(torch.from_numpy(images) / 255, torch.randn(4000, 2, vae.units)).sample
     assert torch.allclose(sample.kl, -sample.log_ratio.mean(0), rtol=0.01)
-    found = latent_metrics(vae, images, bound := elbo(vae, images))
+    found = latent_metrics(vae, {"images": images}, bound := elbo(vae, {"images": images}))
     for kind, count in (("level", 4), ("group", 8)):
         parts = [value for name, value in found.items() if name.startswith(f"kl_{kind}_")]
         assert (len(parts), sum(parts)) == (count, pytest.approx(bound.kl.mean()))
@@ -123,12 +122,12 @@ def test_large_images_are_cropped_when_they_are_few_or_would_crowd_a_batch(count
 
 def test_the_folder_recipe_sizes_itself_to_the_images_and_stops_at_its_budget():
     images = np.random.default_rng(0).integers(256, size=(30, 3, 128, 96), dtype=np.uint8)
-    run = VaeRun(recipe_params("folder", {"train.budget": 1}), images, images[:2])
+    run = vae_run(recipe_params("folder", {"train.budget": 1}), images, images[:2])
     plan = run.loops[0].plan
     assert (plan.batches.shape, plan.batch_size, run.steps) == ((3, 64, 64), 4, 62)
     assert run.vae.about["network_settings"] == {"levels": 4, "limited": True}
     assert run.cut_short.startswith("train.budget (1 million pixels) ends the run")
-    whole = VaeRun(recipe_params("folder", {"model.network": "conv"}), images, images[:2])
+    whole = vae_run(recipe_params("folder", {"model.network": "conv"}), images, images[:2])
     assert whole.loops[0].plan.batches.shape == (3, 128, 96)
 
 

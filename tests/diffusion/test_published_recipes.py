@@ -5,10 +5,10 @@ import math
 import pytest
 import torch
 from diffusers import AutoencoderKL
+from small import vae_run
 
 from latentry.config.check import check_params
 from latentry.config.recipes import recipe_params
-from latentry.training.vae_run import VaeRun
 
 SHRUNK = {"data.size": 24, "train.max_steps": 5, "train.batch_size": 4, "train.accumulate": 2, "train.device": "cpu"}
 
@@ -17,7 +17,7 @@ def trained(recipe, digits, changes):
     """The last epoch's record, and the parts of the autoencoder that changed."""
     check_params(params := recipe_params(recipe, SHRUNK | changes))
     images = digits[:72, 0, 2:26, 2:26].reshape(24, 3, 24, 24)
-    run = VaeRun(params, images[:20], images[20:])
+    run = vae_run(params, images[:20], images[20:])
     before = {name: weight.clone() for name, weight in run.vae.network.autoencoder.state_dict().items()}
     *_, last = run.epochs()
     after = run.vae.network.autoencoder.state_dict()
