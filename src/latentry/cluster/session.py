@@ -27,6 +27,7 @@ from latentry.config.schema import Params
 from latentry.data.crops import Crops
 from latentry.data.prepared import Prepared
 from latentry.errors import UserError
+from latentry.project.inputs import training_split
 from latentry.project.paths import PACKAGE
 from latentry.training.vae_run import VaeRun
 
@@ -91,21 +92,27 @@ class Inputs:
 
     def __init__(self, params: Params, data: Prepared) -> None:
         self.params, self.data, self.code = params, data, code_of(name for _, name in named(params))
-        self.sent = [ray.put(np.asarray(array)) for array in self._arrays()] if address() else None
+        train, stored = training_split(params, data), data.split("train")
+        self.precomputed = {name: np.asarray(column) for name, column in train.items() if name not in stored}
+        self.sent = (
+            [ray.put({k: np.asarray(v) for k, v in one.items()}) for one in self._splits()] if address() else None
+        )
         crops = data.crops(params) if address() else None
         self.sent_crops = [ray.put(np.asarray(array)) for array in crops or ()]
 
     def run(self, params: Params, share: float = 1, checkpoint: Path | None = None) -> VaeRun:
         """`params` are these inputs' own, with any changes of a trial."""
         if self.sent:
-            arrays, crops = ray.get(self.sent), Crops(*ray.get(self.sent_crops)) if self.sent_crops else None
+            (train, validation), crops = (
+                ray.get(self.sent),
+                Crops(*ray.get(self.sent_crops)) if self.sent_crops else None,
+            )
         else:
-            arrays, crops = self._arrays(), self.data.crops(self.params)
-        train, validation, labels, validation_labels = arrays
-        return VaeRun(params, train, validation, labels, share, checkpoint, validation_labels, crops, self.data.classes)
+            (train, validation), crops = self._splits(), self.data.crops(self.params)
+        return VaeRun(params, train | self.precomputed, validation, share, checkpoint, crops, self.data.classes)
 
-    def _arrays(self) -> list[np.ndarray]:
-        return [read(split) for read in (self.data.images, self.data.labels) for split in ("train", "validation")]
+    def _splits(self) -> list[dict[str, np.ndarray]]:
+        return [self.data.split(name) for name in ("train", "validation")]
 
 
 def shared_storage(storage: str | None) -> Path | None:
