@@ -141,3 +141,21 @@ def test_every_released_format_gives_its_recorded_outputs(folder):
         q = model.encode(expected["x"])
         assert torch.allclose(q.mean, expected["mean"], atol=1e-4)
         assert torch.allclose(model.decode(q.mean).log_prob(expected["x"]), expected["log_prob"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-3/*")), ids=lambda folder: folder.name)
+def test_a_model_cast_to_half_precision_gives_about_the_same_images(folder, dtype, tmp_path):
+    if folder.name == "denoiser":
+        folder = folder / "autoencoder"
+    vae, x = latentry.load(folder), torch.rand(2, 1, 8, 12, generator=torch.Generator().manual_seed(0)).round()
+    half = latentry.load(folder).to(dtype)
+    q = half.encode(x.to(dtype))
+    assert half(x).dtype == half.sample(2, 0).dtype == half.decode_mean(q.rsample().to(dtype)).dtype == dtype
+    assert half.decode(q.centre).log_prob(x).isfinite().all()
+    z = vae.encode(x).centre
+    assert (half.encode(x).centre.float() - z).abs().mean() < 0.05
+    ours, theirs = (one.decode_mean(z, torch.Generator().manual_seed(0)).float() for one in (half, vae))
+    assert (ours - theirs).abs().mean() < 0.05
+    half.save(tmp_path)
+    assert latentry.load(tmp_path).dtype == torch.float32

@@ -18,6 +18,8 @@ class Convolution(nn.Conv2d):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.contiguous(memory_format=torch.channels_last)
+        if self.weight.dtype != torch.float32:  # latents stay in float32 in a model that was cast
+            x = x.to(self.weight.dtype)
         quick = self.training and x.is_cpu and not torch.is_autocast_enabled("cpu")
         if quick and self.kernel_size == self.stride == (1, 1):
             return self._product(x)

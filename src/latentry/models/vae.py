@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -79,7 +79,8 @@ class VAE(nn.Module):
 
     @property
     def dtype(self) -> torch.dtype:
-        return next(self.network.parameters()).dtype
+        """Return the type of the network's weights, and of the images that the model gives."""
+        return next(self.network.parameters(), torch.empty(0)).dtype
 
     @property
     def units(self) -> int:
@@ -103,7 +104,7 @@ class VAE(nn.Module):
 
     def forward(self, x: Tensor | np.ndarray, labels: Labels | None = None) -> Tensor:
         """The reconstructions of the posteriors' centres, as `reconstruct` gives them, but with gradients."""
-        return self.decode(self.encode(x, labels).centre, labels, x.shape[2:]).mean.clamp(0, 1)
+        return self.decode(self.encode(x, labels).centre, labels, x.shape[2:]).mean.clamp(0, 1).to(self.dtype)
 
     def encode(self, x: Tensor | np.ndarray, labels: Labels | None = None) -> Posterior:
         """q(z|x)."""
@@ -165,8 +166,8 @@ class VAE(nn.Module):
         noise[:, : math.prod(self.latent_shape)] *= temperature
         numbers = self.sampler_classes.to_sample(labels, count, generator)
         batches = zip(noise.split(SAMPLER_BATCH), numbers.clamp(min=0).split(SAMPLER_BATCH), strict=True)
-        z = [self.sampler(some.to(self.device, self.dtype), own.to(self.device)) for some, own in batches]
-        return torch.cat(z).float(), numbers
+        z = [self.sampler(some.to(self.device), own.to(self.device)) for some, own in batches]
+        return torch.cat(z), numbers
 
     def _sample_prior(self, count: int, generator: torch.Generator) -> Tensor:
         if isinstance(prior := self.prior(), Prior):
@@ -187,7 +188,7 @@ class VAE(nn.Module):
             raise TypeError("The second argument of decode_mean is a generator. Give `labels` and `size` by name.")
         batches = self._batches(_as_batch("latents", z, self.latent_shape, self.any_size), labels, self.latent_shape)
         mean = partial(self.likelihood.mean_image, generator=generator)
-        return torch.cat([self._at_size(some, own, size, mean).clamp(0, 1) for some, own in batches])
+        return torch.cat([self._at_size(some, own, size, mean).clamp(0, 1) for some, own in batches]).to(self.dtype)
 
     @torch.no_grad()
     def reconstruct(self, x: Tensor | np.ndarray, labels: Labels | None = None) -> Tensor:
@@ -208,6 +209,7 @@ class VAE(nn.Module):
 
         Here and below, `labels` are class numbers (batch,) on the model's device. A model without classes ignores them.
         """
+        x = x.to(self.dtype)
         encoded = self.conditioning.encode(self.network, x, labels) if self.conditioning else self.network.encode(x)
         return encoded.float() if isinstance(encoded, Tensor) else encoded
 
@@ -221,7 +223,7 @@ class VAE(nn.Module):
 
     def _padded_output(self, z: Tensor, labels: Tensor | None) -> Tensor:
         leading = z.shape[: -len(self.latent_shape)]
-        embedded = self.posterior_module.embed(z.flatten(0, len(leading) - 1))
+        embedded = self.posterior_module.embed(z.flatten(0, len(leading) - 1)).to(self.dtype)
         if self.conditioning:
             each = None if labels is None else labels.expand(leading).flatten()
             return self.conditioning.decode(self.network, embedded, each).float().unflatten(0, leading)
@@ -247,6 +249,17 @@ class VAE(nn.Module):
             self.likelihood,
             self.output,
         )
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Leave the distributions' own weights in float32 when the model is cast to half precision, as autocast does."""
+
+        def in_full_precision(tensor: Tensor) -> Tensor:
+            moved = fn(tensor)
+            return tensor.to(moved.device) if moved.dtype in (torch.float16, torch.bfloat16) else moved
+
+        for child in self.children():
+            child._apply(fn if child in (self.network, self.conditioning) else in_full_precision)
+        return self
 
     def _numbers(self, labels: Labels | None, count: int) -> Tensor:
         return self.known_classes.numbers(labels, count).to(self.device)

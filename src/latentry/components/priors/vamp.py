@@ -56,6 +56,7 @@ class Vamp(PriorModule):
 
     def forward(self, network: Network, posterior: PosteriorModule) -> Prior:
         images, training = (self.PACE * self.logits).sigmoid().view(self.shape), network.training
-        encoded = network.eval().encode(images)  # batch norm must neither use nor learn these images' statistics
+        # In eval mode, since batch norm must neither use nor learn these images' statistics.
+        encoded = network.eval().encode(images.to(next(network.parameters()).dtype))
         network.train(training)
         return EvenMixture(posterior.distribution(encoded.float()))
