@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 from projects import REPOSITORY, commit, latentry, refusal, set_params, shell, stages
 
+from latentry.project import paths
 from latentry.project.graph import GRAPH, outputs, read_stages
-from latentry.project.ownership import files_in
+from latentry.project.ownership import files_in, replacing
+from latentry.project.running import run_stage
 
 
 def put(path, text="mine"):
@@ -85,13 +87,25 @@ import os, pathlib
 from latentry.project.running import run_stage
 def work():
     os.makedirs("data/prepared")
-    pathlib.Path("data/prepared/a-new-name.npy").write_text("half")
+    pathlib.Path("data/prepared/train.npy").write_text("half")
     os.kill(os.getpid(), 9)
 run_stage("latentry prepare", work)
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == -9
     put("data/prepared/mine.npy")
     assert refusal("check").splitlines()[1:-1] == ["  data/prepared/mine.npy"]
+
+
+def test_a_file_saved_among_a_stages_outputs_while_it_writes_them_stays_the_users(project):
+    def report():
+        with replacing(paths.FIGURES) as draft:
+            put(draft / "new.png", "latentry's")
+            put("reports/figures/mine.png")
+
+    run_stage("latentry report", report)
+    assert sorted(path.name for path in paths.FIGURES.iterdir()) == ["mine.png", "new.png"]
+    run_stage("latentry train", lambda: put("models/vae/notes.txt"))
+    assert refusal("check").splitlines()[1:-1] == ["  models/vae/notes.txt", "  reports/figures/mine.png"]
 
 
 def test_the_recipes_committed_results_are_latentrys(here):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 
@@ -15,6 +16,19 @@ from latentry.tracking import store
 
 pytestmark = pytest.mark.slow
 LONG = ("train.epochs=40", "train.batch_size=4", "objective.warmup=0.9", "tune.trials=3", "tune.share=0.05")
+FAULTY = """import os, pathlib, torch
+class Once(torch.nn.Module):
+    def __init__(self, latent_shape):
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(latent_shape))
+        self.calls = 0
+    def forward(self):
+        self.calls += 1
+        if self.calls == 8 and os.environ.get("RANK") == "1" and not os.path.exists({mark!r}):
+            pathlib.Path({mark!r}).touch()
+            {fault}
+        return torch.distributions.Independent(torch.distributions.Normal(self.mean, 1.0), 1)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +75,7 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(unbroken, tmp_path
     with contextlib.chdir(folder), store.connect() as client:
         history = client.get_metric_history(champion(folder).run_id, "epoch/train_kl")
     assert sorted(metric.step for metric in history) == list(range(1, 41))
-    assert not list(folder.glob(".checkpoints/*/"))
+    assert sorted(path.name.split("-")[0] for path in folder.glob(".checkpoints/*/")) == ["train", "train_2d", "tune"]
 
 
 def test_an_abandoned_run_does_not_stay_running(unbroken, tmp_path):
@@ -72,6 +86,36 @@ def test_an_abandoned_run_does_not_stay_running(unbroken, tmp_path):
     set_params(folder, seed=0)
     assert ran(shell(folder, "dvc", "repro")) == ["check", "register"]
     assert [run.info.status for run in all_runs(folder) if run.info.status != "FINISHED"] == ["KILLED"]
+
+
+def test_an_edit_during_training_is_not_locked_and_a_killed_dvc_leaves_a_named_process(unbroken, tmp_path):
+    folder = shutil.copytree(unbroken[1], tmp_path / "project")
+    lock = (folder / "dvc.lock").read_text()
+    set_params(folder, train__epochs=100_000)
+    with background(folder, "dvc", "repro", "--single-item", "train") as dvc:
+        wait_for((folder / ".checkpoints/train.unrecorded").exists, "training")
+        dvc.terminate()
+        dvc.wait(60)
+        (stage,) = re.findall(r"`kill (\d+)`", shell(folder, "dvc", "repro", status=None))
+        assert psutil.Process(int(stage)).cmdline()[-1] == "train"
+    set_params(folder, train__epochs=40, seed=1)
+    with (tmp_path / "log").open("w") as log, background(folder, "dvc", "repro", "-s", "train", log=log) as dvc:
+        wait_for(lambda: read(folder / ".checkpoints/train.json")[0]["inputs"]["seed"] == 1, "training")
+        set_params(folder, seed=2)
+        assert dvc.wait(600) != 0
+    assert "seed in params.yaml changed while train ran" in (tmp_path / "log").read_text()
+    assert (folder / "dvc.lock").read_text() == lock
+
+
+@pytest.mark.parametrize("fault", ["raise ValueError('only here')", "os._exit(1)"])
+def test_an_error_on_one_rank_ends_the_run_and_a_dead_rank_is_replaced(fault, project):
+    (project / "faulty.py").write_text(FAULTY.format(fault=fault, mark=str(project / "happened")))
+    set_params(project, train__workers=2, train__epochs=1, model__prior="faulty:Once")
+    if "raise" in fault:  # it happens once, so a second attempt would succeed
+        assert "faulty.py, line 11: ValueError: only here" in shell(project, "latentry", "train", status=1)
+    else:
+        assert "Kept epoch 1" in shell(project, "latentry", "train")
+    assert (project / "happened").exists()
 
 
 def test_a_second_clone_pulls_and_trains_nothing(unbroken, tmp_path):

@@ -1,19 +1,19 @@
-"""A project that release 0.2.0 made and ran, under today's latentry."""
+"""A project that release 0.3.0 made and ran, under today's latentry."""
 
 import contextlib
+import json
 import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from projects import REPOSITORY, TINY, champion, commit, ran, set_params, shell, weights
-
-from latentry.tracking import store
+import safetensors.numpy
+from projects import REPOSITORY, TINY, champion, commit, ran, set_params, shell, stages, weights
 
 pytestmark = pytest.mark.slow
-RELEASE = "dfc60d1"
-TRAINING = {"tune", "train", "train-2d"}
+RELEASE = "a159b03"
+SEARCH = ("tune.trials=2", "tune.search=random", "model.prior=mixture_prior:Mixture", "model.modes=3")
 
 
 @pytest.fixture(scope="module")
@@ -25,9 +25,10 @@ def made(tmp_path_factory, digits):
         pytest.skip("needs the repository's history")
     shell(home, "tar", "xf", "old.tar")
     np.savez(home / "digits.npz", images=digits[:400])
-    settings = [word for setting in (*TINY, "data.source=digits.npz") for word in ("--set", setting)]
+    settings = [word for setting in (*TINY, *SEARCH, "data.source=digits.npz") for word in ("--set", setting)]
     shell(home, sys.executable, "-m", "latentry", "init", "made", *settings, PYTHONPATH=str(home / "src"))
-    shell(folder := home / "made", "dvc", "repro", PYTHONPATH=str(home / "src"))
+    shutil.copy(REPOSITORY / "examples/mixture_prior.py", folder := home / "made")
+    shell(folder, "dvc", "repro", PYTHONPATH=str(home / "src"))
     shell(folder, "dvc", "remote", "add", "--default", "shelf", home / "shelf")
     shell(folder, "dvc", "push")
     commit(folder)
@@ -39,55 +40,57 @@ def old(made, tmp_path):
     return shutil.copytree(made, tmp_path / "old")
 
 
-def test_it_keeps_running_with_its_store_before_and_after_upgrade(old):
-    first, mine = weights(old), old / "reports/figures/mine.png"
-    mine.write_text("mine")
-    assert "reports/figures/mine.png\nNothing was deleted" in shell(old, "dvc", "repro", status=None)
-    mine.unlink()
-    output = shell(old, "dvc", "repro")
-    assert output.index("upgrade --keep-model") < output.index("Running stage 'fetch'")
-    assert "train" in ran(output)
-    shell(old, "latentry", "pull", "digits/1", "first")
-    assert first in (old / "first/config.json").read_text()
-    assert "keep-model" not in shell(old, "latentry", "check")
-
-    shell(old, "latentry", "upgrade")
-    set_params(old, train__epochs=6)
-    assert "keep-model" not in shell(old, "dvc", "repro")
-    assert champion(old).tags["weights_sha256"] == weights(old) != first
-    assert "digits version 1. Both were scored" in shell(old, "latentry", "gate", "--baseline", "digits/1")
-    with contextlib.chdir(old), store.connect() as client:
-        assert "Validation negative ELBO" in client.get_model_version("digits", "1").description
+def outdated(folder):
+    """Return the stages that DVC would run, before any of them has."""
+    shell(folder, "dvc", "repro", "check")
+    return {*json.loads(shell(folder, "dvc", "status", "--json"))} - {"check", "register"}
 
 
-def test_its_model_is_kept_even_after_a_run_that_was_cut_short(old):
+def test_it_retrains_nothing_before_or_after_upgrade_and_keeps_its_store(old):
     first = weights(old)
-    assert "upgrade --keep-model" in shell(old, "latentry", "upgrade")
-    shell(old, "dvc", "repro", "tune")
-    shutil.rmtree(old / "models/vae")  # as DVC does before it trains
-    assert "Kept the outputs of" in shell(old, "latentry", "upgrade", "--keep-model")
     output = shell(old, "dvc", "repro")
-    assert not TRAINING & {*ran(output)} and "keep-model" not in output
+    assert "upgrade` brings them up to date" in output
+    assert ran(output) == ["check", "evaluate", "report", "register"]
+    shell(old, "latentry", "upgrade")
+    assert outdated(old) == set()
     assert (weights(old), str(champion(old).version)) == (first, "1")
 
 
-def test_a_clone_runs_without_the_source(made, tmp_path, request):
+def test_todays_training_gives_its_weights(old):
+    """If this fails, raise the results versions of tune and train."""
+    first = safetensors.numpy.load_file(old / "models/vae/model.safetensors")
+    with contextlib.chdir(old):
+        stages("upgrade", "train")
+    again = safetensors.numpy.load_file(old / "models/vae/model.safetensors")
+    assert all(np.array_equal(again[name], tensor) for name, tensor in first.items())
+
+
+@pytest.mark.parametrize(("edit", "more"), [("code", {"tune", "train"}), ("params", {"train-2d"})])
+def test_upgrade_hides_no_change_of_the_users(edit, more, old):
+    if edit == "code":
+        (old / "mixture_prior.py").write_text((old / "mixture_prior.py").read_text() + "# edited\n")
+    else:
+        set_params(old, train_2d__steps=5)
+    shell(old, "latentry", "upgrade")
+    assert outdated(old) == {"evaluate", "report"} | more
+
+
+def test_a_clone_without_the_source_is_upgraded_before_it_pulls(made, tmp_path, request):
     shell(tmp_path, "git", "clone", made, clone := tmp_path / "clone")
-    shell(clone, "dvc", "pull")
-    images = (clone / "data/fetched/images.npy").read_bytes()
     away = (made.parent / "digits.npz").rename(tmp_path / "away")
     request.addfinalizer(lambda: away.rename(made.parent / "digits.npz"))
-    assert {"fetch", "train", "register"} <= {*ran(shell(clone, "dvc", "repro"))}
-    assert (clone / "data/fetched/images.npy").read_bytes() == images
+    shell(clone, "latentry", "upgrade")
+    shell(clone, "dvc", "pull")
+    assert outdated(clone) == {"evaluate", "report"}
 
 
 def test_experiments_keep_a_users_files_and_commit_none_of_their_images(old):
-    shell(old, "latentry", "upgrade", "--keep-model")
+    shell(old, "latentry", "upgrade")
     commit(old)
     (notes := old / "models/vae/notes.txt").write_text("mine")
-    assert "models/vae/notes.txt" in shell(old, "dvc", "exp", "run", "-S", "train.epochs=2", status=None)
+    assert "models/vae/notes.txt" in shell(old, "dvc", "exp", "run", status=None)
     notes.unlink()
-    shell(old, "dvc", "exp", "run", "-S", "train.epochs=2")
+    shell(old, "dvc", "exp", "run")
     experiment = shell(old, "git", "for-each-ref", "--format=%(objectname)", "refs/exps").split()[0]
     files = shell(old, "git", "ls-tree", "-r", "--name-only", experiment, "reports").split()
     assert files == ["reports/.gitignore", "reports/metrics.json", "reports/search.csv"]

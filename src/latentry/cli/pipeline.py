@@ -1,4 +1,4 @@
-"""Commands that make a project, run its stages and judge its results."""
+"""Define the commands that make a project, run its stages and judge its results."""
 
 from importlib import import_module
 from pathlib import Path
@@ -57,13 +57,11 @@ def init(
 
 
 @app.command()
-def upgrade(
-    keep_model: Annotated[bool, typer.Option("--keep-model", help="Do not retrain for latentry's changes.")] = False,
-) -> None:
-    """Bring this project's files up to date, keeping your values, comments and stages."""
+def upgrade() -> None:
+    """Bring this project's files up to date, keeping your values, comments, stages and trained model."""
     from latentry.project.upgrade import upgrade
 
-    upgrade(keep_model)
+    upgrade()
 
 
 def _add_stage(group: typer.Typer, name: str, module: str, text: str) -> None:

@@ -1,4 +1,4 @@
-"""Ray: a private or shared cluster, and one training run on several workers.
+"""Run a private or shared Ray cluster, and one training run on several workers.
 
 A module imports `ray_environment` before Ray itself: that keeps it off the network.
 """

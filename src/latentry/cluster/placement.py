@@ -1,4 +1,4 @@
-"""Which device Ray's trials and workers get. Ray counts any maker's card as a GPU, whether torch can use it or not."""
+"""Choose the device of Ray's trials and workers. Ray counts any card as a GPU, whether torch can use it or not."""
 
 from dataclasses import dataclass
 
@@ -22,12 +22,15 @@ class Placement:
 
 
 def place_trials(params: Params) -> Placement:
-    """In a Ray session. A trial that reserves no GPU stays on the CPU: Ray would let all of them see the first GPU."""
+    """Choose the trials' device, within a Ray session.
+
+    A trial that reserves no GPU stays on the CPU, since Ray would let all such trials see the first GPU.
+    """
     return _place(params.train.device, params.cluster.gpus_per_trial)
 
 
 def place_workers(params: Params) -> Placement:
-    """In a Ray session. torch cannot sum gradients between processes on Apple's GPU."""
+    """Choose the workers' device, within a Ray session. torch cannot sum gradients across processes on Apple's GPU."""
     found = _place(params.train.device, 1)
     return _place("cpu", 0) if found.device == "mps" else found
 
@@ -39,14 +42,14 @@ def _place(wanted: str, gpus: float) -> Placement:
         if wanted != "auto":
             raise UserError(f"train.device is {wanted}, and Ray finds no GPU. Set it to auto.")
         return _place("cpu", 0)
-    found = ray.get(ray.remote(_look).options(num_gpus=gpus).remote(wanted))
+    found = ray.get(ray.remote(_pick_on_node).options(num_gpus=gpus).remote(wanted))
     if isinstance(found, UserError):
         raise found
     return found
 
 
-def _look(wanted: str) -> Placement | UserError:
-    """On a node that has one of Ray's GPUs."""
+def _pick_on_node(wanted: str) -> Placement | UserError:
+    """Pick the device on a node that has one of Ray's GPUs."""
     try:
         return Placement((device := pick_device(wanted)).type, describe(device, wanted))
     except UserError as error:

@@ -1,4 +1,4 @@
-"""Ray's settings. It reads them when it is imported, and its processes inherit them, so they last for the process."""
+"""Set Ray's variables for the whole process. Ray reads them when it is imported, and its processes inherit them."""
 
 import os
 import secrets

@@ -1,4 +1,4 @@
-"""Ends the Ray processes of one run once its driver is gone, even by SIGKILL, and removes their scratch folder.
+"""End the Ray processes of one run once its driver is gone, even by SIGKILL, and remove their scratch folder.
 
 Run as a script by the driver, with a pipe from it as standard input. It touches no other Ray: it knows these processes
 as the driver's descendants or, if they are too young to have been seen, by a mark in the environment they inherited.

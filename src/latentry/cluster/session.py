@@ -79,13 +79,13 @@ def _private(options: dict[str, Any]) -> Iterator[None]:
 
 
 def require_cpus(count: int, param: str) -> None:
-    """Ray would wait for ever for CPUs that a private cluster can never have."""
+    """Refuse more CPUs than a private cluster has, for which Ray would wait for ever."""
     if not address() and count > (present := int(ray.cluster_resources()["CPU"])):
         raise UserError(f"{param} asks for {count} CPUs and this machine has {present}. Lower it.")
 
 
 class Inputs:
-    """What a worker trains from: params, the code of the user's components, and the images.
+    """Hold what a worker trains from: params, the code of the user's components, and the images.
 
     Those are the mapped files here, and go through the object store on a cluster.
     """
@@ -101,7 +101,7 @@ class Inputs:
         self.sent_crops = [ray.put(np.asarray(array)) for array in crops or ()]
 
     def run(self, params: Params, share: float = 1, checkpoint: Path | None = None) -> VaeRun:
-        """`params` are these inputs' own, with any changes of a trial."""
+        """Build the run for `params`, which are these inputs' own with any changes of a trial."""
         if self.sent:
             (train, validation), crops = (
                 ray.get(self.sent),
@@ -116,5 +116,5 @@ class Inputs:
 
 
 def shared_storage(storage: str | None) -> Path | None:
-    """Where checkpoints go on a cluster. Without cluster.storage, every node must see the project's own folder."""
+    """Return a cluster's folder for checkpoints. Without cluster.storage, every node must see the project's own."""
     return Path(storage).expanduser().resolve() if storage and address() else None

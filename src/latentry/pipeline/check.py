@@ -1,4 +1,4 @@
-"""check: refuse bad params before any work, and fingerprint each stage's code and outside inputs for DVC."""
+"""The check stage refuses bad params before any work, and writes each stage's fingerprint for DVC."""
 
 import os
 
@@ -10,6 +10,7 @@ from latentry.evaluation.downloads import download_for_pipeline
 from latentry.project import paths
 from latentry.project.fingerprints import write_fingerprints
 from latentry.project.parent import as_trained
+from latentry.project.upgrade import support_earlier_release
 from latentry.tracking.parent import settle_parent
 
 
@@ -25,4 +26,5 @@ def run() -> None:
 
         address()
     write_fingerprints(params)
+    support_earlier_release()
     download_for_pipeline(settled)

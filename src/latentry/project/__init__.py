@@ -1,1 +1,1 @@
-"""A project: its paths, its templates, `init` and `upgrade`, and the fingerprints that DVC watches."""
+"""Make, upgrade and run a project: its paths, its templates, and the fingerprints that DVC watches."""

@@ -1,7 +1,8 @@
-"""latentry's stages as the templates declare them, and as a project's dvc.yaml and dvc.lock have them."""
+"""Read latentry's stages as the templates declare them, and as a project's dvc.yaml and dvc.lock have them."""
 
 import hashlib
 import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,7 @@ def template_stages() -> Stages:
 
 
 def read_stages(path: Path) -> Stages:
-    """latentry's stages in a dvc.yaml or dvc.lock, which need not exist."""
+    """Read latentry's stages from a dvc.yaml or dvc.lock, which need not exist."""
     try:
         stages = YAML(typ="safe").load(path.read_bytes())["stages"] if path.exists() else {}
         return {name: stage for name, stage in stages.items() if name in template_stages()}
@@ -36,18 +37,23 @@ def read_stages(path: Path) -> Stages:
 
 
 def outputs(stage: dict[str, Any]) -> dict[Path, bool]:
-    """The outputs of a stage in a dvc.yaml, each with whether DVC caches it."""
+    """Return the outputs of a stage in a dvc.yaml, each with whether DVC caches it."""
     outs = [out for kind in ("outs", "metrics", "plots") for out in stage.get(kind, ())]
     entries: list[dict[str, Any]] = [{out: {}} if isinstance(out, str) else out for out in outs]
     return {Path(name): (options or {}).get("cache", True) for entry in entries for name, options in entry.items()}
 
 
 def md5(path: Path) -> str:
-    """As DVC hashes a file."""
+    """Hash a file as DVC does."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
+def cache_folder() -> Path:
+    """Return the folder in which DVC's cache has each file, under the first two digits of its hash."""
+    return Path(output_of(sys.executable, "-m", "dvc", "cache", "dir").strip(), "files/md5")
+
+
 def output_of(*command: str | Path) -> str:
-    """What a git or DVC query prints, which is nothing if it fails."""
+    """Return what a git or DVC command prints, which is nothing if it fails."""
     return subprocess.run(command, capture_output=True, text=True, errors="surrogateescape", check=False).stdout

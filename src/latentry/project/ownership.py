@@ -1,50 +1,44 @@
 """Keep a stage from deleting or overwriting a file that latentry did not write.
 
-While a stage runs, each file that it writes among its outputs is noted, so no list of names is kept. Files that
-arrived another way (`dvc pull`, `dvc checkout`, git) are recognised by DVC's and git's own records.
+The hash of each file that a stage writes is recorded. Files that arrived another way (`dvc pull`, `dvc checkout`, git)
+are recognised by DVC's and git's own records, which is why the hash is DVC's MD5.
 """
 
 import hashlib
 import json
-import os
 import re
-import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property
+from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from latentry import fileio
 from latentry.errors import UserError
 from latentry.project import paths
-from latentry.project.graph import GRAPH, LOCK, md5, output_of, outputs, read_stages, template_stages
-
-CLUTTER = re.compile(r"\.DS_Store|\._.+|Thumbs\.db|desktop\.ini|\.directory")
-SHOWN = 10
-# 0.2.0 kept no record of what it wrote. These are all its names, so this never grows.
-WRITTEN_BY_0_2 = re.compile(
-    r"""(data/fetched/(images.npy|rows.npy|paths.jsonl|about.json|source.json) | data/manifest.csv
-    | data/(prepared|latents)/((train|validation|test)(-labels|-digests)?.npy|about.json|latents.json)
-    | models/(vae|vae-2d|autoencoder|denoiser|denoiser/autoencoder|search/beta-[^/]+)/(config.json|model.safetensors)
-    | models/(search/winner|search/trials|training|training-2d|training-denoiser|registered).json
-    | models/(autoencoder|denoiser/autoencoder)/trained_on.npy | models/scores.safetensors
-    | reports/(checks.json|search.csv|curves.csv|metrics.json|index.html|figures/rate-distortion.csv)
-    | reports/figures/((beta-[\d.e+-]+-)?(samples|interpolations|traversals)|reconstructions|worst-explained|means|tsne
-        |kl-per-unit|plane-(scatter|grid)|curve-(neg-elbo|reconstruction|kl|kl-weight)|rate-distortion
-        |effect-(model|objective|train)\.\w+).png
-    | reports/diffusion/((diffusion|prior|reconstruction|real|curve-loss).png|metrics.json|index.html)
-    )(.part)?""",
-    re.VERBOSE,
+from latentry.project.graph import (
+    GRAPH,
+    LOCK,
+    cache_folder,
+    md5,
+    output_of,
+    outputs,
+    read_stages,
+    template,
+    template_stages,
 )
 
-_listeners: list[Callable[[Path], None]] = []
+# What file managers leave, and the drafts of a process that was killed as it wrote.
+CLUTTER = re.compile(r"\.DS_Store|\._.+|Thumbs\.db|desktop\.ini|\.directory|\..+\.latentry-draft|\.latentry-.+")
+SHOWN = 10
 
 
 def files_in(paths: Iterable[Path]) -> list[Path]:
-    """Every file and link at or under `paths`, but for what file managers leave."""
+    """List every file and link at or under `paths`, but for clutter."""
     found = [file for path in paths for file in (sorted(path.rglob("*")) if path.is_dir() else [path])]
-    return [file for file in found if (file.is_file() or file.is_symlink()) and not CLUTTER.fullmatch(file.name)]
+    files = [file for file in found if file.is_file() or file.is_symlink()]
+    return [file for file in files if not any(map(CLUTTER.fullmatch, file.parts))]
 
 
 def listed(files: list[Path]) -> str:
@@ -54,22 +48,19 @@ def listed(files: list[Path]) -> str:
 
 def require_own(stages: Iterable[str]) -> None:
     """Refuse if the outputs of `stages` hold a file that latentry did not write, or that has been edited since."""
-    if not any(paths.CHECKPOINTS.glob("*.outputs.json")):
-        _adopt_older_project()
     evidence, foreign = _Evidence(), []
     for stage in stages:
+        if _unrecorded(stage).exists():  # it was killed
+            _record_outputs(stage)
         known, own = _read_record(stage), {}
-        unfinished = set(_writing(stage).read_text("utf-8").splitlines()) if _writing(stage).exists() else set()
         for output in outputs(template_stages()[stage]):
             for file in files_in([output]):
-                name, earlier = file.as_posix(), known.get(file.as_posix())
                 if not file.is_file():
                     foreign.append(file)
                     continue
-                facts = _facts(file, earlier)
-                same = earlier is not None and earlier["md5"] == facts["md5"]
-                if same or name in unfinished or evidence.explains(file, facts["md5"], output, earlier is not None):
-                    own[name] = facts
+                facts = _facts(file, earlier := known.get(file.as_posix()))
+                if (earlier and earlier["md5"] == facts["md5"]) or evidence.explains(file, facts["md5"], output, known):
+                    own[file.as_posix()] = facts
                 else:
                     foreign.append(file)
         _write_record(stage, known | own)
@@ -83,23 +74,13 @@ def require_own(stages: Iterable[str]) -> None:
 
 @contextmanager
 def recording(stage: str) -> Iterator[None]:
-    """Note each output of `stage` before it is written, so that even a killed stage's files are known."""
-    here, declared, written = Path.cwd(), list(outputs(template_stages()[stage])), set()
-
-    def note(path: Path) -> None:
-        file = path.relative_to(here) if path.is_relative_to(here) else path
-        if file not in written and any(map(file.is_relative_to, declared)):
-            written.add(file)
-            with (here / _writing(stage)).open("a", encoding="utf-8") as names:
-                names.write(f"{file.as_posix()}\n")
-
-    _watch_writes()
-    _listeners.append(note)
+    """Refuse if the stage's outputs hold a file of the user's, and record those that the block writes."""
+    require_own([stage])
+    _unrecorded(stage).touch()
     try:
         yield
     finally:
-        _listeners.remove(note)
-    _write_record(stage, _read_record(stage) | {file.as_posix(): _facts(file) for file in written if file.is_file()})
+        _record_outputs(stage)
 
 
 @contextmanager
@@ -116,25 +97,21 @@ def replacing(folder: Path) -> Iterator[Path]:
         _write_record(stage, record | drafted)
 
 
-@cache
-def _watch_writes() -> None:
-    """Python announces every file that it opens, renames or links. A file written by native code is not announced."""
-
-    def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
-            target = arguments[0]
-        elif event in ("os.rename", "os.link"):
-            target = arguments[1]
-        else:
-            return
-        for listener in _listeners if not isinstance(target, int) else ():
-            listener(Path(os.fsdecode(target)))
-
-    sys.addaudithook(hook)
+def _record_outputs(stage: str) -> None:
+    """Record the outputs that have one of latentry's names. Within a folder, those are the ones that DVC may see."""
+    rules = [line[2:] for line in template("dvcignore").splitlines() if line.startswith("!/")]
+    patterns = [rule.replace("**/*", "*").replace("**", "*") for rule in rules]
+    record, declared = _read_record(stage), outputs(template_stages()[stage])
+    for file in filter(Path.is_file, files_in(declared)):
+        if file in declared or any(fnmatchcase(file.as_posix(), pattern) for pattern in patterns):
+            record[file.as_posix()] = _facts(file, record.get(file.as_posix()))
+    _write_record(stage, record)
+    _unrecorded(stage).unlink(missing_ok=True)
 
 
-def _writing(stage: str) -> Path:
-    return paths.CHECKPOINTS / f"{stage}.outputs.txt"
+def _unrecorded(stage: str) -> Path:
+    """Return the file that exists while the stage may have written outputs that are not in its record."""
+    return paths.CHECKPOINTS / f"{stage}.unrecorded"
 
 
 def _read_record(stage: str) -> dict[str, Any]:
@@ -146,35 +123,29 @@ def _write_record(stage: str, record: dict[str, Any]) -> None:
     path = paths.CHECKPOINTS / f"{stage}.outputs.json"
     if not path.exists() or record != _read_record(stage):
         fileio.write_json(path, record)
-    _writing(stage).unlink(missing_ok=True)
 
 
 def _facts(file: Path, earlier: dict[str, Any] | None = None) -> dict[str, Any]:
-    """A file is read again only when its size or times have changed."""
+    """Return the file's size, times and hash. It is read again only if its size or times differ from `earlier`."""
     stat = file.stat()
     outside = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
     return earlier if earlier and earlier["stat"] == outside else {"stat": outside, "md5": md5(file)}
 
 
-def _adopt_older_project() -> None:
-    if (paths.FETCHED / "paths.jsonl").exists():
-        for name, stage in template_stages().items():
-            files = [file for file in files_in(outputs(stage)) if WRITTEN_BY_0_2.fullmatch(file.as_posix())]
-            _write_record(name, {file.as_posix(): _facts(file) for file in files if file.is_file()})
-
-
 class _Evidence:
-    """What DVC and git know of a file. Each is asked only when a file needs it."""
+    """Ask DVC and git what they know of a file, each only when a file needs it."""
 
-    def explains(self, file: Path, digest: str, output: Path, written_before: bool) -> bool:
+    def explains(self, file: Path, digest: str, output: Path, record: dict[str, Any]) -> bool:
+        """Tell whether `file`, at or under `output`, is a result that DVC or git put there."""
         if file == output:
             in_git = any(outputs(stage).get(output) is False for stage in template_stages().values())
             return digest == self.locked.get(output) or (file in self.committed if in_git else self._is_cached(digest))
-        # Results that came with the project, such as the recipes' own, have not been through a run here.
-        published = output not in self.locked and paths.METRICS in self.committed
-        if file in self.committed and (written_before or published or WRITTEN_BY_0_2.fullmatch(file.as_posix())):
+        if file in self.committed and (file.as_posix() in record or not self._has_run_here(output, record)):
             return True
         return (file.relative_to(output).as_posix(), digest) in self.in_cached_folders or self._is_as_locked(output)
+
+    def _has_run_here(self, output: Path, record: dict[str, Any]) -> bool:
+        return any(file.is_relative_to(output) and file not in self.committed for file in map(Path, record))
 
     @cached_property
     def locked(self) -> dict[Path, str]:
@@ -183,7 +154,7 @@ class _Evidence:
 
     @cached_property
     def committed(self) -> set[Path]:
-        """Results as git has them, or as a ZIP download does, in which all files have one time."""
+        """Return the results that are as git has them, or as a ZIP download does, in which all files have one time."""
         tracked, changed = (output_of("git", "ls-files", "-z", flag, "reports").split("\0") for flag in ("-c", "-m"))
         unpacked = GRAPH.stat().st_mtime_ns if GRAPH.exists() and not LOCK.exists() else None
         downloaded = {file for file in files_in([Path("reports")]) if file.lstat().st_mtime_ns == unpacked}
@@ -191,7 +162,7 @@ class _Evidence:
 
     @cached_property
     def cache_folder(self) -> Path:
-        return Path(output_of(sys.executable, "-m", "dvc", "cache", "dir").strip(), "files/md5")
+        return cache_folder()
 
     @cached_property
     def in_cached_folders(self) -> set[tuple[str, str]]:
@@ -202,7 +173,7 @@ class _Evidence:
         return (self.cache_folder / digest[:2] / digest[2:]).exists()
 
     def _is_as_locked(self, folder: Path) -> bool:
-        """Of a folder that it does not cache, DVC keeps only the hash of its listing."""
+        """Compare a folder with the hash of its listing, which is all that DVC keeps of one that it does not cache."""
         if folder not in self.locked:
             return False
         names = sorted(file.relative_to(folder).as_posix() for file in files_in([folder]) if file.is_file())

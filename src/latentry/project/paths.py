@@ -1,4 +1,4 @@
-"""Where a project keeps things. Paths are relative to the folder of its params.yaml, in which stages run."""
+"""Name the files of a project. Paths are relative to the folder of its params.yaml, in which stages run."""
 
 import os
 from pathlib import Path
@@ -44,14 +44,14 @@ DIFFUSION = Path("reports/diffusion")
 
 
 def root() -> Path:
-    """The top of the project, from any subfolder, and from the temporary copy of `dvc exp run --temp`."""
+    """Find the top of the project, from any subfolder or from the temporary copy of `dvc exp run --temp`."""
     if named := os.environ.get("DVC_ROOT"):
         return Path(named).resolve()
     return find_above(".dvc") or pipeline_folder()
 
 
 def pipeline_folder() -> Path:
-    """The nearest folder with a params.yaml. A project can hold several pipelines."""
+    """Find the nearest folder with a params.yaml. A project can hold several pipelines."""
     if folder := find_above(PARAMS):
         return folder
     raise UserError(f"{Path.cwd()} is not in a latentry project. Change to one, or make one with `latentry init DIR`.")
@@ -62,13 +62,13 @@ def find_above(name: str | Path) -> Path | None:
 
 
 def command(words: str) -> str:
-    """A latentry command as the user can type it here, where the project's own environment may not be active."""
+    """Write a latentry command as the user can type it here, where the project's own environment may not be active."""
     own = root() / ".venv/bin/latentry"
     return f"{os.path.relpath(own) if own.exists() else 'latentry'} {words}"
 
 
 def need(path: Path, stage: str) -> Path:
-    """`path`, which `stage` should have written."""
+    """Return `path`, or refuse if `stage` has not written it."""
     if not path.exists():
         raise UserError(f"{path} is missing. Run `dvc repro`, or `latentry {stage}` for that stage alone.")
     return path

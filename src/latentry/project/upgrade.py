@@ -1,74 +1,148 @@
-"""upgrade: bring a project's files up to today's templates, keeping what the user made of them."""
+"""Bring a project's files up to today's templates, keeping the user's changes and the results that DVC has locked."""
 
 import contextlib
 import difflib
+import hashlib
+import io
 import os
+import sys
 from pathlib import Path
+from typing import Any
 
 from ruamel.yaml import YAML
 
 from latentry import fileio
-from latentry.config.file import load_yaml, parse, read_params
-from latentry.config.recipes import template_defaults
-from latentry.config.schema import Params
-from latentry.data.catalogue import CATALOGUE
+from latentry.config.file import load_yaml
 from latentry.errors import UserError
-from latentry.project import ignores, merging, paths, retraining
-from latentry.project.fingerprints import write_fingerprints
-from latentry.project.graph import GRAPH, output_of, read_stages, template, template_stages
-from latentry.project.paths import TEMPLATES
+from latentry.project import merging, paths
+from latentry.project.graph import (
+    GRAPH,
+    LOCK,
+    Stages,
+    cache_folder,
+    md5,
+    output_of,
+    read_stages,
+    template,
+    template_stages,
+)
+from latentry.project.running import require_idle
 
-RELEASED = "0.2.0"  # the folder of templates against which a user's own changes are told from latentry's
+FIRST_RELEASE = "0.3.0"  # that can be upgraded. It did not record itself in dvc.yaml
 WORKFLOW = ".github/workflows/latentry.yml"
+IGNORE_FILES = {Path(".gitignore"): "gitignore", Path(".dvcignore"): "dvcignore"}
 
 
-def upgrade(keep_model: bool) -> None:
+def upgrade() -> None:
     with contextlib.chdir(paths.pipeline_folder()):
-        params = read_params(paths.PARAMS)
-        changed = {path: text for path, text in _upgraded(params).items() if text != _read(path)}
+        if "check" not in (stages := read_stages(GRAPH)):
+            raise UserError(f"{GRAPH.resolve()} does not have latentry's stages. Run this in a latentry project.")
+        require_idle()
+        files = _merged_files(stages, release) if (release := _earlier_release(stages)) else {}
+        changed = {path: text for path, text in files.items() if text != _read(path)}
+        if not changed:
+            print("The project's files are up to date.")
+            return
         for path, text in changed.items():
             lines = (_read(path).splitlines(), text.splitlines())
             print(*difflib.unified_diff(*lines, f"a/{path}", f"b/{path}", lineterm=""), sep="\n")
+        if LOCK.exists():
+            changed[LOCK] = _upgraded_lock(changed.get(paths.PARAMS, _read(paths.PARAMS)))
         _write(changed)
-        if params.data.source not in CATALOGUE:
-            _untrack_images()
-        names = ", ".join(map(str, changed))
-        print(f"Upgraded {names}. Commit the changes." if changed else "The project's files are up to date.")
-        if keep_model or paths.MODEL.exists():
-            write_fingerprints(params)
-            if outcome := retraining.keep_model() if keep_model else retraining.notice():
-                print(outcome)
+        print(f"Upgraded {', '.join(map(str, changed))}. Run `dvc repro`, and commit the changes.")
 
 
-def _upgraded(params: Params) -> dict[Path, str]:
+def support_earlier_release() -> None:
+    """Let a project run before it is upgraded, without retraining. Call this once the fingerprints are written."""
     stages = read_stages(GRAPH)
-    if "check" not in stages:
-        raise UserError(f"{GRAPH.resolve()} does not have latentry's stages. Run this in a latentry project.")
+    if "check" not in stages or not (release := _earlier_release(stages)):
+        return
+    print(f"This project's files are from latentry {release}. `{paths.command('upgrade')}` brings them up to date.")
+    path = Path(".dvcignore")  # whose earlier rules would hide some of today's outputs from DVC
+    if (rules := _merged_ignore_file(path, release)) != _read(path):
+        _write({path: rules})
+    for path, text in _locked_source_fingerprints(read_stages(LOCK)).items():
+        if _with_results_version(text) == _read(path):
+            path.write_text(text)
 
-    def versions(name: str, more: str = "") -> list[str]:
-        """The released template and today's, with the diffusion recipe's part where the project has it."""
-        names = [name, more] if more and "train-denoiser" in stages else [name]
-        return ["".join(template(f"{folder}/{name}") for name in names) for folder in (RELEASED, ".")]
 
-    old, new = versions("stages.yaml", "stages-diffusion.yaml")
-    for name in (
-        stages.keys() & YAML(typ="safe").load(new)["stages"].keys() - YAML(typ="safe").load(old)["stages"].keys()
-    ):
+def _earlier_release(stages: Stages) -> str | None:
+    """Return the release that the project's files are from, or None if that is this one."""
+    release = str(stages["check"].get("meta", {}).get("release", FIRST_RELEASE))
+    if release == template_stages()["check"]["meta"]["release"]:
+        return None
+    if release not in {folder.name for folder in paths.TEMPLATES.iterdir() if folder.is_dir()}:
+        raise UserError(f"{GRAPH} is from latentry {release}, which this latentry does not know. Install that release.")
+    if "evaluate" in stages and paths.TRIALS.as_posix() not in stages["evaluate"].get("deps", ()):
+        raise UserError(
+            f"This project is from latentry 0.2.0 or earlier. Install latentry {FIRST_RELEASE} and run its "
+            "`latentry upgrade`. Then install this release again, and run `latentry upgrade` once more."
+        )
+    return release
+
+
+def _merged_files(stages: Stages, release: str) -> dict[Path, str]:
+    """Carry the changes since `release`'s templates into the project's files."""
+    names = ["stages.yaml", "stages-diffusion.yaml"] if "train-denoiser" in stages else ["stages.yaml"]
+    old, new = ("".join(template(f"{folder}/{name}") for name in names) for folder in (release, "."))
+    for name in stages.keys() & (load_yaml(new)["stages"].keys() - load_yaml(old)["stages"].keys()):
         if template_stages()[name]["cmd"] not in str(stages[name].get("cmd")):
             raise UserError(f"latentry now has a stage {name}, as your {GRAPH} does. Rename yours, and run this again.")
-    files = {GRAPH: merging.merge_graph(_read(GRAPH), old, new)}
-    old, new = versions("params.yaml", "params-diffusion.yaml")
-    files[paths.PARAMS] = merging.merge_params(_read(paths.PARAMS), old, new, template_defaults())
-    if template_defaults() | parse(load_yaml(files[paths.PARAMS])).flat() != template_defaults() | params.flat():
-        raise UserError(f"Cannot add to {paths.PARAMS} as it is laid out. Write one param on each line.")
-    files[Path(".gitignore")] = merging.merge_ignore_rules(_read(Path(".gitignore")), *versions("gitignore"))
-    files |= {Path(name): ignores.with_rules(_read(Path(name)), name) for name in ignores.RULES}
+    files = {path: _merged_ignore_file(path, release) for path in IGNORE_FILES}
     if (workflow := Path(os.path.relpath(paths.root() / WORKFLOW))).exists():
-        if merged := merging.merge_text(_read(workflow), *versions("workflow.yml")):
+        if merged := merging.merge_text(_read(workflow), template(f"{release}/workflow.yml"), template("workflow.yml")):
             files[workflow] = merged
         else:
-            print(f"Left {workflow} as it is: you edited lines that changed. Today's is {TEMPLATES / 'workflow.yml'}.")
-    return files
+            todays = paths.TEMPLATES / "workflow.yml"
+            print(f"Left {workflow} as it is: you edited lines that changed. Today's is {todays}.")
+    return files | {GRAPH: merging.merge_graph(_read(GRAPH), old, new)}
+
+
+def _merged_ignore_file(path: Path, release: str) -> str:
+    name = IGNORE_FILES[path]
+    return merging.merge_ignore_rules(_read(path), template(f"{release}/{name}"), template(name))
+
+
+def _upgraded_lock(upgraded_params: str) -> str:
+    """Restate dvc.lock in today's params and fingerprints, so that a stage that was up to date stays so."""
+    yaml = YAML()
+    lock = yaml.load(LOCK)
+    output_of(sys.executable, "-m", "dvc", "fetch", paths.FINGERPRINTS)  # a fresh clone has them only in its remote
+    fingerprints = _locked_source_fingerprints(read_stages(LOCK))
+    old, new = load_yaml(_read(paths.PARAMS)), load_yaml(upgraded_params)
+    for stage in lock["stages"].values():
+        for dep in stage.get("deps", ()):
+            if text := fingerprints.get(Path(dep["path"])):
+                content = _with_results_version(text).encode()
+                dep.update(md5=hashlib.md5(content, usedforsecurity=False).hexdigest(), size=len(content))
+        locked = stage.get("params", {}).get(paths.PARAMS.name, {})
+        for name, value in locked.items():
+            if value == _param(old, name) != _param(new, name):
+                locked[name] = _param(new, name)
+    yaml.dump(lock, text := io.StringIO())
+    return text.getvalue()
+
+
+def _param(values: Any, name: str) -> Any:
+    for key in name.split("."):
+        values = values.get(key) if isinstance(values, dict) else None
+    return values
+
+
+def _locked_source_fingerprints(lock: Stages) -> dict[Path, str]:
+    """Return the locked files of .stamps whose first line is a hash of latentry's source, as release 0.3.0 wrote."""
+    deps = {Path(dep["path"]): dep.get("md5", "") for stage in lock.values() for dep in stage.get("deps", ())}
+    digests = {path: digest for path, digest in deps.items() if path.parent == paths.FINGERPRINTS}
+    cache, found = cache_folder() if digests else Path(), {}
+    for path, digest in digests.items():
+        for file in (path, cache / digest[:2] / digest[2:]):
+            if file.is_file() and md5(file) == digest and len(_read(file).partition("\n")[0]) == len(fileio.digest("")):
+                found[path] = _read(file)
+    return found
+
+
+def _with_results_version(fingerprint: str) -> str:
+    return "1\n" + fingerprint.partition("\n")[2]
 
 
 def _read(path: Path) -> str:
@@ -79,16 +153,9 @@ def _read(path: Path) -> str:
 
 
 def _write(files: dict[Path, str]) -> None:
-    """Through links, and with each file's own line ends and permissions."""
+    """Write through links, and keep each file's own line ends and permissions."""
     present = {path: path.stat().st_mode for path in files if path.exists()}
     ends = {path: "\r\n" if path in present and b"\r\n" in path.read_bytes() else "\n" for path in files}
     fileio.write_files({path.resolve(): text.replace("\n", ends[path]).encode() for path, text in files.items()})
     for path, mode in present.items():
         path.chmod(mode)
-
-
-def _untrack_images() -> None:
-    """Ignore rules do not hold for files that git already tracks."""
-    query = ("git", "ls-files", "-z", "--cached", "--ignored", "--exclude-standard", paths.FIGURES, paths.DIFFUSION)
-    if (names := output_of(*query).split("\0")[:-1]) and output_of("git", "rm", "--cached", "--", *names):
-        print(f"Git no longer tracks {len(names)} files that show your images. Earlier commits still hold them.")

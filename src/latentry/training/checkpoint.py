@@ -1,4 +1,4 @@
-"""A run's resumable state, in one safetensors file that is replaced whole."""
+"""Save and load a run's training state, in one safetensors file that is replaced whole."""
 
 import json
 import time
@@ -34,20 +34,19 @@ class Checkpoint:
         self.next_save = end + min(max(SHORTEST_WAIT, WAIT_PER_SAVE * (end - start)), LONGEST_WAIT)
 
     def load(self) -> tuple[Groups, dict[str, Any]] | None:
-        """None if there is no whole checkpoint: the run then starts over, to the same result."""
+        """Return the tensors and facts, or None without a whole checkpoint: the run then starts over."""
         groups: Groups = {}
         try:
             with safe_open(self.path, "pt") as file:
                 for key in file.offset_keys():
                     group, name = key.split(":", 1)
                     groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
-                return {key: current_names(group) for key, group in groups.items()}, json.loads(
-                    file.metadata()["facts"]
-                )
+                facts = json.loads(file.metadata()["facts"])
         except (FileNotFoundError, SafetensorError):
             return None
+        return {key: current_names(group) for key, group in groups.items()}, facts
 
 
 def _copy(tensor: Tensor) -> Tensor:
-    """safetensors refuses tied weights."""
+    """Copy a tensor to the CPU, since safetensors refuses tied weights."""
     return tensor.detach().cpu().clone(memory_format=torch.contiguous_format)

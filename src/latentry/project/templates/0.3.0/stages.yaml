@@ -1,7 +1,4 @@
 # latentry's stage graph. Every recipe uses it; what differs is in params.yaml.
-metrics:
-  - reports/metrics.json
-
 plots:
   - Negative ELBO:
       x: epoch
@@ -17,7 +14,7 @@ plots:
       y: {reports/curves.csv: kl_weight}
 
 stages:
-  # Refuses bad params before any work. A stamp changes when its stage's code or outside files do.
+  # Refuses bad params before any work. A fingerprint in .stamps changes when its stage's code or outside files do.
   check:
     cmd: latentry check
     always_changed: true
@@ -42,7 +39,9 @@ stages:
     params: [seed, data.pixels, model, objective, train, selection, tune]
     outs:
       - models/search
-      - reports/search.csv: {cache: false}
+    # DVC's run cache skips a stage that has an uncached output, unless that is declared as a plot or a metric.
+    plots:
+      - reports/search.csv: {cache: false, template: scatter, x: trial, y: neg_elbo}
   train:
     cmd: latentry train
     deps: [.stamps/train, data/prepared, models/search/winner.json]
@@ -55,10 +54,11 @@ stages:
     outs: [models/vae-2d, models/training-2d.json]
   evaluate:
     cmd: latentry evaluate
-    deps: [.stamps/evaluate, data/prepared, models/vae, models/training.json]
+    deps: [.stamps/evaluate, data/prepared, models/vae, models/training.json, models/search/trials.json]
     params: [selection, evaluate]
     outs:
       - models/scores.safetensors
+    metrics:
       - reports/metrics.json: {cache: false}
   report:
     cmd: latentry report
@@ -76,6 +76,7 @@ stages:
       - reports/metrics.json
     outs:
       - reports/index.html
+    plots:
       - reports/figures: {cache: false}
   # DVC cannot see the MLflow store, so this always runs. It changes only what is missing there.
   register:

@@ -27,6 +27,8 @@ jobs:
             echo "::error::Put the git address of latentry in requirements.txt."
             exit 1
           fi
+          # PyTorch's CPU build, since a runner has no GPU, and little room for CUDA's libraries.
+          pip install --no-deps --index-url https://download.pytorch.org/whl/cpu torch torchvision
           pip install -r requirements.txt
       # Images of your own must be here too: commit them, or add a step that gets them.
       - name: Run the pipeline
@@ -37,7 +39,7 @@ jobs:
         run: |
           latentry selfcheck | tee -a "$GITHUB_STEP_SUMMARY"
           git show "$BASE:baseline.json" > "$RUNNER_TEMP/baseline.json" || {
-            echo "The target branch has no baseline.json yet, so this branch's is used." >> "$GITHUB_STEP_SUMMARY"
-            cp baseline.json "$RUNNER_TEMP/baseline.json"
+            echo "::error::The target branch has no baseline.json. Run 'latentry gate --accept' there, and commit it."
+            exit 2
           }
           latentry gate --baseline "$RUNNER_TEMP/baseline.json" 2>&1 | tee -a "$GITHUB_STEP_SUMMARY"
