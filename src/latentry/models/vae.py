@@ -251,7 +251,7 @@ class VAE(nn.Module):
         )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Leave the distributions' own weights in float32 when the model is cast to half precision, as autocast does."""
+        """Leave the distributions' own weights in float32 when the model is cast to half precision."""
 
         def in_full_precision(tensor: Tensor) -> Tensor:
             moved = fn(tensor)
