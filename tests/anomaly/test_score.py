@@ -67,7 +67,7 @@ def test_its_digests_are_those_of_the_data(vae, digits):
 @pytest.mark.parametrize("changes", [{"model__hierarchy": 3}, {"model__network": "ladder", "model__width": 8}])
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_scores_are_finite_where_the_model_overflows(changes, digits):
-    vae, images = stirred(untrained(**changes), 300), digits[:12, :, 8:20, 8:20]
+    vae, images = stirred(untrained(**changes), 30), digits[:12, :, 8:20, 8:20]
     assert not np.isfinite(elbo(vae, {"images": images}).neg_elbo).all()
     assert np.isfinite(latentry.score(vae, images[:4], images[4:])[NUMBERS]).all(axis=None)
 

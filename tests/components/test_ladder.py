@@ -9,7 +9,7 @@ from small import fit, small, stirred, vae_run
 from torch.distributions import Normal
 
 from latentry.components.likelihoods.coupled_logistic import CoupledLogistic
-from latentry.components.networks.ladder_levels import LARGEST_STATE, Group
+from latentry.components.networks.ladder_levels import Group
 from latentry.config.check import check_params
 from latentry.config.recipes import recipe_params
 from latentry.data.batches import automatic_crop
@@ -70,21 +70,22 @@ def test_the_closed_form_kl_matches_the_sampled_one_and_splits_by_level_and_grou
         assert (len(parts), sum(parts)) == (count, pytest.approx(bound.kl.mean()))
 
 
-def test_an_extreme_latent_cannot_compound_from_group_to_group():
-    torch.manual_seed(0)
-    vae, steps = stirred(ladder((3, 16, 16)), 0.3), []
-    for group in (module for module in vae.modules() if isinstance(module, Group)):
-        group.prior.register_forward_pre_hook(lambda _, given: steps.append(given[0].square().mean(1).sqrt().max()))
-    vae.decode_mean(5 * torch.randn(4, vae.units))
-    assert max(steps) == pytest.approx(LARGEST_STATE)
-
-
-@pytest.mark.parametrize(("limited", "scale"), [(True, 6 * 0.4 * 0.05), (False, math.exp(2))])
-def test_the_prior_of_fine_chroma_is_never_as_wide_as_the_pixel_range(limited, scale):
-    group = Group(0, range(3, 4), 3, 0, 1, 4, 0, limited).requires_grad_(False)
+@pytest.mark.parametrize(
+    ("limited", "training", "scale"),
+    [(True, False, 6 * 0.4 * 0.05), (True, True, math.e**2), (False, False, math.e**2)],
+)
+def test_the_prior_of_fine_chroma_is_limited_outside_training(limited, training, scale):
+    group = Group(0, range(3, 4), 3, 0, 1, 4, 0, limited).requires_grad_(False).train(training)
     group.prior.bias[4:7] = 50
     step = group(state := torch.zeros(1, 4, 1, 1), state[:, :0], torch.full((1, 4, 1, 1), 0.5), None, False)
     assert step.coefficients[0, 1:].flatten().tolist() == pytest.approx([0.5 * scale] * 2)
+
+
+def test_images_with_strong_fine_colour_raise_the_limit():
+    torch.manual_seed(0)
+    network = ladder((3, 16, 16)).network
+    network.measure(torch.rand(200, 3, 16, 16))  # uniform over a span of 4, so every band's RMS is 4 / sqrt(12)
+    assert network.levels[0].groups[2].largest_scale.flatten().tolist() == pytest.approx([8 / 12**0.5] * 3, rel=0.03)
 
 
 @pytest.mark.parametrize("crop", [16, 28, 32, 48, 64, 96])

@@ -86,7 +86,7 @@ class Ladder(Network):
         top = LARGEST_TOP if tuple(training_shape) == tuple(image_shape) else LARGEST_CROPPED_TOP
         halvings = math.ceil(math.log2(max(training_shape[1:]) / top))
         self.settings = settings or {"levels": max(2, halvings), "limited": True}
-        limited = self.settings.get("limited", False)  # format 3 had no limits on its state and scales
+        limited = self.settings.get("limited", False)  # format 3 had no limit on its priors' scales
         self.channels, self.sides = image_shape[0], image_shape[1:]
         channels, levels, free = self.channels, self.settings["levels"], max(1, latent_size // 8)
         self.levels = nn.ModuleList(
@@ -121,11 +121,7 @@ class Ladder(Network):
 
     def encode(self, x: Tensor, embedding: Tensor | None = None) -> Features:  # type: ignore[override]
         """Run the bottom-up pass over images (N, C, H, W) in [0, 1]."""
-        image, pyramid = (x - 0.5) * SPAN, []
-        for _ in self.levels:
-            image = F.pad(image, (0, image.shape[3] % 2, 0, image.shape[2] % 2), "replicate")
-            pyramid.append(_transform(self.haar, F.pixel_unshuffle(image, 2)))
-            image = F.avg_pool2d(image, 2)
+        pyramid = self._pyramid(x)
         finest = pyramid[0] / 2
         # Pure black and white are far likelier than the levels beside them, and too like them for a layer to tell.
         ends = (x >= 1).float() - (x <= 0).float()
@@ -135,6 +131,23 @@ class Ladder(Network):
             hidden = level.encoder(level.down(hidden))
             maps.append(hidden)
         return Features(maps, pyramid, (x.shape[2], x.shape[3]), embedding)
+
+    def measure(self, x: Tensor) -> None:
+        pyramid = self._pyramid(x)
+        for level, coefficients in zip(self.levels, pyramid, strict=True):
+            for group in level.groups:
+                group.measure(coefficients)
+        for group in (self.whole, self.means):
+            group.measure(pyramid[-1])
+
+    def _pyramid(self, x: Tensor) -> list[Tensor]:
+        """Return the images' Haar coefficients at each level, finest first."""
+        image, pyramid = (x - 0.5) * SPAN, []
+        for _ in self.levels:
+            image = F.pad(image, (0, image.shape[3] % 2, 0, image.shape[2] % 2), "replicate")
+            pyramid.append(_transform(self.haar, F.pixel_unshuffle(image, 2)))
+            image = F.avg_pool2d(image, 2)
+        return pyramid
 
     def decode(self, u: Tensor, embedding: Tensor | None = None) -> Tensor:
         return self.descend(u, None, embedding=embedding).output
@@ -217,7 +230,7 @@ def _positions(sides: Sides, level: int) -> Sides:
 def _transform(matrix: Tensor, x: Tensor) -> Tensor:
     """Multiply the channels at each position by `matrix`. Half precision would lose a pixel's last bits."""
     with torch.autocast(x.device.type, enabled=False):
-        return matrix.expand(x.shape[0], -1, -1).bmm(x.flatten(2)).unflatten(2, x.shape[2:])
+        return matrix.float().expand(x.shape[0], -1, -1).bmm(x.float().flatten(2)).unflatten(2, x.shape[2:])
 
 
 def _as_pixels(patches: Tensor) -> Tensor:

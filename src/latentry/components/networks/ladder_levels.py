@@ -15,9 +15,10 @@ Seen = tuple[Tensor, Tensor]  # an image's features and true coefficients at one
 LARGEST_COEFFICIENT = 6.0  # an image's are within 4 sqrt(3), and nearly always far less
 LOG_SCALES = (-10.0, 2.0)
 # A prior's scale is exponential in the state, and its sample feeds the state, so one rare value can grow from group to
-# group without limit. These two limits end that, and ordinary images seldom reach them.
-LARGEST_SCALE = 6.0  # of a band's prior, in units of its typical scale
-LARGEST_STATE = 6.0  # the root mean square of the channels at one position
+# group into static. Outside training, a band's scale is therefore limited, to the larger of these multiples of its
+# typical scale and of its root mean square in the training images. In training, a scale past the limit would get no
+# gradient, and stay there.
+LIMIT_BY_TYPICAL, LIMIT_BY_IMAGES = 6.0, 2.0
 
 # Before training, at the finest level: a coefficient's scale and the posterior's width, for luma and two chromas.
 SCALES, WIDTHS = (0.3, 0.05, 0.05), (0.08, 0.025, 0.025)
@@ -83,6 +84,7 @@ class Group(nn.Module):
     """A group holds the coefficients of consecutive `bands` in every colour, and then `free` channels."""
 
     typical: Tensor
+    largest_scale: Tensor | None
 
     def __init__(
         self, level: int, bands: range, colours: int, context: int, free: int, width: int, blocks: int, limited: bool
@@ -90,8 +92,9 @@ class Group(nn.Module):
         super().__init__()
         self.rows = slice(bands.start * colours, bands.stop * colours)
         tied = len(bands) * colours
-        self.kinds, self.channels, self.limited = [tied, free], tied + free, limited
+        self.kinds, self.channels = [tied, free], tied + free
         self.register_buffer("typical", _typical_scales(level, bands, colours), persistent=False)
+        self.register_buffer("largest_scale", LIMIT_BY_TYPICAL * self.typical if limited else None)
 
         self.blocks = residual_blocks(width, blocks)
         self.prior = head(width, 2 * self.channels, 1)
@@ -105,15 +108,19 @@ class Group(nn.Module):
         free_log_scales.fill_(-0.5)
         nn.init.normal_(self.posterior.weight[tied : self.channels], std=0.3 / math.sqrt(width))
 
+    def measure(self, coefficients: Tensor) -> None:
+        """Raise the limit on the prior's scales to suit these coefficients of training images."""
+        if self.largest_scale is not None:
+            rms = coefficients[:, self.rows].square().mean((0, 2, 3)).sqrt()
+            self.largest_scale.clamp_(min=LIMIT_BY_IMAGES * rms[:, None, None])
+
     def forward(self, state: Tensor, context: Tensor, given: Tensor, seen: Seen | None, is_noise: bool) -> GroupOutput:
         """Take one step down the ladder. `context` has the coarser image's slopes and this level's bands so far."""
         state = self.blocks(state)
-        if self.limited:
-            state = state * (state.square().mean(1, keepdim=True) / LARGEST_STATE**2).clamp(min=1).rsqrt()
         centre, free_centre, log_prior_scale, free_prior_scale = self.prior(state).float().split(2 * self.kinds, 1)
         log_prior_scale = bounded(log_prior_scale, *LOG_SCALES)
-        if self.limited:
-            log_prior_scale = log_prior_scale.clamp(max=(LARGEST_SCALE * self.typical).log())
+        if self.largest_scale is not None and not self.training:
+            log_prior_scale = log_prior_scale.clamp(max=self.largest_scale.log())
         prior_scale = log_prior_scale.exp()
         centre = centre * prior_scale  # so that a smooth region is not shaken as hard as an edge
         if self.predict is not None:
