@@ -1,4 +1,5 @@
 import os
+import shutil
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,7 @@ from projects import latentry, read, refusal, set_params, stages, weights
 import latentry as package
 from latentry import fileio
 from latentry.errors import UserError
+from latentry.project import fingerprints
 from latentry.tracking.training import TrackedTraining
 from latentry.training import checkpoint
 
@@ -136,6 +138,8 @@ def test_only_an_unchanged_run_resumes(change, project, digits, monkeypatch):
             raise KeyboardInterrupt
 
     first = weights(project)
+    for kept in project.glob(".checkpoints/train-*/"):
+        shutil.rmtree(kept)
     with monkeypatch.context() as patch:
         patch.setattr(checkpoint.Checkpoint, "due", True)
         patch.setattr(TrackedTraining, "log", interrupt)
@@ -148,6 +152,6 @@ def test_only_an_unchanged_run_resumes(change, project, digits, monkeypatch):
     elif change == "labels":
         np.save(path := "data/prepared/train-labels.npy", np.load(path)[::-1])
     elif change == "code":
-        monkeypatch.setattr("latentry.project.resumable.stage_fingerprint", lambda stage: ("edited", ""))
+        monkeypatch.setitem(fingerprints.STAGES, "train", fingerprints.STAGES["train"]._replace(results_version=99))
     assert ("Resuming at step" in latentry("train")) == (change is None)
     assert (weights(project) == first) == (change in (None, "labels", "code"))

@@ -21,6 +21,7 @@ from latentry.metrics.sampling import evenly_spaced
 from latentry.project import paths
 from latentry.project.device import project_device
 from latentry.project.inputs import read_inputs
+from latentry.project.ownership import replacing
 
 SHOWN, CHUNK = 64, 128
 CLASS_ROWS, CLASS_COLUMNS = 4, 10
@@ -75,8 +76,9 @@ def run() -> None:
         by_class = [sample(rows, params.seed, labels=name).cpu() for name in progress("Sampling: classes", names)]
         shown["classes"] = torch.stack(by_class, 1).flatten(0, 1)
         metrics["guidance"] = params.generate.guidance
-    fileio.write_json(paths.DIFFUSION / "metrics.json", metrics)
-    write_diffusion_report(paths.DIFFUSION, f"{params.model_name}-denoiser", metrics, shown, record["curves"], names)
+    with replacing(paths.DIFFUSION) as draft:
+        fileio.write_json(draft / "metrics.json", metrics)
+        write_diffusion_report(draft, f"{params.model_name}-denoiser", metrics, shown, record["curves"], names)
 
 
 def as_float(levels: np.ndarray) -> Tensor:

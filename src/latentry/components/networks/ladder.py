@@ -65,6 +65,7 @@ class Ladder(Network):
     own_posterior = TopDownPosterior
     takes_embedding = True
     default_likelihood = "coupled-logistic"
+    results_version = 2  # raise it when training gives other weights, so that DVC trains again
 
     levels: Any  # a ModuleList of Level, finest first
     haar: Tensor
