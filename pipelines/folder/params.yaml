@@ -15,13 +15,13 @@ checks:
   min_images: 20
   max_blank_share: 0.01
   max_unreadable_share: 0.05
-  max_class_ratio: null      # largest class over smallest; null for any
+  max_class_ratio: 20        # largest class over smallest; null for any
 
 # A network, posterior, prior or likelihood of your own is module:Class, and its options go here too.
 model:
-  network: ladder            # conv, residual-mlp, mlp; ladder (a spatial hierarchy); conv-grid, autoencoder-kl (a map)
-  latent_size: [16, 8, 32]   # channels, for a map of latents; those of the top level, for the ladder
-  width: 32
+  network: resnet            # conv, residual-mlp, mlp; ladder (a spatial hierarchy); conv-grid, autoencoder-kl (a map)
+  latent_size: 64            # channels, for a map of latents; those of the top level, for the ladder
+  width: 24
   blocks: 1                  # residual blocks at each stage; mlp has none
   likelihood: auto           # bernoulli for binary pixels; for levels, logistic, coupled-logistic, logistic-mixture, categorical or gaussian
   pixel_scale: null          # the gaussian's standard deviation, for pixels in [0, 1]; null learns it
@@ -31,6 +31,7 @@ model:
   pretrained: null           # autoencoder-kl: a folder or hub name to start from
   posterior: gaussian        # gaussian, iaf, uniform, exponential, categorical, or codebook (a VQ-VAE)
   prior: standard            # standard, full-gaussian, vamp, flow, or autoregressive (over a codebook's codes)
+  sampler: flow-matching     # What samples are drawn from: the prior, or a mixture or flow-matching fitted to the latents.
   hierarchy: 1               # top-down levels, which share latent_size
   skip: false                # let the latent into every block of the decoder
   conditional: false         # give the model each image's class, so that it can sample the one you ask for
@@ -42,13 +43,13 @@ model:
   latent_width: 128          # of the networks in iaf, flow, autoregressive and a hierarchy
 
 objective:
-  beta: [1.0, 0.8]           # the weight on the KL term; metrics are always at weight 1
-  schedule: [linear, constant] # how the weight rises from 0: constant, linear, sigmoid or cyclical
+  beta: 4.0                  # the weight on the KL term; metrics are always at weight 1
+  schedule: linear           # how the weight rises from 0: constant, linear, sigmoid or cyclical
   warmup: 0.1                # the rise's share of the run, or of each cycle
   cycles: 4
   free_bits: 0.0             # nats per latent unit that cost nothing
   perceptual: 0.0            # the weight, per pixel value, of a loss on pretrained features
-  losses: {}                 # extra loss terms and their weights, such as {lpips: 1, patchgan: 0.5, my_losses:Smoothness: 0.1}
+  losses: {feature-matching: 1, projected-gan: 0.1, distillation: 0.3} # extra loss terms and their weights, such as {lpips: 1, patchgan: 0.5, my_losses:Smoothness: 0.1}
   lpips_start: 0.0           # the share of the run that passes before lpips joins the loss
   lpips_depth: 5             # the blocks of VGG-16 in that loss: 5 is LPIPS as published, and 3 takes half the time
   patchgan_start: 0.8        # the share of the run that passes before the discriminator joins the loss
@@ -61,20 +62,20 @@ objective:
   commitment: 0.25           # the weight that holds the encoder to its codebook
 
 train:
-  epochs: 40
-  max_steps: null            # ends the run sooner than its epochs would
-  budget: 100                # so does this: the millions of pixels to train on, which its time follows
-  batch_size: null           # null takes about 16,000 pixels, so that a step costs the same at any size
+  epochs: null
+  max_steps: 3000            # ends the run sooner than its epochs would
+  budget: null               # so does this: the millions of pixels to train on, which its time follows
+  batch_size: 16             # null takes about 16,000 pixels, so that a step costs the same at any size
   accumulate: 1              # micro-batches that a batch is passed in, to save memory
   optimiser: muon            # muon (for hidden layers, with Adam for the rest) or adam
-  learning_rate: [8e-3, 4e-3, 1.6e-2]
+  learning_rate: 3e-3
   rate_schedule: linear      # linear (a brief rise, then down to 0) or constant
   weight_decay: 0.05
   adam_beta1: 0.9
   adam_beta2: 0.99
   clip_norm: 100             # null for no clipping. With it, a step whose gradient is not finite is skipped
   ema: 0.99                  # the decay of an average of the weights, which is kept if it validates better
-  crop: auto                 # the side of random training crops, or auto, which crops large images where it can
+  crop: null                 # the side of random training crops, or auto, which crops large images where it can
   flip: false                # random left-right flips
   init_from: null            # a saved model to go on from, with its `model` params: a folder or NAME@ALIAS
   freeze_encoder: false      # with model.pretrained: diffusion models made for it keep working
@@ -87,7 +88,7 @@ train_2d:
   steps: 500                 # of the small model behind the report's 2-D plots
 
 selection:
-  rule: elbo                 # nll, distortion (least reconstruction within kl_budget), probe_accuracy, ssim, ...
+  rule: auto                 # elbo, nll, distortion (least reconstruction within kl_budget), probe_accuracy, ssim, ...
   kl_budget: null            # nats
   budget_per: image          # or pixel
   nll_samples: 16            # K, where the rule is nll

@@ -31,6 +31,7 @@ model:
   pretrained: null           # autoencoder-kl: a folder or hub name to start from
   posterior: gaussian        # gaussian, iaf, uniform, exponential, categorical, or codebook (a VQ-VAE)
   prior: standard            # standard, full-gaussian, vamp, flow, or autoregressive (over a codebook's codes)
+  sampler: prior             # What samples are drawn from: the prior, or a mixture or flow-matching fitted to the latents.
   hierarchy: 1               # top-down levels, which share latent_size
   skip: false                # let the latent into every block of the decoder
   conditional: false         # give the model each image's class, so that it can sample the one you ask for
@@ -87,7 +88,7 @@ train_2d:
   steps: 1500                # of the small model behind the report's 2-D plots
 
 selection:
-  rule: elbo                 # nll, distortion (least reconstruction within kl_budget), probe_accuracy, ssim, ...
+  rule: auto                 # elbo, nll, distortion (least reconstruction within kl_budget), probe_accuracy, ssim, ...
   kl_budget: null            # nats
   budget_per: image          # or pixel
   nll_samples: 16            # K, where the rule is nll

@@ -16,6 +16,7 @@ from latentry.anomaly.sources import Scoring
 from latentry.config.combinations import check_components
 from latentry.config.parent import replaced_by_parent, with_parents_model
 from latentry.config.recipes import recipe_params
+from latentry.config.resolve import resolve_rule
 from latentry.config.schema import Params
 from latentry.console import progress, say
 from latentry.data.arrays import source_from_array
@@ -47,7 +48,7 @@ def fit(images: Images, recipe: str, changes: Mapping[str, Any], labels: ArrayLi
         raise UserError("latentry.fit does not search. Leave out tune.trials, or make a project with `latentry init`.")
     source_name = os.fspath(images) if isinstance(images, str | os.PathLike) else "images"
     params = recipe_params(recipe, {**changes, "tune.trials": 0, "data.source": source_name})
-    params = _suit_parent(params, changes) if params.train.init_from else params
+    params = resolve_rule(_suit_parent(params, changes) if params.train.init_from else params)
     check_components(params)
     if params.train.workers > 1:
         raise UserError(

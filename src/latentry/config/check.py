@@ -4,6 +4,7 @@ from itertools import islice, product
 
 from latentry.config.combinations import check_components
 from latentry.config.components import KINDS, model_components
+from latentry.config.resolve import resolve_rule
 from latentry.config.schema import Params
 from latentry.config.space import Range, Space, read_space
 from latentry.errors import UserError
@@ -19,7 +20,7 @@ DECIDING = (
 
 
 def check_params(params: Params) -> None:
-    check_components(params)
+    check_components(params := resolve_rule(params))
     space = read_space(params)
     if "model.conditional" in space:
         raise UserError("Nats with and without the label do not compare. Give model.conditional one value.")

@@ -15,7 +15,7 @@ from latentry.config.validation import convert, flatten
 from latentry.errors import UserError
 
 REQUIRED = inspect.Parameter.empty
-RULES = ("elbo", "distortion", "nll", PROBE)  # any other selection.rule names a metric
+RULES = ("auto", "elbo", "distortion", "nll", PROBE)  # any other selection.rule names a metric
 
 
 class Kind(NamedTuple):

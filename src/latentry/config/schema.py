@@ -130,7 +130,7 @@ class Train2d(Section):
 
 
 class Selection(Section):
-    rule: Name = "elbo"
+    rule: Name = "auto"
     kl_budget: Positive | None = None
     budget_per: Literal["image", "pixel"] = "image"
     nll_samples: int = Field(default=16, ge=1, le=1_000_000)

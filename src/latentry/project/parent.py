@@ -6,6 +6,7 @@ from typing import Any
 
 from latentry import fileio
 from latentry.config.parent import with_parents_model
+from latentry.config.resolve import resolve_rule
 from latentry.config.schema import Params
 from latentry.project import paths
 
@@ -20,7 +21,7 @@ def parent_note(params: Params, home: Path = Path()) -> dict[str, Any]:
 
 def as_trained(params: Params, home: Path = Path()) -> Params:
     """With the parent's `model` section, if there is a parent."""
-    return with_parents_model(params, note["model"]) if (note := parent_note(params, home)) else params
+    return resolve_rule(with_parents_model(params, note["model"]) if (note := parent_note(params, home)) else params)
 
 
 def copy_folder(params: Params, weights_sha256: str) -> Path:

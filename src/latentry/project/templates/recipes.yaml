@@ -49,6 +49,28 @@ rate-distortion:
 
 folder:
   data.pixels: levels
+  model.network: resnet
+  model.latent_size: 64
+  model.width: 24
+  model.blocks: 1
+  model.sampler: flow-matching
+  objective.beta: 4.0
+  objective.schedule: linear
+  objective.warmup: 0.1
+  objective.losses: {feature-matching: 1, projected-gan: 0.1, distillation: 0.3}
+  train.epochs: null
+  train.max_steps: 3000
+  train.batch_size: 16
+  train.learning_rate: 3e-3
+  train.weight_decay: 0.05
+  train.ema: 0.99
+  train_2d.steps: 500
+  tune.trials: 0
+  evaluate.elbo_samples: 1
+  evaluate.nll_samples: 10
+
+ladder:
+  data.pixels: levels
   checks.max_class_ratio: null
   model.network: ladder
   model.latent_size: [16, 8, 32]
