@@ -100,7 +100,7 @@ def params_page():
         sections.setdefault(name.partition(".")[0], []).append(cells(name, hint, default))
     absent = [f"`{name}` is {shown(value)}" for name, value in Params().flat().items() if new[name] != value]
 
-    every = [SelectedComponent.of(kind, name, {}) for kind in KINDS for name in built_ins(kind)]
+    every = [SelectedComponent.of(kind, name, {}) for kind in KINDS if kind != "source" for name in built_ins(kind)]
     every += components(Params().replace({"model.hierarchy": 2, "model.pixelcnn": 1}))
     options = {}
     for one in every:
@@ -119,7 +119,8 @@ def params_page():
     ]
     for section, rows in sections.items():
         parts += [f"## `{section}`", table(["Param", "Default", "Takes", "Meaning"], rows)]
-    kinds = [[f"`{kind.param}`", ", ".join(f"`{name}`" for name in built_ins(key))] for key, kind in KINDS.items()]
+    named = {key: kind for key, kind in KINDS.items() if key != "source"}  # a source is chosen by its path
+    kinds = [[f"`{kind.param}`", ", ".join(f"`{name}`" for name in built_ins(key))] for key, kind in named.items()]
     return [
         *parts,
         "## Built-in components",

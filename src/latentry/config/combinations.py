@@ -111,7 +111,7 @@ def _check_keys(params: Params) -> None:
     """An option of a component that is not in use may stay in the file, so that one change switches components."""
     options, fields = known_options(params), hints(Params)
     used = {name for chosen in check_combination(params) for name in chosen.options}
-    for section in ("model", "objective", "evaluate"):
+    for section in ("data", "model", "objective", "evaluate"):
         for key, value in getattr(params, section).model_extra.items():
             if (name := f"{section}.{key}") in used or value is None:
                 continue

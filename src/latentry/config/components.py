@@ -3,6 +3,7 @@
 import difflib
 import inspect
 import pkgutil
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -15,6 +16,7 @@ from latentry.config.validation import convert, flatten
 from latentry.errors import UserError
 
 REQUIRED = inspect.Parameter.empty
+IMPORT_PATH = r"[\w.]+:\w+"  # module:Class, where a path could also stand
 RULES = ("auto", "elbo", "distortion", "nll", PROBE)  # any other selection.rule names a metric
 
 
@@ -25,6 +27,7 @@ class Kind(NamedTuple):
 
 
 KINDS = {
+    "source": Kind("latentry.data.sources", "SourceReader", "data.source"),
     "network": Kind("latentry.components.networks", "Network", "model.network"),
     "posterior": Kind("latentry.components.posteriors", "PosteriorModule", "model.posterior"),
     "prior": Kind("latentry.components.priors", "PriorModule", "model.prior"),
@@ -156,10 +159,13 @@ def named(params: Params) -> Iterator[tuple[str, str]]:
 
 def known_options(params: Params) -> dict[str, tuple[Option, SelectedComponent]]:
     """The options of all the components that params could use, each with the first that takes it."""
+    kinds = [kind for kind in KINDS if kind != "source" or params.data.model_extra]  # sources need the image decoders
     built_in = [
-        SelectedComponent(k, name, cls, {}, f"{KINDS[k].param} {name}") for k in KINDS for name, cls in _all(k).items()
+        SelectedComponent(k, name, cls, {}, f"{KINDS[k].param} {name}") for k in kinds for name, cls in _all(k).items()
     ]
     every = [*components(params), *(SelectedComponent.of(kind, name, {}) for kind, name in named(params)), *built_in]
+    if "source" in kinds and re.fullmatch(IMPORT_PATH, params.data.source):
+        every.insert(0, SelectedComponent.of("source", params.data.source, {}))
     return {name: (option, one) for one in reversed(every) for name, option in one.options.items()}
 
 
@@ -177,7 +183,10 @@ def find(kind: str, name: str) -> Any:
         known = ", ".join(built_ins(kind))
         raise UserError(f"{KINDS[kind].param} must be one of {known}, or module:Class, not {name!r}.{near}")
     cls, base = import_object(name), _base(kind)
-    if not (isinstance(cls, type) and issubclass(cls, import_module("torch").nn.Module)):
+    if kind == "source":
+        if not isinstance(cls, type):
+            raise UserError(f"data.source {name} is not a class. Make it one, whose __iter__ yields the records.")
+    elif not (isinstance(cls, type) and issubclass(cls, import_module("torch").nn.Module)):
         raise UserError(f"{KINDS[kind].param} {name} is not a subclass of torch.nn.Module. Make it one.")
     return cls if issubclass(cls, base) else _with_base(cls, base)
 
@@ -194,7 +203,8 @@ def _base(kind: str) -> Any:
 @cache
 def _names(kind: str) -> list[str]:
     files = pkgutil.iter_modules(import_module(KINDS[kind].package).__path__)
-    return [file.name.replace("_", "-") for file in files if file.name != "base"]
+    separator = "_" if kind == "metric" else "-"  # a metric's name is its key in metrics.json
+    return [file.name.replace("_", separator) for file in files if file.name != "base"]
 
 
 def _all(kind: str) -> dict[str, Any]:

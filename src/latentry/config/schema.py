@@ -40,8 +40,8 @@ class OpenSection(Section):
     model_config = ConfigDict(extra="allow")
 
 
-class Data(Section):
-    source: str = "mnist-sample"
+class Data(OpenSection):
+    source: Name = "mnist-sample"
     pixels: Literal["auto", Pixels] = "dynamic"
     size: Side | tuple[Side, Side] | None = None
     channels: Literal[1, 3] | None = None

@@ -12,7 +12,13 @@ from latentry.tracking.training import tracked_training
 from latentry.training.vae_run import VaeRun
 
 LARGEST_FOR_MLP, VALUES_PER_BATCH = 32 * 32, 200_000
-FIXED = {"model.latent_size": 2, "train.epochs": 100, "train.optimiser": "adam", "train.learning_rate": 4e-3}
+FIXED = {
+    "selection.rule": "elbo",
+    "model.latent_size": 2,
+    "train.epochs": 100,
+    "train.optimiser": "adam",
+    "train.learning_rate": 4e-3,
+}
 SMALL = {"model.network": "residual-mlp", "model.width": 128, "model.blocks": 2, "train.batch_size": 128}
 LARGE = {"model.network": "conv", "model.width": 16, "model.blocks": 1}
 FOLLOWED = ("seed", "data.source", "data.pixels", "train.device")
