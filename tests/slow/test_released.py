@@ -93,7 +93,8 @@ def test_experiments_keep_a_users_files_and_commit_none_of_their_images(old):
     shell(old, "dvc", "exp", "run")
     experiment = shell(old, "git", "for-each-ref", "--format=%(objectname)", "refs/exps").split()[0]
     files = shell(old, "git", "ls-tree", "-r", "--name-only", experiment, "reports").split()
-    assert files == ["reports/.gitignore", "reports/metrics.json", "reports/search.csv"]
+    numbers = (".gitignore", "figures/rate-distortion.csv", "metrics.json", "search.csv")
+    assert files == [f"reports/{name}" for name in numbers]
 
     shell(old, "git", "reset", "--hard")
     shell(old, "dvc", "checkout")
