@@ -39,7 +39,7 @@ def results():
 with tempfile.TemporaryDirectory() as source:
     for number in range(COUNT):
         add_image(Path(source, f"{number:06}.jpg"))
-    with scratch_project(f"data.source={source}", recipe="folder"):
+    with scratch_project(f"data.source={source}", recipe="ladder"):
         first = repro()
         add_image(Path(source, f"{COUNT // 2:06}-new.jpg"))
         second, kept = repro(), results()

@@ -22,9 +22,10 @@ import numpy as np
 from PIL import Image
 
 from latentry.config.schema import Data
-from latentry.data.fetched import Fetched, path_source, write_fetched
+from latentry.data.fetched import Fetched, write_fetched
 from latentry.data.manifest import build_manifest
 from latentry.data.named import read_sample
+from latentry.data.opening import open_source
 
 FILTERS = Image.Resampling
 EDITS = {  # scale, filter, format, quality
@@ -69,7 +70,7 @@ def read_files(path):
 
 def fetch(path, folder, shape=None):
     with ExitStack() as stack:
-        source = path_source(path, stack)
+        source = open_source(str(path), stack)
         write_fetched(source, shape or source.shape(Data()), folder)
     return Fetched.open(folder)
 

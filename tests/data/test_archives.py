@@ -16,7 +16,8 @@ import pytest
 from PIL import Image
 from projects import REPOSITORY, shell
 
-from latentry.data.fetched import path_source, read_items
+from latentry.data.fetched import read_items
+from latentry.data.opening import open_source
 
 METHODS = {"deflate": zipfile.ZIP_DEFLATED, "bzip2": zipfile.ZIP_BZIP2, "lzma": zipfile.ZIP_LZMA}
 BOMB_BYTES = 96 << 20
@@ -25,7 +26,7 @@ import json, resource, sys
 from contextlib import ExitStack
 from pathlib import Path
 import psutil
-from latentry.data.fetched import path_source
+from latentry.data.opening import select_reader
 from latentry.data.statuses import Unreadable
 from latentry.errors import UserError
 
@@ -43,7 +44,7 @@ found = {}
 for path in Path().iterdir():
     try:
         with ExitStack() as stack:
-            found[path.name] = {item.path: status(item) for item in path_source(path, stack).items}
+            found[path.name] = {item.path: status(item) for item in select_reader(str(path)).as_source(stack).items}
     except UserError as error:
         found[path.name] = str(error)
 print(json.dumps(found))
@@ -99,5 +100,5 @@ def test_each_compression_is_read(method, here):
         for number, image in enumerate(images):
             archive.writestr(f"{number}.png", png(image[0]))
     with ExitStack() as stack:
-        found = [one.pixels for one in read_items(path_source(here / "a.zip", stack), images.shape[1:])]
+        found = [one.pixels for one in read_items(open_source(str(here / "a.zip"), stack), images.shape[1:])]
     assert np.array_equal(found, images)

@@ -9,13 +9,12 @@ import pytest
 import torch
 from PIL import Image
 from projects import latentry, set_params, stages
-from small import small
+from small import small, vae_run
 
 from latentry.config.schema import Data
 from latentry.data.crops import Crops, crops_each
 from latentry.data.images import cut_crops
 from latentry.data.prepared import Prepared
-from latentry.training.vae_run import VaeRun
 
 
 def coordinates(high, wide):
@@ -51,15 +50,15 @@ def test_only_the_training_images_crops_are_kept(here, tmp_path_factory):
         (place := folder / ("train" if number < 50 else "test")).mkdir(exist_ok=True)
         Image.fromarray(image).save(place / f"{number:02}.png")
     (folder / "train/copy.png").write_bytes((folder / "test/51.png").read_bytes())
-    latentry("init", ".", "--recipe", "folder", "--set", f"data.source={folder}", "--set", "data.size=16")
+    latentry("init", ".", "--recipe", "ladder", "--set", f"data.source={folder}", "--set", "data.size=16")
     stages("fetch", "validate", "prepare")
-    plain = Prepared.open()
+    plain = Prepared.open(Path("data/prepared"))
     set_params(here, data__crops=5)
     stages("fetch", "validate", "prepare")
-    data, crops = Prepared.open(), Crops.open(Path("data/prepared"))
+    data, crops = Prepared.open(Path("data/prepared")), Crops.open(Path("data/prepared"))
     assert data.fingerprints == plain.fingerprints and data.fingerprint != plain.fingerprint
     assert pd.read_csv("data/manifest.csv")["status"].str.startswith("copy").sum() == 1
-    numbers = data.images("train")[:, 2, 0, 0]
+    numbers = data.split("train")["images"][:, 2, 0, 0]
     assert (
         crops.images[:, 2, 0, 0].tolist()
         == numbers[crops.rows].tolist()
@@ -67,7 +66,7 @@ def test_only_the_training_images_crops_are_kept(here, tmp_path_factory):
     )
     set_params(here, data__crops=0)
     stages("fetch", "validate", "prepare")
-    assert Prepared.open() == plain and not list(Path("data").glob("*/crop*"))
+    assert Prepared.open(Path("data/prepared")) == plain and not list(Path("data").glob("*/crop*"))
 
 
 def test_a_visit_takes_the_image_or_one_of_its_own_crops_and_resumes_exactly(tmp_path):
@@ -76,14 +75,14 @@ def test_a_visit_takes_the_image_or_one_of_its_own_crops_and_resumes_exactly(tmp
 
     images, crops = flat([0, 10, 20]), Crops(flat([1, 2, 21]), np.int32([0, 0, 2]))
     params = small(data__pixels="levels")
-    plan = (whole := VaeRun(params, images, images, crops=crops)).loops[0].plan
+    plan = (whole := vae_run(params, images, images, crops=crops)).loops[0].plan
     visits = {name: rows[torch.arange(3).repeat(300)] for name, rows in plan.data.items()}
     seen = (255 * plan.batch(visits, torch.Generator().manual_seed(0))["images"][:, 0, 0, 0]).round().view(300, 3)
     assert [column.unique().tolist() for column in seen.T] == [[0, 1, 2], [10], [20, 21]]
     with contextlib.closing(
-        VaeRun(params, images, images, None, 1, tmp_path / "state", crops=crops).epochs()
+        vae_run(params, images, images, checkpoint=tmp_path / "state", crops=crops).epochs()
     ) as epochs:
         next(epochs)
-    assert list(VaeRun(params, images, images, None, 1, tmp_path / "state", crops=crops).epochs()) == list(
+    assert list(vae_run(params, images, images, checkpoint=tmp_path / "state", crops=crops).epochs()) == list(
         whole.epochs()
     )

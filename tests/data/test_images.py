@@ -175,6 +175,22 @@ def test_full_16_bit_colour_has_the_levels_that_pillow_gives(kind):
     assert np.array_equal(read(content), Image.open(io.BytesIO(content)))
 
 
+@pytest.mark.parametrize("compression", ["webp", "zstd", "lzma", "lzw", "zlib", "packbits", "png", "jpeg2000"])
+def test_compressed_8_bit_tiff(compression):
+    assert np.array_equal(read(tiff(COLOUR, compression=compression)), COLOUR)
+
+
+@pytest.mark.parametrize("maker", ["imagej", "ome"])
+def test_pages_that_are_channels_make_one_image(maker):
+    def pages(values, axes):
+        return read(tiff(values, photometric="minisblack", metadata={"axes": axes}, **{maker: True}), 12)
+
+    planes = COLOUR.transpose(2, 0, 1)
+    assert np.array_equal(pages(planes, "CYX"), COLOUR)
+    assert np.array_equal(pages(widened(np.stack([planes, 255 - planes]), 12), "ZCYX"), COLOUR)
+    assert np.array_equal(pages(planes, "ZYX"), COLOUR[..., :1])
+
+
 def test_long_png_metadata_is_read_up_to_a_limit():
     def with_text(length):
         (text := PngImagePlugin.PngInfo()).add_text("workflow", "x" * length, zip=True)
@@ -202,6 +218,12 @@ def test_long_png_metadata_is_read_up_to_a_limit():
         (tiff(np.float32(GREY) * np.nan), "values out of range"),
         (tiff(-np.int16(GREY)), "values out of range"),
         (tiff(np.zeros((7, 8, 8), np.uint16), planarconfig="separate"), "extra channels"),
+        *(
+            (tiff(np.zeros((8, 8, 5), kind), photometric="rgb", planarconfig="contig"), "extra channels")
+            for kind in "BH"
+        ),
+        (tiff(np.zeros((8, 8, 4), np.uint8), photometric="rgb", extrasamples=["unspecified"]), "extra channels"),
+        *((tiff(np.zeros((n, 8, 8), "B"), imagej=True, metadata={"axes": "CYX"}), "extra channels") for n in (2, 4)),
         (bytes(128) + b"DICM", "DICOM"),
         (png(9000, 9000, 8, 0, b""), "too large"),
         (png(10_000, 10_000, 8, 0, b""), "too large"),

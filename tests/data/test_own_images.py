@@ -1,3 +1,4 @@
+import json
 import os
 import pickle
 import shutil
@@ -11,9 +12,12 @@ import pytest
 from PIL import Image
 from projects import latentry, read, refusal, set_params, stages
 
-from latentry.data.fetched import Fetched, path_source, write_fetched
-from latentry.data.location import source_fingerprint
+from latentry.config.file import read_params
+from latentry.data import location
+from latentry.data.fetched import Fetched, write_fetched
+from latentry.data.opening import open_source
 from latentry.data.prepared import Prepared
+from latentry.project.fetched_earlier import DRAWN, fetch_fingerprint
 
 
 def save(folder, images, pattern="{}.png", start=0):
@@ -25,8 +29,12 @@ def save(folder, images, pattern="{}.png", start=0):
 @pytest.fixture
 def photos(here, tmp_path_factory):
     folder = tmp_path_factory.mktemp("my photos")
-    latentry("init", ".", "--recipe", "folder", "--set", f"data.source={folder}")
+    latentry("init", ".", "--recipe", "ladder", "--set", f"data.source={folder}")
     return folder
+
+
+def fingerprint():
+    return fetch_fingerprint(read_params(Path("params.yaml")))
 
 
 def take_in():
@@ -54,7 +62,7 @@ def test_a_folder_as_people_keep_it(photos, digits):
     (photos / "cut.png").write_bytes((photos / "0.png").read_bytes()[:90])
     (photos / "loop").symlink_to(photos)
     Image.fromarray(digits[0, 0]).resize((90, 50)).save(photos / "wide.png")
-    before = source_fingerprint(str(photos))
+    before = fingerprint()
 
     manifest, output = take_in()
     bad = {"fake.jpg": "not an image", "empty.png": "empty", "cut.png": "damaged"}
@@ -65,15 +73,15 @@ def test_a_folder_as_people_keep_it(photos, digits):
     for number in range(100):
         row = manifest.loc[f"{number}.png"]
         assert np.array_equal(np.load(f"data/prepared/{row['split']}.npy", "r")[int(row["index"])], digits[number])
-    assert source_fingerprint(str(photos)) == before
+    assert fingerprint() == before
 
 
 def test_splits_follow_content(photos, digits):
     save(photos, digits[:60])
     before = take_in()[0]["split"]
-    stamp = source_fingerprint(str(photos))
+    stamp = fingerprint()
     save(photos, digits[:90], "again/{}.png")
-    assert source_fingerprint(str(photos)) != stamp
+    assert fingerprint() != stamp
     set_params(photos.cwd(), seed=5, data__size=16)
     after = take_in()[0]["split"]
     assert set(before) == {"train", "validation", "test"}
@@ -109,7 +117,7 @@ def test_an_ambiguous_layout_stops_training_but_not_inference(photos, digits, he
         save(photos, [digits[number]], f"{folder}/0.png")
     assert "test_hard/ may be a split or a class" in refusal("fetch")
     with ExitStack() as stack:
-        write_fetched(path_source(photos, stack).for_inference(), (1, 28, 28), here / "all")
+        write_fetched(open_source(str(photos), stack).for_inference(), (1, 28, 28), here / "all")
     assert len(Fetched.open(here / "all").images) == 3
 
 
@@ -221,6 +229,8 @@ class Trap:
         (lambda f: np.savez(f, a=np.zeros((5, 4, 4)), b=np.zeros((5, 4, 4))), "several arrays"),
         (lambda f: np.savez(f, images=np.zeros((5, 4, 4)), is_test=np.ones(5)), "`is_test` may say which"),
         (lambda f: np.save(f, np.array([Trap()])), "never unpickled"),
+        (lambda f: np.savez(f, images=np.array([Trap()])), "`images` in a.npy holds Python objects"),
+        (lambda f: np.save(f, np.random.default_rng(0).random((5, 8, 8, 4))), "does not look like transparency"),
         (lambda f: pickle.dump(Trap(), f), "never unpickled"),
     ],
 )
@@ -254,3 +264,91 @@ def test_unbalanced_classes_only_warn(photos, digits):
     save(photos, digits[60:62], "rare/{}.png")
     set_params(photos.cwd(), checks__max_class_ratio=20)
     assert 'Warning: the check "Classes are balanced" failed: from 2 (rare) to 60 (common)' in take_in()[1]
+
+
+@pytest.mark.parametrize("noted", [True, False], ids=["fetched today", "fetched by 0.3.0"])
+def test_a_new_test_folder_moves_no_held_out_image_into_training(noted, photos, digits):
+    def splits():
+        stages("check")
+        shutil.rmtree("data/fetched", ignore_errors=True)  # as DVC does
+        output, fetched = stages("fetch"), Fetched.open(Path("data/fetched"))
+        return dict(zip(fetched.paths(), fetched.rows["split"].tolist(), strict=True)), output
+
+    save(photos, digits[:60], "train/{}.png")
+    before = splits()[0]
+    save(photos, digits[60:62], "test/{}.png")
+    if not noted:
+        stages("check")
+        shutil.rmtree("data/fetched")
+        note = read(file := Path(".checkpoints/fetched/source.json"))
+        file.write_text(json.dumps({key: value for key, value in note.items() if key != "drawn"}))
+    after, output = splits()
+    assert 2 in before.values() and after == before | {"test/0.png": 2, "test/1.png": 2}
+    assert "test images that were drawn earlier stay held out" in output
+    for folder in ("data/fetched", ".checkpoints"):  # as in a clone
+        shutil.rmtree(folder)
+    assert splits()[0] == after
+    DRAWN.unlink()
+    stages("fetch")
+    assert np.count_nonzero(Fetched.open(Path("data/fetched")).rows["split"] == 2) == 2
+
+
+def test_files_of_one_size_and_time_are_told_apart(photos, digits, here, monkeypatch):
+    for name, start in (("one/cat", 0), ("one/dog", 4), ("two/cat", 8), ("two/dog", 12)):
+        (photos / name).mkdir(parents=True)
+        for number in range(4):
+            Image.fromarray(digits[start + number, 0]).save(photos / name / f"{number}.bmp")
+    stat = Path.stat
+
+    def in_one_tick(path, **options):
+        found = stat(path, **options)
+        return os.stat_result(found, {"st_mtime_ns": 1, "st_ctime_ns": 1}) if path.suffix == ".bmp" else found
+
+    def fetched(source):
+        set_params(here, data__source=str(photos / source))
+        stages("fetch")
+        return np.load("data/fetched/images.npy")
+
+    monkeypatch.setattr(Path, "stat", in_one_tick)
+    assert np.array_equal(fetched("one"), digits[:8])
+    for old, new in (("cat", "away"), ("dog", "cat"), ("away", "dog")):
+        (photos / "one" / old).rename(photos / "one" / new)
+    assert np.array_equal(fetched("one"), np.roll(digits[:8], 4, 0))
+    assert np.array_equal(fetched("two"), digits[8:16])
+
+
+def test_a_file_that_could_still_change_within_its_clock_tick_is_not_remembered(here):
+    (here / "new").write_text("a")
+    location.file_digests([here / "new"], here / "memo.json")
+    assert not (here / "memo.json").exists()
+
+
+def test_held_out_images_beside_class_folders_need_no_class(photos, digits):
+    for number, folder in enumerate(("train/cat/images", "train/dog/images", "val/images", "test/images")):
+        save(photos, digits[10 * number :][:10], f"{folder}/{{}}.png")
+    manifest, output = take_in()
+    assert "2 classes: cat, dog." in output
+    assert list(manifest["label"].notna()) == list(manifest.index.str.startswith("train/"))
+
+
+def test_an_npz_of_zeros_and_ones_beside_python_objects(photos, digits, here):
+    np.savez("a.npz", imgs=digits[:30, 0] // 128, metadata=np.array([Trap()]))
+    set_params(here, data__source="a.npz")
+    assert "`metadata` in a.npz holds Python objects" in latentry("fetch")
+    assert np.array_equal(np.load("data/fetched/images.npy"), digits[:30] // 128 * 255)
+    assert not (here / "unpickled").exists()
+
+
+def test_an_arrays_transparency_is_still_over_white(photos, digits, here):
+    np.save("a.npy", np.concatenate([np.zeros((30, 3, 28, 28), np.uint8), digits[:30]], 1))
+    set_params(here, data__source="a.npy", data__channels=1)
+    latentry("fetch")
+    assert np.array_equal(np.load("data/fetched/images.npy"), 255 - digits[:30])
+
+
+def test_a_zips_names_that_are_not_utf_8_get_a_line(photos, digits, here):
+    save(photos, digits[:4], "QQ/{}.png")
+    archive = Path(shutil.make_archive("a", "zip", photos))
+    archive.write_bytes(archive.read_bytes().replace(b"QQ/", "狗/".encode("gbk")))
+    set_params(here, data__source="a.zip")
+    assert "names in a.zip are not UTF-8" in latentry("fetch")

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 from projects import latentry, set_params, stages
 
-from latentry.data import files
+from latentry.data import records
 
 FETCHED = Path("data/fetched")
 
@@ -39,9 +39,9 @@ def photos(here, tmp_path_factory):
 @pytest.fixture
 def decoded(monkeypatch):
     """The names of the files that are decoded, but for the damaged one, which is tried every time."""
-    names, read = set(), files._read
+    names, read = set(), records._read
     monkeypatch.setattr(
-        files, "_read", lambda opener, name: names.update({name} - {"train/cut.jpg"}) or read(opener, name)
+        records, "_read", lambda image, name: names.update({name} - {"train/cut.jpg"}) or read(image, name)
     )
     return names
 
@@ -85,11 +85,11 @@ def test_a_damaged_store_is_not_believed(name, cut, photos):
 
 
 def test_a_file_that_changes_during_the_run_is_not_remembered(photos, monkeypatch):
-    result, read, original = stored(), files._read, (file := photos / "train/00.jpg").read_bytes()
+    result, read, original = stored(), records._read, (file := photos / "train/00.jpg").read_bytes()
     shutil.rmtree(FETCHED)
     with monkeypatch.context() as patch:
         patch.setattr(
-            files, "_read", lambda opener, name: (name == "train/00.jpg" and save(file, 99)) or read(opener, name)
+            records, "_read", lambda image, name: (name == "train/00.jpg" and save(file, 99)) or read(image, name)
         )
         stages("fetch")
     assert stored() != result

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from latentry.data.arrays import source_from_array
 from latentry.data.fetched import Fetched, write_fetched
 from latentry.data.seen import UNKNOWN, current_record, seen_in_training, training_record
+from latentry.data.sources.array import source_from_array
 
 SMALL, LARGE = (3, 8, 8), (3, 12, 12)
 IMAGES = np.random.default_rng(0).integers(0, 256, (10, 3, 16, 16), np.uint8)

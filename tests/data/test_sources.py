@@ -11,8 +11,9 @@ import tifffile
 from PIL import Image
 from projects import latentry, make_project, read, refusal, set_params, stages
 
-from latentry.data.arrays import source_from_array
-from latentry.data.fetched import Fetched, path_source, write_fetched
+from latentry.data.fetched import Fetched, write_fetched
+from latentry.data.opening import open_source
+from latentry.data.sources.array import source_from_array
 from latentry.errors import UserError
 
 FETCHED = Path("data/fetched")
@@ -21,7 +22,7 @@ FETCHED = Path("data/fetched")
 @pytest.fixture
 def photos(here, tmp_path_factory):
     folder = tmp_path_factory.mktemp("photos")
-    latentry("init", ".", "--recipe", "folder", "--set", f"data.source={folder}")
+    latentry("init", ".", "--recipe", "ladder", "--set", f"data.source={folder}")
     return folder
 
 
@@ -134,7 +135,7 @@ def test_an_array_in_memory_is_split_as_its_file_is(form, here, digits, digit_la
     images, labels = form(digits[:80]), digit_labels[:80]
     np.savez_compressed("a.npz", images=images, labels=labels)
     with ExitStack() as stack:
-        write_fetched(path_source(here / "a.npz", stack), (1, 28, 28), here / "file")
+        write_fetched(open_source(str(here / "a.npz"), stack), (1, 28, 28), here / "file")
     write_fetched(source_from_array(images, labels.tolist()), (1, 28, 28), here / "memory")
     assert set(Fetched.open(here / "memory").rows["split"]) == {0, 1, 2}
     for file in (here / "file").iterdir():

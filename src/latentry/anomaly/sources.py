@@ -15,8 +15,9 @@ from latentry.anomaly.statistics import digests_of, statistics
 from latentry.console import progress, say
 from latentry.data.fetched import printable, read_items
 from latentry.data.opening import say_preprocessing
-from latentry.data.seen import Seen, Split, seen_in_training
+from latentry.data.seen import Seen, seen_in_training
 from latentry.data.source import Source
+from latentry.data.split import Split
 from latentry.errors import UserError
 from latentry.models.vae import VAE
 
@@ -84,7 +85,7 @@ class Scoring:
 
     def notes(self) -> list[str]:
         notes = [caveat] if (caveat := self.scorer.caveat()) else []
-        if unreadable := self.source.count - self.scored:
+        if unreadable := self.source.count - self.scored - len(self.source.masks):
             notes.append(f"{unreadable:,} of the files could not be read: see their status.")
         if self.seen:
             notes.append(f"The model was trained on {self.seen:,} of these. p_value is calibrated for new images.")

@@ -1,1 +1,1 @@
-"""Image sources, the manifest, splits and batches."""
+"""This package reads sources of images, checks them, and gives their splits and batches."""

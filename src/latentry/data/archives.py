@@ -1,4 +1,4 @@
-"""Read zip and .npz members without letting them expand past what they declare, or past the limits."""
+"""Read archives' members without letting them expand past what they declare, or past the limits."""
 
 import bz2
 import copy
@@ -15,7 +15,7 @@ from latentry.errors import UserError
 
 # Real data stays far below the ratio: MNIST as float64 shrinks about 20 times.
 MAX_RATIO, ANY_RATIO_BYTES = 500, 256 << 20
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES, MAX_MEMBER_BYTES = 1 << 20, 512 << 20
 FAULTS = (OSError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error)
 
 
@@ -42,7 +42,7 @@ def refuse_huge_expansion(path: Path, unpacked: int, fix: str) -> None:
 
 
 def member_chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
-    """The member's content. Raises one of FAULTS if that is not what the archive declares."""
+    """Yield a member's content, and raise one of FAULTS if it is not what the archive declares."""
     left, checksum = member.file_size, 0
     with ExitStack() as stack:
         file = _open_member(archive, member, stack)
@@ -54,7 +54,7 @@ def member_chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator
 
 
 def _open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, stack: ExitStack) -> IO[bytes]:
-    """zipfile expands all the bzip2 or LZMA input that it has read, however little is asked for. bz2 and lzma don't."""
+    """Open a member. zipfile would expand all the bzip2 or LZMA input that it has read, however little is asked for."""
     if member.compress_type not in (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
         return stack.enter_context(archive.open(member))
     stored = copy.copy(member)

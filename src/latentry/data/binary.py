@@ -11,7 +11,7 @@ LEAST_IN_TONE, PURITY = 0.3, 0.65
 
 
 def is_near_binary(images: np.ndarray, rows: np.ndarray) -> bool:
-    """Whether `rows` of `images`, uint8 (N, C, H, W), hold one dark and one light tone, with greys only at edges.
+    """Say whether `rows` of `images`, uint8 (N, C, H, W), hold one dark and one light tone, with greys only at edges.
 
     Other levels are weighed against the rarer tone, so that a plain background counts for nothing.
     """
@@ -35,7 +35,7 @@ def is_near_binary(images: np.ndarray, rows: np.ndarray) -> bool:
 
 
 def _neighbourhoods(grey: np.ndarray) -> np.ndarray:
-    """(9, N, H, W): the 3 x 3 pixels around each."""
+    """Stack the 3 x 3 pixels around each pixel, as (9, N, H, W)."""
     height, width = grey.shape[1:]
     padded = np.pad(grey, ((0, 0), (1, 1), (1, 1)), "edge")
     return np.stack([padded[:, y : y + height, x : x + width] for y in range(3) for x in range(3)])

@@ -1,4 +1,4 @@
-"""The data sets that can be named in `data.source`: where they are, their checksums and their splits."""
+"""The catalogue lists the data sets that `data.source` can name, with their mirrors, checksums and splits."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ class Archive:
 
 
 @dataclass(frozen=True)
-class Known:
+class DataSet:
     mirrors: tuple[str, ...]
     archives: tuple[Archive, ...]
     classes: tuple[str, ...]
@@ -28,8 +28,8 @@ def _idx(*checksums: str, algorithm: str = "sha256", unpacked: bool = True) -> t
 
 
 CATALOGUE = {
-    "mnist-sample": Known((), (), DIGITS, counts=(8_000, 1_000, 1_000)),
-    "mnist": Known(
+    "mnist-sample": DataSet((), (), DIGITS, counts=(8_000, 1_000, 1_000)),
+    "mnist": DataSet(
         ("https://ossci-datasets.s3.amazonaws.com/mnist/", "https://storage.googleapis.com/cvdf-datasets/mnist/"),
         _idx(
             "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
@@ -39,7 +39,7 @@ CATALOGUE = {
         ),
         DIGITS,
     ),
-    "fashion-mnist": Known(
+    "fashion-mnist": DataSet(
         (
             "https://storage.googleapis.com/tensorflow/tf-keras-datasets/",
             "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
@@ -53,7 +53,7 @@ CATALOGUE = {
         ("T-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "ankle boot"),
     ),
     # KMNIST's checksums are those that torchvision gives for its archives.
-    "kmnist": Known(
+    "kmnist": DataSet(
         ("https://codh.rois.ac.jp/kmnist/dataset/kmnist/", "http://codh.rois.ac.jp/kmnist/dataset/kmnist/"),
         _idx(
             "bdb82020997e1d708af4cf47b453dcf7",
@@ -65,7 +65,7 @@ CATALOGUE = {
         ),
         ("o", "ki", "su", "tsu", "na", "ha", "ma", "ya", "re", "wo"),
     ),
-    "cifar10": Known(
+    "cifar10": DataSet(
         ("https://www.cs.toronto.edu/~kriz/",),
         (Archive("cifar-10-binary.tar.gz", "c32a1d4ab5d03f1284b67883e8d87530", "md5"),),
         ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"),

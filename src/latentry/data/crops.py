@@ -1,4 +1,4 @@
-"""Crops of the training images at several scales, cut while each image is decoded, and kept on disk.
+"""Keep on disk the crops of the training images, which are cut at several scales while each image is decoded.
 
 crops.npy is uint8 (crops, C, H, W), and crop-rows.npy has the row of each crop's image, in ascending order.
 """
@@ -27,14 +27,14 @@ class Crops(NamedTuple):
         return cls(*(np.load(folder / name, "r") for name in FILES)) if (folder / FILES[0]).exists() else None
 
     def bounds(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Where the crops of each of `rows` start and stop."""
+        """Return where the crops of each of `rows` start and stop."""
         rows = rows.astype(self.rows.dtype)
         return np.searchsorted(self.rows, rows), np.searchsorted(self.rows, rows, "right")
 
 
 @contextmanager
 def crops_writer(folder: Path, shape: tuple[int, ...]) -> Iterator[Callable[[int, np.ndarray], None]]:
-    """Gives a function that appends the crops of a row. If there are none, no file is left."""
+    """Yield a function that appends the crops of a row. If there are none, no file is left."""
     images, rows = (folder / name for name in FILES)
     count = 0
     with npy_writer(images, np.uint8, (0, *shape)) as add_images, npy_writer(rows, np.int32, (0,)) as add_rows:
@@ -53,7 +53,7 @@ def crops_writer(folder: Path, shape: tuple[int, ...]) -> Iterator[Callable[[int
 
 
 def crops_each(data: Data, images: int, shape: Shape) -> int:
-    """The most crops that one image gives."""
+    """Return the most crops that one image gives."""
     if data.crops == "auto":
         return min(max(AUTO_BYTES // (max(images, 1) * math.prod(shape)), 1), AUTO_COUNT)
     return data.crops

@@ -41,7 +41,7 @@ def open_unpacked(path: Path) -> IO[bytes]:
 
 
 def download(archive: Archive, mirrors: tuple[str, ...], folder: Path, advance: Callable[[int], object]) -> Path:
-    """The checked copy of `archive` in `folder`. `advance` is told of bytes as they arrive."""
+    """Return the checked copy of `archive` in `folder`. `advance` is told of bytes as they arrive."""
     target = folder / archive.name
     if _matches(target, archive):
         return target
@@ -78,7 +78,7 @@ def _from_any(mirrors: tuple[str, ...], archive: Archive, draft: Path, advance: 
 
 
 def _split_credentials(mirror: str) -> tuple[str, str]:
-    """The address, and USER:PASSWORD. A password may hold any character, so it runs to the last `@`."""
+    """Split a mirror into its address and USER:PASSWORD, which may hold any character and runs to the last `@`."""
     scheme = found[0] if (found := re.match(r"\s*[\w+.-]+://", mirror)) else ""
     credentials, _, place = mirror.removeprefix(scheme).rpartition("@")
     if ":" not in credentials and ("/" in credentials or not scheme):  # an `@` in a path
@@ -87,7 +87,7 @@ def _split_credentials(mirror: str) -> tuple[str, str]:
 
 
 def _without_credentials(mirror: str) -> str:
-    """Nor the query, where a token may be."""
+    """Return a mirror's address without its credentials or its query, where a token may be."""
     address, credentials = _split_credentials(mirror)
     if "=" in credentials.partition("?")[2]:  # the `@` may be in the query, and the address a token's end
         return MIRROR
@@ -114,7 +114,7 @@ def _size(draft: Path) -> int:
 
 
 def _retry(request: Request, archive: Archive, draft: Path, advance: Callable[[int], object]) -> None:
-    """The count of tries starts again whenever one gets further than any before it."""
+    """Try a request a few times, counting afresh whenever a try gets further than any before it."""
     tries = furthest = 0
     while True:
         time.sleep(PAUSES[tries])

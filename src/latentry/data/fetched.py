@@ -1,4 +1,4 @@
-"""The fetched store: every image decoded once to one shape, with a row for each image or unreadable file.
+"""The fetched store holds every image, decoded once to one shape, with a row for each image or unreadable file.
 
 images.npy is uint8 (rows, C, H, W); rows.npy has the facts of ROW; paths.jsonl has a name on each line; about.json
 has the class names and statuses that the rows' codes stand for. Any crops are as crops.py has them.
@@ -7,8 +7,7 @@ has the class names and statuses that the rows' codes stand for. Any crops are a
 import json
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
@@ -16,16 +15,15 @@ import numpy as np
 
 from latentry import fileio
 from latentry.config.schema import Shape
-from latentry.data.arrays import array_source
 from latentry.data.crops import FILES as CROP_FILES
 from latentry.data.crops import Crops, crops_writer
-from latentry.data.files import WORKERS, file_source
 from latentry.data.images import OWN_SIZE, cut_crops, digest, fit
 from latentry.data.npy import npy_writer
+from latentry.data.records import WORKERS
 from latentry.data.reuse import Reuse
 from latentry.data.samples import Samples
 from latentry.data.seen import UNKNOWN
-from latentry.data.source import SPLITS, Decoded, Facts, Item, Source
+from latentry.data.source import SPLITS, Decoded, Item, Source
 from latentry.data.statuses import Unreadable
 from latentry.errors import UserError
 
@@ -38,19 +36,10 @@ ROW = np.dtype(
 )
 
 
-def path_source(
-    path: Path, stack: ExitStack, advance: Callable[[int], object] = int, facts: dict[str, Facts] | None = None
-) -> Source:
-    """The images of a folder, a zip or an array file. What it opens stays open until `stack` closes."""
-    if path.is_file() and path.suffix.lower() in (".npy", ".npz"):
-        return array_source(path, stack)
-    return file_source(path, stack, advance, {} if facts is None else facts)
-
-
 def read_items(
     source: Source, shape: Shape, bit_depth: int | None = None, crops: int = 0, reuse: Reuse | None = None
 ) -> Iterator[Decoded]:
-    """Each item in order, with up to `crops` crops of a training image.
+    """Decode each item in order, with up to `crops` crops of a training image.
 
     16-bit images are read at `bit_depth`, or else at the depth that the source's data fills.
     """
@@ -86,7 +75,7 @@ def read_items(
 
 
 def _digest_at_any_depth(samples: Samples) -> int:
-    """The set's bit depth must not move an image's split. At 16 bits, dim images would all have the same levels."""
+    """Digest a 16-bit image at a depth of its own, so that the set's depth cannot move it to another split."""
     brightest = samples.colours.max()
     return digest(samples.levels(8 if brightest < 1 << 8 else 10 if brightest < 1 << 10 else 16))
 
@@ -101,7 +90,7 @@ def write_fetched(
     reuse: Reuse | None = None,
 ) -> None:
     if source.ambiguity:
-        raise UserError(f"The splits are ambiguous: {printable(source.ambiguity)}")
+        raise UserError(f"The layout is ambiguous: {printable(source.ambiguity)}")
     folder.mkdir(parents=True, exist_ok=True)
     for file in FILES:  # not written over, since `reuse` may be reading them
         (folder / file).unlink(missing_ok=True)
@@ -122,12 +111,18 @@ def write_fetched(
             add_crops(row, cut)
             paths.write(json.dumps(printable(item.path)) + "\n")
             advance(1)
-    about = {"classes": list(map(printable, classes)), "statuses": list(statuses)}
-    fileio.write_json(folder / "about.json", about | {"published": source.published, "bit_depth": bit_depth})
+    about = {
+        "classes": list(map(printable, classes)),
+        "statuses": list(statuses),
+        "published": source.published,
+        "bit_depth": bit_depth,
+        "masks": {printable(mask): printable(image) for mask, image in source.masks.items()},
+    }
+    fileio.write_json(folder / "about.json", about)
 
 
 def printable(name: str) -> str:
-    """`name` with control characters and undecodable bytes spelled out, so that it cannot steer a terminal."""
+    """Spell out control characters and undecodable bytes in `name`, so that it cannot steer a terminal."""
     return name if name.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
 
 
@@ -140,6 +135,7 @@ class Fetched:
     statuses: list[str]
     published: bool = False
     bit_depth: int | None = None  # at which 16-bit images were read
+    masks: dict[str, str] = field(default_factory=dict)  # by the path of each mask, its image's
 
     @classmethod
     def open(cls, folder: Path) -> "Fetched":

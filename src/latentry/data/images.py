@@ -1,4 +1,4 @@
-"""One image: read it as a viewer shows it, and fit it to a shape."""
+"""Read one image as a viewer shows it, and fit it to a shape."""
 
 import hashlib
 import logging
@@ -56,7 +56,7 @@ def read_header(file: IO[bytes]) -> Header:
             return tiff.tiff_header(file)
         known = any(accept and accept(start) for _, accept in map(Image.OPEN.__getitem__, FORMATS))
         raise Unreadable("damaged" if known else "not an image" if start else "empty") from None
-    if isinstance(image, TiffImagePlugin.TiffImageFile) and max(image.tag_v2.get(ExifTags.Base.BitsPerSample, [1])) > 8:
+    if isinstance(image, TiffImagePlugin.TiffImageFile) and tiff.is_beyond_pillow(image, file):
         return tiff.tiff_header(file)
     if image.width * image.height > MAX_PIXELS:
         raise Unreadable("too large")
@@ -72,13 +72,13 @@ def read_header(file: IO[bytes]) -> Header:
 
 @_faults_as_status()
 def decode(header: Header) -> np.ndarray | Samples:
-    """The first frame, upright: as uint8 (H, W, 1 or 3), or as 16-bit samples that await the set's bit depth."""
+    """Decode the first frame, upright: as uint8 (H, W, 1 or 3), or as 16-bit samples that await the set's depth."""
     found = header.read()
     return found.levels() if isinstance(found, Samples) and not header.sixteen_bit else found
 
 
 def _orientation(image: Image.Image) -> int:
-    """From EXIF. Pillow turns a TIFF by itself, and a viewer ignores metadata that it cannot read."""
+    """Read EXIF's orientation. Pillow turns a TIFF by itself, and a viewer ignores metadata that it cannot read."""
     with suppress(Exception):
         if image.format != "TIFF" and image.info.keys() & {"exif", "xmp", "Raw profile type exif"}:
             return int(image.getexif().get(ExifTags.Base.Orientation, 1))
@@ -109,7 +109,7 @@ def _read_16_bit_png(file: IO[bytes], orientation: int) -> Samples:
 
 
 def _netpbm_top(image: ImageFile.ImageFile) -> int:
-    """The largest value that a PGM or PPM file declares; 255 where Pillow needs no help."""
+    """Return the largest value that a PGM or PPM file declares, or 255 where Pillow needs no help."""
     codec, _, _, args = image.tile[0]
     if codec == "raw":
         return 65535 if image.mode == "I" else 255
@@ -128,7 +128,7 @@ def _read_16_bit_netpbm(file: IO[bytes], image: ImageFile.ImageFile, top: int) -
 
 
 def fit(pixels: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:
-    """(H, W, C) to `shape`, (C, H, W): resized until it covers that size, then cropped about the centre."""
+    """Fit (H, W, C) to `shape`, (C, H, W): resize it until it covers that size, then crop it about the centre."""
     channels, (height, width) = shape[0], pixels.shape[:2] if shape[1:] == OWN_SIZE else shape[1:]
     if pixels.shape == (height, width, channels):
         return pixels.transpose(2, 0, 1)
@@ -137,7 +137,7 @@ def fit(pixels: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:
 
 
 def cut_crops(pixels: np.ndarray, shape: tuple[int, int, int], most: int, seed: int) -> np.ndarray:
-    """(crops, C, H, W) of an image (H, W, C). One that is little larger than `shape` gives few, and a smaller, none.
+    """Cut (crops, C, H, W) from an image (H, W, C). One little larger than `shape` gives few, and a smaller, none.
 
     Some keep the image's own resolution. The others' scales run geometrically from that to the whole shorter side.
     """
@@ -165,5 +165,5 @@ def _as_image(pixels: np.ndarray, channels: int) -> Image.Image:
 
 
 def digest(pixels: np.ndarray) -> int:
-    """63 bits that stand for the pixel values."""
+    """Hash the pixel values to 63 bits."""
     return int.from_bytes(hashlib.sha256(np.ascontiguousarray(pixels).data).digest()[:8]) >> 1

@@ -38,7 +38,7 @@ class Layout:
 
 
 class _Ambiguous(Exception):
-    """Its text says why, and what to change."""
+    """The folders' names can be read in two ways. The exception's text says why, and what to change."""
 
 
 def words(name: str) -> list[str]:
@@ -48,20 +48,25 @@ def words(name: str) -> list[str]:
 
 
 def split_of(name: str) -> str:
-    """The split that a name mentions, if any."""
+    """Return the split that a name mentions, if any."""
     return SPLIT_WORDS.get(_parse(name)[0], "")
+
+
+def split_of_shard(name: str) -> str:
+    """Return the split that a shard's file, or else its nearest folder, is named for, as in data/test-00001.parquet."""
+    return next(filter(None, map(split_of, reversed(name.split("/")))), "")
 
 
 @lru_cache(4096)
 def _parse(name: str) -> tuple[str, tuple[str, ...]]:
-    """A name's first split word, and its words that are neither split words nor filler."""
+    """Return a name's first split word, and its words that are neither split words nor filler."""
     matches = [(word, SPELLING.fullmatch(word)) for word in words(name)]
     rest = tuple(word for word, match in matches if not match and not re.fullmatch(FILLER, word))
     return next((match[1] for _, match in matches if match), ""), rest
 
 
 def read_layout(names: list[str]) -> Layout:
-    """Each file's class and split, from its path."""
+    """Read each file's class and split from its path."""
     paths = [tuple(name.split("/")[:-1]) for name in names]
     top = len(os.path.commonprefix(paths))  # noqa: RUF071  (lists of names, not strings)
     tree: dict[Folder, set[str]] = defaultdict(set)
@@ -87,7 +92,7 @@ def read_layout(names: list[str]) -> Layout:
 
 
 def read_keys(keys: list[str], others: Iterable[str]) -> Layout:
-    """The split of each array of images in an .npz. `others` names its vectors, which may mark held-out rows."""
+    """Read the split of each array of images in an .npz. `others` names its vectors, which may mark held-out rows."""
     paired = _paired(keys)
     splits = [paired.get(key) or split_of(key) if len(keys) > 1 else "" for key in keys]
     origins = {split: [key] for key, split in zip(keys, splits, strict=True) if split}
@@ -105,12 +110,12 @@ def read_keys(keys: list[str], others: Iterable[str]) -> Layout:
 
 
 def _enclosing(path: Folder, found: dict[Folder, str]) -> str:
-    """The split of the nearest split folder at or above `path`."""
+    """Return the split of the nearest split folder at or above `path`."""
     return next((found[path[:depth]] for depth in range(len(path), 0, -1) if path[:depth] in found), "")
 
 
 def _paired(names: Iterable[str]) -> dict[str, str]:
-    """The splits of those names that have a counterpart of another split."""
+    """Return the splits of those names that have a counterpart of another split."""
     groups: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
     for name in names:
         word, rest = _parse(name)
@@ -126,7 +131,7 @@ def _paired(names: Iterable[str]) -> dict[str, str]:
 
 
 def _split_folders(tree: dict[Folder, set[str]], top: int) -> tuple[dict[Folder, str], set[str]]:
-    """The folders that are splits, and the splits that they give whole.
+    """Return the folders that are splits, and the splits that they give whole.
 
     A lone `test` folder deep in the tree is held out too, but may be tiny: a test split is still drawn.
     """
@@ -189,7 +194,7 @@ def _check_others(tree: dict[Folder, set[str]], parent: Folder, splits: dict[str
 
 
 def _file_splits(names: list[str]) -> list[str]:
-    """Splits from names such as train_001.png and test_001.png, if most files have such a name."""
+    """Read splits from names such as train_001.png and test_001.png, if most files have such a name."""
     stems = [re.sub(r"\d+", "0", name.rpartition("/")[2].rsplit(".", 1)[0]) for name in names]
     paired = _paired(set(stems))
     splits = [paired.get(stem, "") for stem in stems]
@@ -197,7 +202,7 @@ def _file_splits(names: list[str]) -> list[str]:
 
 
 def _labels(paths: list[Folder], found: dict[Folder, str]) -> list[str]:
-    """The first folder in which paths differ, split folders aside. Files that stray from the splits have no class."""
+    """Label files by the first folder in which paths differ, split folders aside. Strays get no class."""
     plain = {path: _without_splits(path, found) for path in set(paths)}
     inside = {path for path in plain if _enclosing(path, found)} if "train" in found.values() else set(plain)
     shared = tuple(os.path.commonprefix([plain[path] for path in inside]))  # noqa: RUF071
@@ -208,13 +213,16 @@ def _labels(paths: list[Folder], found: dict[Folder, str]) -> list[str]:
         for path, names in plain.items()
         if len(names) > depth and names[:depth] == shared and (path in inside or classes_above_splits)
     }
+    trained = {name for path, name in label.items() if _enclosing(path, found) in ("", "train")}
+    # val/images/ beside train/cat/images/ holds images of no class
+    label |= {path: "" for path, name in label.items() if name not in trained and re.fullmatch(FILLER, name.lower())}
     labels = [label.get(path, NO_CLASS) for path in paths]
-    labelled = len(set(labels) - {NO_CLASS}) > 1 and 2 * labels.count(NO_CLASS) < len(labels)
+    labelled = len(set(labels) - {NO_CLASS, ""}) > 1 and 2 * labels.count(NO_CLASS) < len(labels)
     return labels if labelled else [""] * len(paths)
 
 
 def _without_splits(path: Folder, found: dict[Folder, str]) -> Folder:
-    """data/train/cat gives data/cat, and so does data/cat_train."""
+    """Take the splits out of a path: data/train/cat gives data/cat, and so does data/cat_train."""
     names = ("_".join(_parse(name)[1]) if path[:depth] in found else name for depth, name in enumerate(path, 1))
     return tuple(filter(None, names))
 

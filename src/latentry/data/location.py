@@ -4,15 +4,17 @@ import difflib
 import hashlib
 import json
 import os
+import re
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from latentry import fileio
+from latentry.config.components import IMPORT_PATH
 from latentry.data.catalogue import CATALOGUE
 from latentry.errors import UserError
 from latentry.project import paths
 
-FILE_SUFFIXES = (".zip", ".npy", ".npz")
 CLOCK_TICK_NS = 2_000_000_000  # the coarsest that a file system has
 WRITTEN = (
     *(paths.FETCHED, paths.PREPARED, paths.LATENTS, paths.FIGURES, paths.DIFFUSION),
@@ -21,19 +23,22 @@ WRITTEN = (
 
 
 def find(name: str) -> Path:
-    """A path from params.yaml. An experiment's temporary copy has only tracked files, so try the project too."""
-    path = Path(name).expanduser()
-    return paths.root() / path if not path.exists() and os.environ.get("DVC_ROOT") else path
+    """Find a path from params.yaml. An experiment's temporary copy has only tracked files, so try the project too."""
+    path, project = Path(name).expanduser(), os.environ.get("DVC_ROOT")
+    return Path(project).resolve() / path if project and not path.exists() else path
+
+
+def is_path(source: str) -> bool:
+    """Say whether `data.source` is a path, rather than a data set's name or module:Class."""
+    return source not in CATALOGUE and (not re.fullmatch(IMPORT_PATH, source) or find(source).exists())
 
 
 def locate(source: str) -> Path:
-    """The folder or file of a user's images."""
+    """Resolve the folder or file of a user's images."""
     if not source or not (path := find(source)).exists():
         near = difflib.get_close_matches(source.lower(), CATALOGUE, 1)
         fix = f"Did you mean {near[0]}?" if near else f"Give a path, or one of {', '.join(CATALOGUE)}."
         raise UserError(f"The source {source!r} is neither a known data set nor an existing path. {fix}")
-    if not path.is_dir() and path.suffix.lower() not in FILE_SUFFIXES:
-        raise UserError(f"The source must be a folder, or a .zip, .npy or .npz file, not {path.name}.")
     return path.resolve()
 
 
@@ -47,12 +52,12 @@ def locate_for_pipeline(source: str, home: Path = Path()) -> Path:
 
 
 def is_clutter(name: str) -> bool:
-    """Hidden files and folders, and what file managers and archivers leave behind."""
+    """Say whether a file is hidden, or is one that file managers and archivers leave behind."""
     return any((part.startswith(".") and part.strip(".")) or part in ("__MACOSX", "@eaDir") for part in name.split("/"))
 
 
 def list_files(folder: Path) -> list[str]:
-    """Sorted relative names. Links to folders are followed, once each."""
+    """List a folder's files by their sorted relative names. Links to folders are followed, once each."""
 
     def refuse(error: OSError) -> None:
         raise UserError(f"Cannot list {error.filename}: {error.strerror}. Make it readable, or move it away.")
@@ -68,16 +73,20 @@ def list_files(folder: Path) -> list[str]:
     return sorted(names)
 
 
-def file_digests(path: Path) -> dict[str, str | bool]:
-    """Return the SHA-256 of each file of a source, or False for one that cannot be read.
+def file_digests(places: Sequence[Path], memo: Path) -> dict[str, str | bool]:
+    """Return the SHA-256 of each file at or under `places`, or False for one that cannot be read.
 
-    A file is read again unless its path, inode, size and times are all as before.
+    The files of the first place are known by their relative names. A file is read again unless `memo` has its path,
+    inode, size and times as they are now.
     """
-    memo, digests, now = paths.CHECKPOINTS / "source.json", {}, {}
+    files, digests, now = {}, {}, {}
+    for number, place in enumerate(places):
+        for name in list_files(place) if place.is_dir() else [""]:
+            files[f"/{number}/{name}" if number else name] = place / name
     before = fileio.read_json(memo) if memo.exists() else {}
     settled = time.time_ns() - CLOCK_TICK_NS
-    for name in list_files(path) if path.is_dir() else [""]:
-        digest: str | bool = (file := path / name).is_file() and os.access(file, os.R_OK)
+    for name, file in files.items():
+        digest: str | bool = file.is_file() and os.access(file, os.R_OK)
         if digest:
             stat = file.stat()
             identity = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {file}"
@@ -92,7 +101,11 @@ def file_digests(path: Path) -> dict[str, str | bool]:
 
 def source_fingerprint(source: str) -> str:
     """Of the source's names and contents."""
-    return source if source in CATALOGUE else fingerprint_of(file_digests(locate_for_pipeline(source)))
+    return (
+        source
+        if source in CATALOGUE
+        else fingerprint_of(file_digests([locate_for_pipeline(source)], paths.CHECKPOINTS / "source.json"))
+    )
 
 
 def fingerprint_of(digests: dict[str, str | bool]) -> str:

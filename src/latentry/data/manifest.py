@@ -1,4 +1,4 @@
-"""The manifest: a row per image or file, saying whether it is used, and where."""
+"""The manifest has a row for each image or file, which says whether it is used, and where."""
 
 from collections.abc import Callable, Iterable
 from itertools import compress, islice
@@ -20,7 +20,7 @@ CHUNK = 20_000
 
 
 def build_manifest(fetched: Fetched, advance: Callable[[float], object] = float) -> pd.DataFrame:
-    """Every column but `path`, which stays on disk: so a row takes about 30 bytes.
+    """Build every column but `path`, which stays on disk, so that a row takes about 30 bytes.
 
     A training image that copies a held-out image, exactly or nearly, is dropped, and `copy_of` names that image.
     So is a validation image that is also in test. The calls of `advance` add up to 1 at most.
@@ -45,14 +45,10 @@ def build_manifest(fetched: Fetched, advance: Callable[[float], object] = float)
             "brightest": rows["high"],
             "digest": digest,
             "copy_of": _names(fetched, original),
+            **({"mask_of": [fetched.masks.get(path) for path in fetched.paths()]} if fetched.masks else {}),
         },
         copy=False,
     )
-
-
-def leave_out_seen(manifest: pd.DataFrame, trained_on: np.ndarray | None) -> None:
-    mask = np.isin(manifest["digest"], [] if trained_on is None else trained_on)
-    leave_out(manifest, Seen(mask, trained_on is not None))
 
 
 def leave_out(manifest: pd.DataFrame, by_parent: Seen) -> None:
@@ -76,12 +72,12 @@ def leave_out(manifest: pd.DataFrame, by_parent: Seen) -> None:
 
 
 def split_members(manifest: pd.DataFrame) -> dict[str, np.ndarray]:
-    """Each split's rows of the manifest, in the order of their `index`."""
+    """Return each split's rows of the manifest, in the order of their `index`."""
     return {name: np.flatnonzero(manifest["split"] == name).astype(np.int32) for name in SPLITS}
 
 
 def _originals(fetched: Fetched, advance: Callable[[float], object]) -> np.ndarray:
-    """For each row, the row of the held-out image that it copies, or -1."""
+    """Return for each row the row of the held-out image that it copies, or -1."""
     split, digest = fetched.rows["split"], fetched.rows["digest"]
     used = np.concatenate([np.flatnonzero(split == code) for code in reversed(range(len(SPLITS)))])
     _, first, group = np.unique(digest[used], return_index=True, return_inverse=True)
@@ -95,7 +91,7 @@ def _originals(fetched: Fetched, advance: Callable[[float], object]) -> np.ndarr
 
 
 def _names(fetched: Fetched, rows: np.ndarray) -> pd.Categorical:
-    """The paths of `rows`, missing where a row is -1."""
+    """Return the paths of `rows`, missing where a row is -1."""
     wanted = np.zeros(len(rows), bool)
     wanted[rows[rows >= 0]] = True
     codes, names = pd.factorize(pd.Series(compress(fetched.paths(), wanted), dtype=str))
@@ -105,15 +101,15 @@ def _names(fetched: Fetched, rows: np.ndarray) -> pd.Categorical:
 
 
 def write_manifest(manifest: pd.DataFrame, paths: Iterable[str], target: Path) -> None:
-    """As CSV. Names that a spreadsheet would run as a formula get a prefix."""
+    """Write the manifest as CSV. Names that a spreadsheet would run as a formula get a prefix."""
     paths = iter(paths)
     with target.open("w", encoding="utf-8", newline="") as file:
         for start in range(0, len(manifest), CHUNK):
             chunk = manifest.iloc[start : start + CHUNK].copy()
             chunk.insert(0, "path", [inert(path, "./") for path in islice(paths, len(chunk))])
             chunk["label"] = chunk["label"].map(lambda label: inert(label, "'"), na_action="ignore")
-            if "copy_of" in chunk:
-                chunk["copy_of"] = chunk["copy_of"].astype(object).map(lambda p: inert(p, "./"), na_action="ignore")
+            for column in chunk.columns.intersection(["copy_of", "mask_of"]):
+                chunk[column] = chunk[column].astype(object).map(lambda path: inert(path, "./"), na_action="ignore")
             if "digest" in chunk:
                 chunk["digest"] = chunk["digest"].map("x{:016x}".format)  # as digits, a spreadsheet would round it
             chunk.to_csv(file, header=start == 0, index=False, lineterminator="\n")
@@ -124,7 +120,7 @@ def read_splits(manifest: Path) -> dict[str, np.ndarray]:
 
 
 def paths_of(manifest: Path, split: str, indices: list[int]) -> list[str]:
-    """The names of some images of a split."""
+    """Return the names of some images of a split."""
     found: dict[str, str] = {}
     with pd.read_csv(manifest, usecols=["path", "split", "index"], dtype=str, na_filter=False, chunksize=CHUNK) as file:
         for chunk in file:
@@ -134,4 +130,5 @@ def paths_of(manifest: Path, split: str, indices: list[int]) -> list[str]:
 
 
 def inert(text: str, prefix: str) -> str:
+    """Put `prefix` before text that a spreadsheet would run as a formula."""
     return prefix + text if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,38 +1,17 @@
-"""The catalogue's data sets as sources."""
+"""Read the files of the catalogue's data sets."""
 
 import lzma
 import tarfile
-from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from latentry.data.catalogue import CATALOGUE
-from latentry.data.download import download, open_unpacked
-from latentry.data.source import SPLITS, Item, Source
+from latentry.data.download import open_unpacked
 
 SAMPLE = Path(__file__).with_name("sample")
 CIFAR_BATCHES = (*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin")
 
 Part = tuple[str, np.ndarray, np.ndarray]  # a file's name, its images (N, C, H, W) and their labels
-
-
-def named_source(name: str, downloads: Path, advance: Callable[[int], object]) -> Source:
-    known = CATALOGUE[name]
-    files = [download(archive, known.mirrors, downloads / name, advance) for archive in known.archives]
-    parts = read_sample() if not files else read_cifar(files[0]) if name == "cifar10" else read_idx(files)
-
-    def items() -> Iterator[Item]:
-        splits = (split for split, count in zip(SPLITS, known.counts, strict=True) for _ in range(count))
-        for file, images, labels in parts:
-            for row, (image, label) in enumerate(zip(images, labels, strict=True)):
-                yield Item(f"{file}[{row}]", partial(image.transpose, 1, 2, 0), known.classes[label], next(splits))
-
-    count = sum(known.counts)
-    sizes = Counter({known.shape[1:]: count})
-    return Source(items(), count, sizes, known.shape[0] == 3, frozenset(SPLITS), known.classes, published=True)
 
 
 def read_sample() -> list[Part]:
@@ -50,7 +29,7 @@ def read_idx(files: list[Path]) -> list[Part]:
 
 
 def read_cifar(path: Path) -> list[Part]:
-    """Each record is a label byte, then the red, green and blue planes."""
+    """Read CIFAR's binary batches, in which each record is a label byte, then the red, green and blue planes."""
     parts = {}
     with tarfile.open(path) as archive:
         for member in archive:

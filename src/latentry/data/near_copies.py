@@ -26,7 +26,7 @@ YCBCR = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0
 def find_near_copies(
     images: np.ndarray, rows: np.ndarray, held_out: np.ndarray, advance: Callable[[float], object] = float
 ) -> np.ndarray:
-    """For each of `rows`, the row of the held-out image that it copies, or -1.
+    """Return for each of `rows` the row of the held-out image that it copies, or -1.
 
     `images` is uint8 (N, C, H, W). `rows` are distinct images, and `held_out` is a mask over them. The calls of
     `advance` add up to 1.
@@ -57,7 +57,7 @@ def _chunks(rows: np.ndarray, values_each: int) -> Iterator[np.ndarray]:
 
 
 def _describe(images: np.ndarray) -> np.ndarray:
-    """(N, D): the lowest DCT coefficients of luma, then of chroma. Distances between them are in RMS levels."""
+    """Compute the lowest DCT coefficients of luma, then of chroma, as (N, D). Their distances are in RMS levels."""
     down, across = map(_cosines, images.shape[2:])
     spectra = down @ images.astype(np.float32) @ across.T
     if images.shape[1] == 1:
@@ -74,7 +74,7 @@ def _cosines(size: int) -> np.ndarray:
 
 
 def _distance(a: np.ndarray, b: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
-    """The difference that blur does not explain, as a share of contrast.
+    """Measure the difference that blur does not explain, as a share of contrast.
 
     A slight blur takes from each coefficient a share that grows with its squared frequency. That share is fitted.
     """
@@ -87,14 +87,14 @@ def _distance(a: np.ndarray, b: np.ndarray, sides: tuple[int, ...]) -> np.ndarra
 
 
 def _are_copies(distances: np.ndarray) -> np.ndarray:
-    """Of each image's neighbours, (N, NEIGHBOURS), those up to the last gap that lies within the tolerance."""
+    """Mark each image's neighbours, (N, NEIGHBOURS), up to the last gap that lies within the tolerance."""
     ranked = np.sort(distances)
     near, far = ranked[:, :-GAP_RANKS], ranked[:, GAP_RANKS:]
     return distances <= np.where((near < TOLERANCE) & (near < GAP * far), near, -1).max(1, keepdims=True)
 
 
 def _neighbours(descriptors: np.ndarray, asked: np.ndarray, advance: Callable[[float], object]) -> np.ndarray:
-    """The approximate nearest neighbours of the rows in the mask `asked`, padded with -1."""
+    """Find the approximate nearest neighbours of the rows in the mask `asked`, padded with -1."""
     slots, rng = asked.cumsum() - 1, np.random.default_rng(0)
     best = np.full((slots[-1] + 1, NEIGHBOURS), -1, np.int32)
     best_squares = np.full(best.shape, np.inf, np.float32)

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 @contextmanager
 def npy_writer(path: Path, dtype: DTypeLike, shape: tuple[int, ...]) -> Iterator[Callable[[Any], object]]:
-    """Gives a function that appends one row or several. The number of rows in `shape` need not be right."""
+    """Yield a function that appends one row or several. The number of rows in `shape` need not be right."""
     header = {"descr": np.lib.format.dtype_to_descr(np.dtype(dtype)), "fortran_order": False, "shape": shape}
     with path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header)

@@ -1,4 +1,4 @@
-"""The prepared splits: uint8 (N, C, H, W) arrays that are mapped into memory, with labels and digests beside them."""
+"""The prepared splits are uint8 (N, C, H, W) arrays that are mapped into memory, with other columns beside them."""
 
 import hashlib
 from collections.abc import Callable
@@ -30,7 +30,7 @@ def write_prepared(
     bit_depth: int | None = None,
     crops: Crops | None = None,
 ) -> None:
-    """`members` gives each split's rows of `images`; `rows` has their `label` and `digest`.
+    """Write the splits, whose rows of `images` are in `members`. `rows` has the images' labels and digests.
 
     Of `crops`, those of the training images are kept.
     """
@@ -68,7 +68,7 @@ class Prepared:
     classes: list[str]  # empty for unlabelled data
     fingerprints: dict[str, str]
     bit_depth: int | None = None  # at which 16-bit images were read
-    near_binary: bool = False  # of the training images; 0.2.0 did not record it
+    near_binary: bool = False  # of the training images
     crops_fingerprint: str | None = None
 
     @classmethod
@@ -100,7 +100,7 @@ class Prepared:
         return np.load(self.folder / f"{split}-digests.npy", "r")
 
     def crops(self, params: Params) -> Crops | None:
-        """Those of the training images, if `params` train on them."""
+        """Open the crops of the training images, if `params` train on them."""
         return Crops.open(self.folder) if params.data.crops else None
 
     @property
@@ -109,11 +109,11 @@ class Prepared:
 
     @property
     def fingerprints_to_resume(self) -> list[str]:
-        """With those of the labels, on which a conditional model, a probe or a user's loss depends."""
+        """Fingerprint the images and also the labels, on which a conditional model, a probe or a loss depends."""
         return [self.fingerprint, self.labels_fingerprint("train"), self.labels_fingerprint()]
 
     def labels_fingerprint(self, split: str = "validation") -> str:
-        """By their names, so that another split's new class leaves it as it is."""
+        """Fingerprint a split's labels by their names, so that another split's new class changes nothing."""
         return fileio.digest([self.classes[label] for label in self.labels(split).tolist() if label >= 0])
 
     def unordered_fingerprints(self) -> dict[str, str]:
@@ -128,7 +128,7 @@ class Prepared:
 
 
 def resolve_pixels(params: Params, data: Prepared | None) -> Params:
-    """With `data.pixels: auto` replaced by what it means for these images. A user's own must have been prepared."""
+    """Replace `data.pixels: auto` by what it means for these images. A user's own must have been prepared."""
     known = CATALOGUE.get(params.data.source)
     if params.data.pixels != "auto" or not (known or data):
         return params

@@ -15,9 +15,8 @@ import numpy as np
 
 from latentry import fileio
 from latentry.data.crops import Crops
-from latentry.data.depth import Peak
 from latentry.data.images import digest
-from latentry.data.source import Decoded, Facts, Item, Source
+from latentry.data.source import Decoded, Facts, Item, Peak, Source
 from latentry.data.statuses import is_raw
 
 DECODERS = ("pillow", "pillow-heif", "imagecodecs", "tifffile", "numpy")
@@ -31,10 +30,11 @@ ENTRY = np.dtype(
 
 
 class Reuse:
-    def __init__(self, source: Path, files: dict[str, str | bool], store: Path, index: Path, code: str) -> None:
-        """`files` has the SHA-256 of each file in `source`. `code` is the fingerprint of what decodes them."""
+    def __init__(self, source: Path, files: dict[str, str | bool], store: Path, index: Path) -> None:
+        """Match `files`, the SHA-256 of each file in `source`, against the earlier `store` and the folder `index`."""
         self.source, self.files = source, files
-        self.index = index / f"{fileio.digest([code, *map(version, DECODERS)])}.npy"
+        code = map(fileio.file_digest, sorted(Path(__file__).parent.glob("*.py")))
+        self.index = index / f"{fileio.digest([*code, *map(version, DECODERS)])}.npy"
         self.entries: list[tuple[Any, ...]] = []
         self.earlier: dict[str, tuple[Any, ...]] = {}
         self.rows: dict[int, int] = {}
@@ -53,8 +53,8 @@ class Reuse:
         }
 
     def find(self, item: Item, source: Source, settings: tuple[Any, ...]) -> Decoded | None:
-        """What decoding `item` with `settings` would give, if the store has it."""
-        if item.path not in self.earlier:
+        """Return what decoding `item` with `settings` would give, if the store has it."""
+        if item.path not in self.earlier or item.path in source.masks:
             return None
         content, stored, checksum = self.earlier[item.path][-3:]
         if (row := self.rows.get(stored)) is None:
@@ -70,7 +70,7 @@ class Reuse:
         return found
 
     def note(self, decoded: Decoded, settings: tuple[Any, ...]) -> None:
-        """For the next time, unless the file was changed while it waited its turn."""
+        """Remember a decoded file for the next time, unless the file was changed while it waited its turn."""
         name = decoded.item.path
         with suppress(OSError):
             if decoded.status == "ok" and fileio.file_digest(self.source / name) == self.files.get(name):

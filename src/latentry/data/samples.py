@@ -1,4 +1,4 @@
-"""An image's values as its file stores them, and how they become 8-bit levels."""
+"""Hold an image's values as its file stores them, and turn them into 8-bit levels."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,11 +27,11 @@ class Samples:
 
     @property
     def colours(self) -> np.ndarray:
-        """The values without alpha."""
+        """Return the values without alpha."""
         return self.values[..., :-1] if self.mode[-1] in "Aa" else self.values
 
     def levels(self, bit_depth: int = 16) -> np.ndarray:
-        """As `flatten` gives them. Values above the range are clipped."""
+        """Scale the values to uint8 (H, W, 1 or 3), upright and over white, clipping those above the range."""
         top = self.top or 2**bit_depth - 1
         bands = []
         for number, band in enumerate(np.moveaxis(self.values, 2, 0)):
@@ -51,7 +51,7 @@ class Samples:
 
 
 class Header(NamedTuple):
-    """What a file says before it is decoded."""
+    """A header holds what a file says before it is decoded."""
 
     size: tuple[int, int]  # (height, width), upright
     colour: bool
@@ -64,7 +64,7 @@ def upright_size(height: int, width: int, orientation: int) -> tuple[int, int]:
 
 
 def flatten(image: Image.Image) -> np.ndarray:
-    """uint8 (H, W, 1 or 3), over white. Grey content has one channel."""
+    """Convert an image to uint8 (H, W, 1 or 3), over white. Grey content has one channel."""
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     pixels = np.asarray(image.convert("RGB"))

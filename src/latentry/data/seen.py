@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from latentry import fileio
+from latentry.data.split import Split
 
 UNKNOWN = -1  # digests are never negative
-Split = Mapping[str, Any]  # with the columns `images`, `digests` and `contents`
 
 
 class Seen(NamedTuple):

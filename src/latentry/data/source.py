@@ -1,4 +1,4 @@
-"""What every kind of source gives: a stream of items, and enough of a look ahead to choose one shape for them."""
+"""Every kind of source gives a stream of items, and enough of a look ahead to choose one shape for them."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from latentry.config.schema import Data
-from latentry.data.depth import Peak
 
 if TYPE_CHECKING:
     from latentry.data.samples import Samples
@@ -16,8 +15,42 @@ if TYPE_CHECKING:
 SPLITS = ("train", "validation", "test")
 NO_CLASS = "(none)"  # for the odd file beside the class folders
 LARGEST_KEPT_SIDE, FALLBACK_SIDE = 128, 64
-DIMMEST = 16  # a set whose brightest level is below this is all but black
 NAMES_SHOWN = 12
+BIT_DEPTHS = (8, 10, 12, 14, 16)
+NEARLY_BLACK = 1 << 12  # at 16 bits, this value is level 16 of 255
+
+
+@dataclass(frozen=True)
+class Peak:
+    """A peak is the brightest value of some 16-bit images, which often fill only 10, 12 or 14 bits. Peaks add up."""
+
+    value: int = 0
+    path: str = ""  # of an image that holds the value
+    images: int = 0
+    dark_images: int = 0  # nearly black at 16 bits, but for a pixel in a thousand
+
+    @classmethod
+    def of(cls, values: np.ndarray, path: str) -> "Peak":
+        dark = np.count_nonzero(values >= NEARLY_BLACK) <= 1 + values.size // 1000
+        return cls(int(values.max()), path, 1, int(dark))
+
+    @classmethod
+    def over(cls, peaks: Iterable["Peak"]) -> "Peak":
+        return sum(peaks, cls())
+
+    def __add__(self, other: "Peak") -> "Peak":
+        top = self if self.images and self.value >= other.value else other
+        return Peak(top.value, top.path, self.images + other.images, self.dark_images + other.dark_images)
+
+    @property
+    def bit_depth(self) -> int | None:
+        """Return the smallest usual depth that holds every value, or None if there are no 16-bit images."""
+        return next(depth for depth in BIT_DEPTHS if self.value < 1 << depth) if self.images else None
+
+    @property
+    def is_stray(self) -> bool:
+        """Say whether a few values, such as hot pixels, would leave nine images in ten nearly black."""
+        return self.bit_depth == 16 and self.dark_images >= 0.9 * self.images
 
 
 class Item(NamedTuple):
@@ -28,7 +61,7 @@ class Item(NamedTuple):
 
 
 class Facts(NamedTuple):
-    """What must be known of every image file before the first is fitted to a shape."""
+    """These facts must be known of every image file before the first is fitted to a shape."""
 
     size: tuple[int, int]
     colour: bool
@@ -56,14 +89,21 @@ class Source:
     peak: Peak = field(default_factory=Peak)  # of its 16-bit images
     published: bool = False  # its splits stay as they are, copies included
     origins: dict[str, list[str]] = field(default_factory=dict)  # the folders or arrays that are named as each split
-    ambiguity: str = ""  # why its splits cannot be told
+    ambiguity: str = ""  # why its splits or masks cannot be told
+    masks: dict[str, str] = field(default_factory=dict)  # by the path of each mask that is left out, its image's
+    notes: tuple[str, ...] = ()  # lines for the user, on what was or was not read
+
+    def remarks(self) -> list[str]:
+        """Return the notes, and a line on any masks."""
+        masks = f"Left out {len(self.masks):,} masks of other images, such as {next(iter(self.masks), '')}."
+        return [*self.notes, masks] if self.masks else list(self.notes)
 
     def for_inference(self) -> "Source":
-        """For a job that trains nothing, so that splits do not matter."""
+        """Return this source for a job that trains nothing, to which splits do not matter."""
         return replace(self, published=True, ambiguity="")
 
     def describe(self) -> list[str]:
-        """A line on the splits that were found, and one on the classes."""
+        """Return a line on the splits that were found, and one on the classes."""
         splits = []
         for split in SPLITS:
             origins = [f"from {_some(self.origins[split])}"] if split in self.origins else []
@@ -74,7 +114,7 @@ class Source:
         return [f"Splits: {'as published' if self.published else '; '.join(splits)}.", classes]
 
     def shape(self, data: Data) -> tuple[int, int, int]:
-        """As the params say. Failing that, the size that most images have if it is small, else 64 x 64."""
+        """Choose the images' shape: as the params say, or the size that most have if it is small, or 64 x 64."""
         size = data.sides
         if size is None:
             size, count = next(iter(self.sizes.most_common(1)), ((0, 0), 0))
@@ -83,7 +123,7 @@ class Source:
         return (data.channels or (3 if self.colour else 1), *size)
 
     def split_by_content(self, digest: int) -> str:
-        """A tenth each for validation and test, unless the source brings its own."""
+        """Draw an image's split: a tenth each go to validation and test, unless the source gives that split."""
         split = {0: "validation", 1: "test"}.get(digest % 10, "train")
         return "train" if split in self.given_splits else split
 

@@ -1,6 +1,7 @@
-"""Why a file is left out, as the manifest says it."""
+"""A status says in the manifest why a file is left out."""
 
 from pathlib import PurePosixPath
+from typing import NoReturn
 
 # Named as an image that can be read: if it is none, that is reported.
 IMAGE_SUFFIXES = {
@@ -10,6 +11,8 @@ IMAGE_SUFFIXES = {
 TEXT_SUFFIXES = {".txt", ".md", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".xmp", ".yaml", ".yml", ".html", ".log"}
 RAW = "unsupported format: camera RAW"
 RAW_WITH_IMAGE = "camera RAW beside a readable image of the same name"
+MASK = "mask of another image"
+EXTRA_CHANNELS = "unsupported format: TIFF with extra channels"
 DICOM = "unsupported format: DICOM"
 OTHER_FORMATS = {
     RAW: "dng cr2 cr3 crw nef nrw arw sr2 srf raf orf rw2 rwl pef srw x3f 3fr iiq erf kdc dcr mef mos mrw",
@@ -31,24 +34,32 @@ CONTAINERS = {
 }
 BY_SUFFIX = {f".{end}": status for status, ends in (OTHER_FORMATS | CONTAINERS).items() for end in ends.split()}
 # No image is known to be lost, so these don't count towards checks.max_unreadable_share.
-HARMLESS = (*CONTAINERS, RAW_WITH_IMAGE)
+HARMLESS = (*CONTAINERS, RAW_WITH_IMAGE, MASK)
 
 
 class Unreadable(Exception):
-    """Its text is the file's status in the manifest."""
+    """A file cannot be read as an image. The exception's text is the file's status in the manifest."""
+
+
+def refuse(status: str) -> NoReturn:
+    raise Unreadable(status)
 
 
 def suffix(name: str) -> str:
     return PurePosixPath(name).suffix.lower()
 
 
+def is_named_as_image(name: str) -> bool:
+    return suffix(name) in IMAGE_SUFFIXES
+
+
 def is_raw(name: str) -> bool:
-    """The one fault that a file's name decides alone."""
+    """Say whether a file is camera RAW, the one fault that its name decides alone."""
     return BY_SUFFIX.get(suffix(name)) == RAW
 
 
 def may_hold_image(name: str, status: str) -> bool:
-    """Whether a file that cannot be read gets a row in the manifest."""
+    """Say whether a file that cannot be read gets a row in the manifest."""
     if status in ("not an image", "empty"):
-        return suffix(name) in IMAGE_SUFFIXES
+        return is_named_as_image(name)
     return suffix(name) not in TEXT_SUFFIXES

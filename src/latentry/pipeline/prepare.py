@@ -1,4 +1,4 @@
-"""prepare: write the splits that the manifest describes."""
+"""The `prepare` stage writes the splits that the manifest describes."""
 
 from latentry.config.file import read_params
 from latentry.console import progress, say

@@ -1,0 +1,250 @@
+"""Turn a source's records into a `Source`. A first pass reads only headers, and the items decode in a later one."""
+
+import hashlib
+import io
+import os
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from itertools import islice, zip_longest
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from latentry import fileio
+from latentry.config.imports import reported
+from latentry.data.images import FORMAT_NAMES, decode, read_header
+from latentry.data.layout import Layout, read_layout, split_of
+from latentry.data.masks import find_masks
+from latentry.data.samples import Header, Samples
+from latentry.data.source import NO_CLASS, Facts, Item, Peak, Source
+from latentry.data.statuses import (
+    BY_SUFFIX,
+    MASK,
+    RAW,
+    RAW_WITH_IMAGE,
+    Unreadable,
+    is_named_as_image,
+    may_hold_image,
+    refuse,
+    suffix,
+)
+from latentry.errors import UserError
+
+WORKERS = min(os.cpu_count() or 1, 8)
+
+# As sources/base.py describes it. A built-in source's `image` may also be a function that opens a file, and its `shard`
+# is shown before its `path`.
+Record = Mapping[str, Any]
+
+
+class Entry(NamedTuple):
+    """An entry holds all of a record but its image, as text."""
+
+    path: str
+    label: str
+    split: str
+    shard: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.shard}/{self.path}" if self.shard else self.path
+
+
+def source_of_records(
+    records: Iterable[Record], where: str, advance: Callable[[int], object], facts: dict[str, Facts] | None = None
+) -> Source:
+    """Survey `records`, which `where` names in messages. They are iterated again when the items are.
+
+    A file whose path is in `facts` is not opened, and those that are opened are added to it.
+    """
+    entries, faults, found, sixteen_bit = _survey(records, where, advance, facts)
+
+    def readers(rows: Collection[int]) -> Iterator[tuple[int, Callable[[], np.ndarray | Samples]]]:
+        for row, (entry, again) in enumerate(zip_longest(entries, _entries(records, where)) if rows else ()):
+            if again is None or again[0] != entry:
+                raise UserError(f"{where} gave another record {row:,} when read again. Yield the same ones each time.")
+            if row in rows:
+                yield row, partial(refuse, faults[row]) if row in faults else partial(_read, again[1], entry.path)
+
+    for row, values in _decoded(readers(sixteen_bit)):
+        peak = Peak.of(values.colours, entries[row].name) if isinstance(values, Samples) else None
+        found[row] = found[row]._replace(peak=peak)
+        advance(1)
+    if facts is not None:
+        facts |= {entries[row].path: one for row, one in found.items()}
+    masks = find_masks({row: entries[row].path for row in found}, lambda rows: _values(_decoded(readers(rows))))
+    faults |= dict.fromkeys(masks.image_of, MASK)
+    rows = {row for row, entry in enumerate(entries) if row not in faults or _has_row(entry, faults[row])}
+    # A stray video or archive has a row, but no say in which folders are classes or splits.
+    images = [row for row in sorted(rows - set(masks.image_of)) if row in found or is_named_as_image(entries[row].path)]
+    if not found:
+        counts = Counter(faults[row] for row in sorted(rows)).most_common(3)
+        has = "It has " + ", ".join(f"{count:,} ({status})" for status, count in counts) + ". "
+        fix = f"{has}Save the images as grey or RGB PNG files, or give another path." if rows else "Check the path."
+        raise UserError(f"{where} holds no images that can be read ({FORMAT_NAMES}). {fix}")
+    layout = _layout([entries[row] for row in images], where)
+    places = dict(zip(images, zip(layout.labels, layout.splits, strict=True), strict=True))
+    used = [one for row, one in found.items() if row not in faults]
+    source = Source(
+        (Item(entries[row].name, read, *places.get(row, ("", ""))) for row, read in readers(rows)),
+        len(rows),
+        Counter(one.size for one in used),
+        any(one.colour for one in used),
+        classes=tuple(sorted(set(layout.labels) - {""})),
+        encoded=True,
+        peak=Peak.over(one.peak for one in used if one.peak),
+        masks={entries[row].name: "" if of is None else entries[of].name for row, of in masks.image_of.items()},
+    )
+    return replace(layout, ambiguity=masks.ambiguity or layout.ambiguity).applied_to(source)
+
+
+def image_source(name: str) -> Source:
+    """Return the source whose only item is one image file, readable or not."""
+    _, _, found, sixteen_bit = _survey([{"path": name, "image": name}], name, int, None)
+    read = partial(_read, name, name)
+    decoded = _decoded((row, read) for row in sixteen_bit)
+    peaks = [Peak.of(one.colours, name) for _, one in decoded if isinstance(one, Samples)]
+    sizes, colour = Counter(one.size for one in found.values()), any(one.colour for one in found.values())
+    return Source([Item(name, read)], 1, sizes, colour, peak=Peak.over(peaks))
+
+
+def records_digest(records: Iterable[Record], where: str) -> str:
+    """Hash every record, for a source that does not say which files it depends on."""
+    content = hashlib.sha256()
+    for entry, image in _entries(records, where):
+        if isinstance(image, str | Path):
+            image = Path(image).is_file() and fileio.file_digest(Path(image))
+        elif isinstance(image, np.ndarray):
+            image = repr(image.shape).encode() + image.tobytes()
+        content.update(repr((entry, hashlib.sha256(image).digest() if isinstance(image, bytes) else image)).encode())
+    return content.hexdigest()
+
+
+def open_file(path: Path) -> IO[bytes]:
+    if path.is_file():  # opening a pipe would wait for ever
+        return path.open("rb")
+    raise Unreadable("not a regular file" if path.exists() else "dead link" if path.is_symlink() else "no such file")
+
+
+def _entries(records: Iterable[Record], where: str) -> Iterator[tuple[Entry, Any]]:
+    """Check each record, and yield its entry and its image."""
+    with reported(where):
+        for row, record in enumerate(records):
+            image = record.get("image") if isinstance(record, Mapping) else None
+            if not isinstance(image, bytes | str | Path | np.ndarray | partial):
+                raise UserError(
+                    f"Record {row:,} of {where} has no image. Yield a dict whose `image` is a file's bytes or path, "
+                    "or an array."
+                )
+            if isinstance(image, np.ndarray) and (
+                image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,))
+            ):
+                raise UserError(
+                    f"Record {row:,} of {where} is {image.dtype} {image.shape}. Give uint8 (H, W) or (H, W, 3)."
+                )
+            if isinstance(record.get("label"), list | tuple | dict):
+                raise UserError(f"Record {row:,} of {where} has several labels. Give each image one name or number.")
+            values = [record.get("path", image if isinstance(image, str | Path) else row)]
+            values += map(record.get, ("label", "split", "shard"))
+            yield Entry(*("" if value is None else str(value) for value in values)), image
+
+
+def _survey(
+    records: Iterable[Record], where: str, advance: Callable[[int], object], facts: dict[str, Facts] | None
+) -> tuple[list[Entry], dict[int, str], dict[int, Facts], set[int]]:
+    """Return the entries, and by row: why a file is unreadable, or its facts, and whether its peak is still unknown."""
+    entries, faults, found, sixteen_bit = [], {}, {}, set()
+    for row, (entry, image) in enumerate(_entries(records, where)):
+        entries.append(entry)
+        if facts and entry.path in facts:
+            found[row] = facts[entry.path]
+        else:
+            try:
+                with _header(image, entry.path) as header:
+                    found[row] = Facts(header.size, header.colour, None)
+                    if header.sixteen_bit:
+                        sixteen_bit.add(row)
+            except Unreadable as fault:
+                faults[row] = str(fault)
+        advance(1)
+    if raw := [row for row, status in faults.items() if status == RAW]:
+        stems = {entries[row].name.rpartition(".")[0] for row in found}
+        faults |= {row: RAW_WITH_IMAGE for row in raw if entries[row].name.rpartition(".")[0] in stems}
+    return entries, faults, found, sixteen_bit
+
+
+def _has_row(entry: Entry, status: str) -> bool:
+    """Say whether an unreadable record is in the manifest. One that has a number for a path was meant as an image."""
+    return entry.path.isdecimal() or may_hold_image(entry.path, status)
+
+
+def _layout(entries: list[Entry], where: str) -> Layout:
+    """Take labels and splits from the records that give them, and otherwise from their paths."""
+    layout = read_layout([entry.path for entry in entries])
+    named = {entry.split: split_of(entry.split) for entry in entries}
+    if unknown := next((entry for entry in entries if entry.split and not named[entry.split]), None):
+        raise UserError(f"In {where}, {unknown.name} has the split {unknown.split!r}. Write train, validation or test.")
+    if len(set(named.values())) > 1:  # images that are all of one split are divided like any others
+        splits = [named[entry.split] or split for entry, split in zip(entries, layout.splits, strict=True)]
+        given = set(splits) & set(named.values()) - {""}
+        layout = Layout(
+            layout.labels,
+            ["" if split == "train" else split for split in splits],
+            frozenset(layout.given & set(splits) | given - {"train"}),
+            layout.origins | {split: ["the source"] for split in given},
+            layout.ambiguity if "" in named else "",
+        )
+    if any(entry.label for entry in entries):
+        labels = [
+            entry.label or ("" if split else NO_CLASS) for entry, split in zip(entries, layout.splits, strict=True)
+        ]
+        layout = replace(layout, labels=labels)
+    return layout
+
+
+@contextmanager
+def _header(image: Any, name: str) -> Iterator[Header]:
+    if isinstance(image, np.ndarray):
+        pixels = np.atleast_3d(image)
+        yield Header(pixels.shape[:2], pixels.shape[2] > 1, False, lambda: pixels)
+        return
+    status = BY_SUFFIX.get(suffix(name))
+    if status == RAW:  # most are TIFF files whose first image is only a preview
+        raise Unreadable(RAW)
+    try:
+        opened = (
+            io.BytesIO(image) if isinstance(image, bytes) else image() if callable(image) else open_file(Path(image))
+        )
+        with opened as file:
+            yield read_header(file)
+    except Unreadable as fault:
+        raise Unreadable(status if status and str(fault) != "dead link" else str(fault)) from None
+    except PermissionError:
+        raise Unreadable("no permission to read") from None
+    except OSError:
+        raise Unreadable("unreadable") from None
+
+
+def _read(image: Any, name: str) -> np.ndarray | Samples:
+    with _header(image, name) as header:
+        return decode(header)
+
+
+def _decoded(
+    readers: Iterator[tuple[int, Callable[[], np.ndarray | Samples]]],
+) -> Iterator[tuple[int, np.ndarray | Samples]]:
+    """Decode some rows on several threads, skipping any that are damaged: their items will say so."""
+    with ThreadPoolExecutor(WORKERS) as pool:
+        while some := [(row, pool.submit(read)) for row, read in islice(readers, 2 * WORKERS)]:
+            for row, future in some:
+                with suppress(Unreadable):
+                    yield row, future.result()
+
+
+def _values(decoded: Iterable[tuple[int, np.ndarray | Samples]]) -> Iterator[tuple[int, np.ndarray]]:
+    return ((row, one.values if isinstance(one, Samples) else one) for row, one in decoded)

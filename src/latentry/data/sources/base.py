@@ -1,0 +1,68 @@
+"""A source is a class whose constructor takes its options, and whose `__iter__` yields a record for each image."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import ClassVar
+
+from latentry.data.location import list_files
+from latentry.data.records import Record, source_of_records
+from latentry.data.source import Source
+from latentry.data.statuses import is_named_as_image
+
+
+class SourceReader:
+    """A user's source need not derive from this class, whose defaults it is given."""
+
+    context: ClassVar[tuple[str, ...]] = ()  # the constructor's arguments that are not options
+    selectable = True
+
+    def __iter__(self) -> Iterator[Record]:
+        """Yield the same records, in the same order, on every call.
+
+        A record maps `image` to an image file's bytes or path, or to a uint8 array (H, W) or (H, W, 3).
+        It may also have a `path` to show in the manifest, a `label` and a `split`. Paths such as train/cat/1.png give
+        the labels and splits that records lack.
+        """
+        raise NotImplementedError("A source needs an __iter__ that yields records.")
+
+    def dependencies(self) -> Sequence[str | Path]:
+        """List the files and folders that decide the records. Without any, the records are read to notice a change."""
+        return ()
+
+    def as_source(self, stack: ExitStack, advance: Callable[[int], object] = int) -> Source:
+        """Survey the images. What is opened stays open until `stack` closes, and `advance` is told of progress."""
+        return source_of_records(self, f"data.source {type(self).__module__}:{type(self).__name__}", advance)
+
+
+class PathReader(SourceReader):
+    """A built-in source of this class reads the path in `data.source` if it has one of the `suffixes`."""
+
+    context = ("path",)
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    sharded = False  # whether it also reads a folder of such files
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @classmethod
+    def reads(cls, path: Path) -> bool:
+        if not path.is_dir():
+            return path.name.lower().endswith(cls.suffixes)
+        return cls.sharded and bool(cls.shards(path))
+
+    @classmethod
+    def shards(cls, path: Path) -> dict[str, Path]:
+        """Find the files to read, by name. A folder that has image files is no folder of shards."""
+        if not path.is_dir():
+            return {path.name: path}
+        if any(is_named_as_image(name) for _, _, names in os.walk(path) for name in names):
+            return {}
+        return {name: path / name for name in list_files(path) if name.lower().endswith(cls.suffixes)}
+
+    def dependencies(self) -> Sequence[str | Path]:
+        return [self.path]
+
+    def as_source(self, stack: ExitStack, advance: Callable[[int], object] = int) -> Source:
+        return source_of_records(self, str(self.path), advance)

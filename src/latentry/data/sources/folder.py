@@ -1,0 +1,26 @@
+"""Read a folder of image files, at any depth."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from latentry.data.location import list_files
+from latentry.data.records import open_file
+from latentry.data.source import Facts, Source
+from latentry.data.sources.base import PathReader
+from latentry.data.tables import Columns, source_of_files
+
+
+class Folder(PathReader):
+    def __init__(self, path: Path, columns: Columns = {}) -> None:
+        self.path, self.columns = path, columns
+        self.facts: dict[str, Facts] = {}  # a file that is here is not surveyed again
+
+    def as_source(self, stack: ExitStack, advance: Callable[[int], object] = int) -> Source:
+        files = {name: partial(self._open, name) for name in list_files(self.path)}
+        return source_of_files(files, self.columns, str(self.path), advance, self.facts)
+
+    def _open(self, name: str) -> IO[bytes]:
+        return open_file(self.path / name)

@@ -1,0 +1,22 @@
+"""Read the image files that a CSV or JSONL table lists, relative to the table's folder."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from latentry.data.records import Record
+from latentry.data.sources.base import PathReader
+from latentry.data.tables import TABLE_SUFFIXES, Columns, read_table
+
+
+class Table(PathReader):
+    suffixes = TABLE_SUFFIXES
+
+    def __init__(self, path: Path, columns: Columns = {}) -> None:
+        self.path, self.rows = path, read_table(path.read_bytes(), path.name, columns)
+
+    def __iter__(self) -> Iterator[Record]:
+        for row in self.rows:
+            yield row | {"path": row["image"], "image": self.path.parent / row["image"]}
+
+    def dependencies(self) -> list[Path]:
+        return [self.path, *(record["image"] for record in self if not record["image"].is_dir())]

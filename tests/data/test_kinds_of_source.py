@@ -1,0 +1,245 @@
+"""Tables, Parquet, tar and a user's own class give what a folder of the same images gives."""
+
+import io
+import json
+import shutil
+import sqlite3
+import tarfile
+import zipfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from PIL import Image
+from projects import REPOSITORY, latentry, refusal, set_params, stages
+from pyarrow import parquet
+
+from latentry.data.fetched import Fetched, write_fetched
+from latentry.data.opening import open_source
+from latentry.errors import UserError
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (40, 8, 8, 3), np.uint8)
+CLASSES = ["ant", "bee"]
+ROWS = [(f"{n:02}.png", CLASSES[n % 2], "test" if n >= 34 else "train") for n in range(len(IMAGES))]
+
+
+def png(pixels):
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+FILES = {name: png(image) for (name, _, _), image in zip(ROWS, IMAGES, strict=True)}
+
+
+def write(files, folder=Path()):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return str(folder)
+
+
+def fetched(name, **options):
+    with ExitStack() as stack:
+        write_fetched(source := open_source(str(name), stack, options), (3, 8, 8), Path("fetched"))
+    return Fetched.open(Path("fetched")), source
+
+
+def placed(name, **options):
+    """The label and split of each image, by its digest."""
+    found = fetched(name, **options)[0]
+    return {row["digest"]: (found.classes[row["label"]], row["split"]) for row in found.rows if not row["status"]}
+
+
+def as_csv(header="file_name,label,split"):
+    return "\n".join([header, *map(",".join, ROWS)])
+
+
+def as_jsonl():
+    return "".join(json.dumps({"file_name": a, "label": b, "split": c, "text": "a caption"}) + "\n" for a, b, c in ROWS)
+
+
+def as_zip():
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        for name, content in (FILES | {"metadata.csv": as_csv()}).items():
+            archive.writestr(f"set/{name}", content)
+    return "a.zip"
+
+
+def as_parquet():
+    about = {"huggingface": json.dumps({"info": {"features": {"label": {"names": CLASSES}}}})}
+    Path("set/data").mkdir(parents=True)
+    for shard, rows in (("train-0", ROWS[:20]), ("train-1", ROWS[20:34]), ("test-0", ROWS[34:])):
+        images = [{"bytes": FILES[name], "path": None} for name, _, _ in rows]
+        table = pa.table({"image": images, "label": [CLASSES.index(label) for _, label, _ in rows]}, metadata=about)
+        parquet.write_table(table, f"set/data/{shard}.parquet")
+    return write({"README.md": "A card"}, Path("set"))
+
+
+def tar(path, files):
+    Path(path).parent.mkdir(exist_ok=True)
+    with tarfile.open(path, "w:gz" if path.endswith("gz") else "w") as archive:
+        for name, content in files.items():
+            (member := tarfile.TarInfo(name)).size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return path
+
+
+def as_shards():
+    for split, ending, text in (("train", "cls", "{}\n"), ("test", "json", '{{"label": "{}"}}')):
+        files = {}
+        for name, label, _ in (row for row in ROWS if row[2] == split):
+            files |= {name: FILES[name], name[:-3] + ending: text.format(label).encode(), name[:-3] + "txt": b"words"}
+        tar(f"set/{split}-000.tar", files)
+    return "set"
+
+
+TREE = {f"{split}/{label}/{name}": FILES[name] for name, label, split in ROWS}
+FORMS = {
+    "metadata.jsonl": lambda: write(FILES | {"metadata.jsonl": as_jsonl()}, Path("set")),
+    "metadata.csv in a zip": as_zip,
+    "JSONL": lambda: write(FILES | {"a.jsonl": as_jsonl()}, Path("set")) + "/a.jsonl",
+    "a spreadsheet's CSV": lambda: (
+        write(FILES | {"a.csv": "\ufeff" + as_csv("Path,Class,Split").replace(",", ";").replace("\n", "\r\n")})
+        + "/a.csv"
+    ),
+    "Parquet": as_parquet,
+    "WebDataset": as_shards,
+    "a tar of folders": lambda: tar("a.tar.gz", TREE),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_gives_the_folders_images_labels_and_splits(form, here):
+    expected = placed(write(TREE, Path("folder")))
+    assert len(expected) == 40 and {split for _, split in expected.values()} == {0, 1, 2}
+    assert placed(FORMS[form]()) == expected
+
+
+def test_columns_can_be_named(here):
+    expected = placed(write(TREE, Path("folder")))
+    write(FILES | {"a.csv": as_csv("photo,species,part")})
+    with pytest.raises(UserError, match=r"no column for the images. Its columns are \['photo', 'species', 'part'\]"):
+        placed("a.csv")
+    assert placed("a.csv", columns={"image": "photo", "label": "species", "split": "part"}) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "note"),
+    [
+        ("metadata.csv", as_csv() + "\ngone.png,ant,train", "1 of its rows name no file, such as gone.png"),
+        ("metadata.csv", as_csv("file_name,species,part"), "metadata.csv has no column of labels"),
+        ("metadata.csv", "camera,lens\n1,2", "metadata.csv was not used"),
+        ("labels.csv", as_csv(), "labels.csv was not read"),
+    ],
+    ids=range(4),
+)
+def test_no_table_beside_the_images_is_passed_over_in_silence(name, content, note, here):
+    found, source = fetched(write(FILES | {name: content}, Path("set")))
+    assert note in source.notes[0] and len(found.rows) == 40
+
+
+def test_rows_without_an_image_are_in_the_manifest(here):
+    write(FILES | {"a.csv": as_csv() + "\ngone.png,ant,train"})
+    assert fetched("a.csv")[0].statuses == ["ok", "no such file"]
+    parquet.write_table(pa.table({"image": [FILES["00.png"], None, b"<html>"]}), "a.parquet")
+    found = fetched("a.parquet")[0]
+    assert (found.statuses, list(found.paths())[2]) == (["ok", "empty", "not an image"], "a.parquet/2")
+
+
+def cut(path, length):
+    Path(path).write_bytes(Path(path).read_bytes()[:length])
+    return path
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: cut(tar("a.tar", FILES), 600), "a.tar is not a whole tar file"),
+        (lambda: cut(tar("a.tar", FILES), 2048), "a.tar is not a whole tar file"),  # between two members
+        (lambda: cut(tar("a.tgz", FILES), 2000), "a.tgz is not a whole tar file"),
+        (lambda: as_parquet() and cut("set/data/test-0.parquet", 500) and "set", "test-0.parquet is not a whole"),
+        (lambda: parquet.write_table(pa.table({"image": ["a.png"]}), "a.parquet") or "a.parquet", "files' bytes"),
+        (lambda: write({"a.csv": as_csv() + "\n,ant,train"}) + "/a.csv", "Row 41 of a.csv names no file"),
+        (lambda: write({"a.jsonl": as_jsonl() + "[1]"}) + "/a.jsonl", "Line 41 of a.jsonl"),
+        (lambda: write({"a.csv": "é".encode("latin-1")}) + "/a.csv", "not a table in UTF-8"),
+        (lambda: write(FILES | {"a.csv": as_csv() + "\n00.png,ant,2"}) + "/a.csv", "00.png has the split '2'"),
+        (lambda: write(FILES) + "/00.png", "must be a folder, or a file that ends in"),
+    ],
+    ids=range(10),
+)
+def test_a_faulty_source_is_refused_with_the_place(make, message, here):
+    with pytest.raises(UserError, match=message):
+        fetched(make())
+
+
+def fingerprint():
+    stages("check")
+    return Path(".stamps/fetch").read_text()
+
+
+def test_a_tables_images_are_watched(here):
+    write(FILES | {"a.csv": as_csv()}, Path("set"))
+    latentry("init", ".", "--set", "data.source=set/a.csv")
+    before = fingerprint()
+    write({"set/unlisted.png": FILES["00.png"]})
+    assert fingerprint() == before
+    write({"set/01.png": FILES["00.png"]})
+    assert fingerprint() != before
+
+
+def test_the_example_source(here):
+    expected = placed(write({f"{label}/{name}": FILES[name] for name, label, _ in ROWS}, Path("folder")))
+    shutil.copy(REPOSITORY / "examples/sqlite_source.py", here)
+    with closing(sqlite3.connect("mine.db", isolation_level=None)) as database:
+        database.execute("CREATE TABLE photos (name, image, label)")
+        database.executemany("INSERT INTO photos VALUES (?, ?, ?)", [(a, FILES[a], b) for a, b, _ in ROWS])
+        latentry("init", ".")
+        set_params(here, data__source="sqlite_source:Photos")
+        assert "sqlite_source.py, line" in refusal("fetch")
+        set_params(here, data__database="mine.db")
+        before = fingerprint()
+        assert "2 classes: ant, bee." in stages("fetch", "validate", "prepare")
+        assert placed("sqlite_source:Photos", database="mine.db") == expected
+        assert fingerprint() == before
+        database.execute("DELETE FROM photos WHERE name = '00.png'")
+        assert (changed := fingerprint()) != before
+    with Path("sqlite_source.py").open("a") as file:
+        file.write("EDITED = True\n")
+    assert fingerprint() != changed
+    set_params(here, data__databse="mine.db")
+    assert "nearest is data.database" in refusal("check")
+
+
+OWN = """
+import numpy as np
+
+class Arrays:
+    def __iter__(self):
+        return ({"image": image} for image in np.load("a.npy"))
+
+class Shuffled:
+    def __iter__(self):
+        return ({"image": image, "label": np.random.rand()} for image in np.load("a.npy"))
+
+class Bare:
+    def __iter__(self):
+        return iter(np.load("a.npy"))
+"""
+
+
+def test_a_source_needs_only_iter(here):
+    write({"own_arrays.py": OWN})
+    np.save("a.npy", IMAGES)
+    assert np.array_equal(fetched("own_arrays:Arrays")[0].images, IMAGES.transpose(0, 3, 1, 2))
+    for name, message in (("Shuffled", "another record 0 when read again"), ("Bare", "Record 0 .* has no image")):
+        with pytest.raises(UserError, match=message):
+            fetched(f"own_arrays:{name}")
+    latentry("init", ".")
+    set_params(here, data__source="own_arrays:Arrays")
+    before = fingerprint()
+    np.save("a.npy", IMAGES[::-1])
+    assert fingerprint() != before
+    np.save("a.npy", IMAGES / 255)
+    assert "is float64 (8, 8, 3). Give uint8" in refusal("fetch")
