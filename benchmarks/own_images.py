@@ -1,4 +1,4 @@
-"""`make own-images DATA=FOLDER`: the `folder` recipe, with nothing set but the source, on four sets of images.
+"""`make own-images DATA=FOLDER`: the `ladder` recipe, with nothing set but the source, on four sets of images.
 
 FOLDER holds cifar10-lossless-5k.npz, photos/ and frey-faces.npz. Fashion-MNIST comes from its archives. Each set gets a
 project under --out, whose report is worth opening. A project that is already there is not trained again.
@@ -42,7 +42,7 @@ def row(name, options):
     if not (cost := folder / "cost.json").exists():
         if not folder.exists():
             setting = f"data.source={source_of(name, options).resolve()}"
-            subprocess.run(["latentry", "init", folder, "--recipe", "folder", "--set", setting], check=True)
+            subprocess.run(["latentry", "init", folder, "--recipe", "ladder", "--set", setting], check=True)
         start, before = time.perf_counter(), core_seconds()
         subprocess.run(["dvc", "repro"], cwd=folder, check=True)
         cost.write_text(json.dumps([(core_seconds() - before) / 60, (time.perf_counter() - start) / 60]))

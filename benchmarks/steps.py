@@ -17,7 +17,7 @@ from latentry.components.convolution import Convolution
 from latentry.config.recipes import recipe_params
 from latentry.training.vae_run import VaeRun
 
-RECIPES = {"folder": "The default colour model", "latent-diffusion": "The diffusion autoencoder"}
+RECIPES = {"ladder": "The ladder", "latent-diffusion": "The diffusion autoencoder"}
 SIDE, IMAGES = 64, 64
 SETTINGS = {"train.device": "cpu", "train.epochs": 1000, "train.max_steps": None, "train.budget": None}
 
@@ -25,7 +25,7 @@ SETTINGS = {"train.device": "cpu", "train.epochs": 1000, "train.max_steps": None
 def loop_for(recipe):
     """Its epochs end by validating one image. Every loss term is on from the first step."""
     images = np.random.default_rng(0).integers(0, 256, (IMAGES, 3, SIDE, SIDE), np.uint8)
-    crop = {"train.crop": None} if recipe == "folder" else {}  # as for any but a few images of this size
+    crop = {"train.crop": None} if recipe == "ladder" else {}  # as for any but a few images of this size
     loop = VaeRun(recipe_params(recipe, SETTINGS | crop), {"images": images}, {"images": images[:1]}).loops[0]
     final = loop.plan.schedule(1)
     loop.plan.schedule = lambda _: final

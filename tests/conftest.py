@@ -78,6 +78,8 @@ def _small_network(source, pretrained, **options):
             def forward(self, x):
                 return [layer(x) for layer in self]
 
-        network = Maps(torch.nn.Conv2d(3, width, 4, 4) for width in (64, 128, 256, 512, 512))
+        widths = (64, 64, 128, 256, 512) if "resnet" in source else (64, 128, 256, 512, 512)
+        side = 16 if "resnet" in source else 4
+        network = Maps(torch.nn.Conv2d(3, widths[depth], 4, side) for depth in options["out_indices"])
     network.pretrained_cfg = {"mean": (0.5,) * 3, "std": (0.25,) * 3}
     return network

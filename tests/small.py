@@ -5,6 +5,7 @@ import contextlib
 import torch
 
 from latentry.config.schema import Params
+from latentry.data.prepared import resolve_pixels
 from latentry.training import checkpoint, loop
 from latentry.training.vae_run import VaeRun
 
@@ -22,7 +23,8 @@ SMALL = {
 
 def small(**changes):
     """Params, with `train__epochs=2` for train.epochs."""
-    return Params().replace(SMALL | {name.replace("__", "."): value for name, value in changes.items()})
+    changes = {name.replace("__", "."): value for name, value in changes.items()}
+    return resolve_pixels(Params().replace(SMALL | changes), None)
 
 
 def split_of(images, labels=None):
@@ -31,7 +33,9 @@ def split_of(images, labels=None):
 
 def vae_run(params, train, validation, labels=None, validation_labels=None, **options):
     """A run on arrays of images."""
-    return VaeRun(params, split_of(train, labels), split_of(validation, validation_labels), **options)
+    return VaeRun(
+        resolve_pixels(params, None), split_of(train, labels), split_of(validation, validation_labels), **options
+    )
 
 
 def loop_for(params, train, validation, **options):

@@ -70,7 +70,7 @@ def test_every_stage_recipe_and_data_set_is_described():
 
 
 def test_every_metric_and_every_key_of_a_saved_model_is_described(digits, tmp_path):
-    toy = {"model.network": "mlp", "train.max_steps": 2}
+    toy = {"model.network": "mlp", "train.max_steps": 2, "objective.losses": {}}
     vae = latentry.fit(digits[:80, :, 8:20, 8:20], params=toy)
     vae.save(tmp_path)
     assert not missing_from("reference/formats.md", [path.name for path in tmp_path.iterdir()])

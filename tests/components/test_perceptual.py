@@ -20,7 +20,11 @@ def test_a_perceptual_loss_changes_training_and_stays_out_of_the_nats(digits, mo
     assert Perceptual()(x, x[[0, 0]]).gt(1e-4).tolist() == [False, True]
 
     runs = [
-        loop_for(small(data__pixels="levels", train__epochs=1, objective__perceptual=w), digits[:128], digits[-16:])
+        loop_for(
+            small(data__pixels="levels", train__epochs=1, objective__losses={"perceptual": w}),
+            digits[:128],
+            digits[-16:],
+        )
         for w in (0, 50)
     ]
     (plain,), (perceptual,) = (list(run.epochs()) for run in runs)

@@ -23,6 +23,7 @@ from latentry.evaluation.splits import HeldOut
 from latentry.models.classes import Classes
 from latentry.training.loop import Loop
 from latentry.training.plan import TrainingPlan
+from latentry.training.sampler import fit_sampler
 
 pytestmark = pytest.mark.slow
 BATCH, SIDE = 4, 16
@@ -63,7 +64,8 @@ def choosing(kind, name):
     return {components.KINDS[kind].param: {"loss": {name: 0.1}, "metric": [name]}.get(kind, name)}
 
 
-CASES = {f"{kind} {name}": choosing(kind, name) for kind in components.KINDS for name in components.built_ins(kind)}
+KINDS = [kind for kind in components.KINDS if kind != "source"]
+CASES = {f"{kind} {name}": choosing(kind, name) for kind in KINDS for name in components.built_ins(kind)}
 CASES |= SWITCHES
 TRAINED = [case for case in CASES if not case.startswith("metric")]
 
@@ -128,13 +130,13 @@ def test_it_trains_evaluates_and_samples_as_on_the_cpu(case, gpu, digits):
         there.vae.load_state_dict(here.vae.state_dict())  # a second phase runs the first one's weights too
         assert_same_steps(ours.plan, theirs.plan, gpu)
 
-    vae, (images, labels) = there.vae.eval(), there.loops[0].plan.validation
+    vae, (train, split) = there.vae.eval(), there.loops[0].plan.splits
+    for one in (here.vae.eval(), vae):
+        fit_sampler(one, params.model, train, "ab", 0)
     here.vae.eval().load_state_dict({name: value.cpu() for name, value in vae.state_dict().items()})
     assert vae.device.type == gpu.device.type
-    splits = (
-        HeldOut(one, {"images": images, "labels": labels, "digests": labels, "contents": labels}, params)
-        for one in (here.vae, vae)
-    )
+    split = split | dict.fromkeys(("digests", "contents"), split["labels"])
+    splits = (HeldOut(one, split, params, train) for one in (here.vae, vae))
     expected, found = ({k: v or 0 for k, v in (one.metrics() | one.nll_metrics()).items()} for one in splits)
     assert found == pytest.approx(expected, rel=2e-3, abs=2e-3)
     assert (vae.sample(2, seed=0).cpu() - here.vae.sample(2, seed=0)).abs().mean() < 0.01
@@ -173,7 +175,7 @@ def test_a_denoiser_trains_and_samples_as_on_the_cpu(gpu, digits):
 def test_no_built_in_component_or_training_plan_is_left_out(digits):
     chosen = [suited(changes) for changes in CASES.values()]
     used = {one.cls for params in chosen for one in components.components(params)}
-    assert {cls for kind in components.KINDS for cls in components._all(kind).values()} - used == set()
+    assert {cls for kind in KINDS for cls in components._all(kind).values()} - used == set()
 
     modules = [
         import_module(file.name)

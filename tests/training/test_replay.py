@@ -43,7 +43,7 @@ def test_a_replayed_run_is_the_eager_one(name, data):
     assert is_replayed(replayed) == (replayed.plan.replayable and not indexes)
 
 
-@pytest.mark.parametrize(("recipe", "shape"), [("reference", (1, 28, 28)), ("folder", (3, 64, 64))])
+@pytest.mark.parametrize(("recipe", "shape"), [("reference", (1, 28, 28)), ("ladder", (3, 64, 64))])
 def test_the_recipes_of_small_kernels_are_replayed(recipe, shape):
     images = np.zeros((128, *shape), np.uint8)
     pixels = {"data.pixels": "dynamic"} if recipe == "reference" else {}

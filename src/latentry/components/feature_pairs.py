@@ -10,8 +10,9 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from latentry.components.features import RESNET, Features
 
-CHANNELS = (64, 64, 128, 256)  # of the stem and the first three stages
+CHANNELS = (64, 128, 256)  # of the first three stages
 SIDE = 64  # the network sees this many pixels along an image's longer side, so a step costs the same at any size
+SMALLEST_SHARE = 0.7  # of a side, in a window of an image that is no larger than SIDE
 SMALLEST_VIEW = 16  # along the shorter side, since the last map is 16 times smaller
 
 
@@ -25,14 +26,17 @@ class FeaturePair(NamedTuple):
 class FeaturePairs(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.features = Features(RESNET, len(CHANNELS))
+        self.features = Features(RESNET, 1 + len(CHANNELS))
         _fuse_batch_norms(self.features)
         self.requires_grad_(False).to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor, reconstructions: Tensor) -> list[FeaturePair]:
-        """Of an image that is larger than SIDE, the network sees a random window, of any scale up to the whole."""
+        """Pass the same random window of both through the network.
+
+        Its place and scale vary, so that the decoder cannot learn patterns that fit the network's own grid.
+        """
         height, width = images.shape[2:]
-        share = min(SIDE / max(height, width), 1) ** float(torch.rand(()))
+        share = min(SIDE / max(height, width), SMALLEST_SHARE) ** float(torch.rand(()))
         rows, columns = (max(1, round(share * side)) for side in (height, width))
         top, left = (int(torch.randint(room + 1, ())) for room in (height - rows, width - columns))
         size = [max(SMALLEST_VIEW, round(side * SIDE / max(height, width))) for side in (height, width)]
@@ -42,7 +46,7 @@ class FeaturePairs(nn.Module):
             if [rows, columns] != size:
                 view = F.interpolate(view, size, mode="bilinear", antialias=rows > size[0])
             found = self.features(view.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last))
-            return [one * (one.square().sum(1, keepdim=True) + 1e-4).rsqrt() for one in found]
+            return [one * (one.square().sum(1, keepdim=True) + 1e-4).rsqrt() for one in found[1:]]
 
         return list(map(FeaturePair, maps(images), maps(reconstructions)))
 

@@ -10,7 +10,7 @@ SAFE_LEARNING_RATE, SAFE_BETA, SAFE_LOSS_WEIGHT, SAFE_TEMPERATURE = 0.02, 1e3, 1
 def advice(params: Params) -> str:
     train, objective = params.train, params.objective
     weights = {f"objective.losses.{name}": weight for name, weight in objective.losses.items()}
-    weights |= {"objective.perceptual": objective.perceptual, "objective.commitment": objective.commitment}
+    weights |= {"objective.commitment": objective.commitment}
     excess = {
         f"Lower train.learning_rate from {train.learning_rate:g}.": train.learning_rate / SAFE_LEARNING_RATE,
         # Each step multiplies the weights by 1 - learning rate * weight decay.

@@ -54,13 +54,13 @@ class VaeRun(TrainingRun):
         params, vae = from_parent(params, images.shape[1:], classes) if params.train.init_from else (params, None)
         check_components(params)
         params = _with_crop(params, images)
+        some = torch.from_numpy(evenly_spaced(images, max(8, VALUES_FOR_MEAN // images[0].size))) / 255
         if vae is None:
             seen = ImageBatches(params.train, images.shape[1:], params.pixels, any_size=True).shape
             vae = initial_vae(params.model, images.shape[1:], params.pixels, params.seed, seen, classes)
             require_reloadable(vae)
-            _start(
-                vae, params, torch.from_numpy(evenly_spaced(images, max(8, VALUES_FOR_MEAN // images[0].size))) / 255
-            )
+            _start(vae, params, some)
+        vae.network.measure(some)
         self.vae: VAE = vae
         vae.reference = None  # a parent's describes other weights
         self.params, train = params, with_precomputed(params, train)

@@ -36,7 +36,7 @@ class Loss(Component):
 class FeatureLoss(Loss):
     """A term on `features`. However many there are, they share one pass through the frozen network."""
 
-    binary_pixels, per_value, downloads = False, True, (RESNET,)
+    per_value, dispensable, downloads = True, True, (RESNET,)
 
     @classmethod
     def check_params(cls, params: Params, options: Mapping[str, Any]) -> None:

@@ -6,8 +6,6 @@ from torch import Tensor
 from latentry.components.feature_pairs import FeaturePair
 from latentry.components.losses.base import FeatureLoss
 
-DEPTH = 3  # the deepest map is left to the discriminator
-
 
 class FeatureMatching(FeatureLoss):
     """It starts late, since the pixels alone teach the rough shapes, in steps that cost a third as much."""
@@ -15,5 +13,5 @@ class FeatureMatching(FeatureLoss):
     start = 0.25
 
     def forward(self, features: list[FeaturePair]) -> Tensor:
-        gaps = [(real - fake).float().square().sum(1).mean((1, 2)) for real, fake in features[:DEPTH]]
+        gaps = [(real - fake).float().square().sum(1).mean((1, 2)) for real, fake in features]
         return torch.stack(gaps).sum(0)

@@ -13,21 +13,21 @@ WIDTH, SLOPE = 64, 0.2
 class ProjectedGan(FeatureLoss):
     """Each depth has a discriminator of its own, which gives a logit for each patch."""
 
-    adversarial, adaptive_weight, dispensable = True, False, True
-    start = 0.35
+    adversarial, adaptive_weight = True, False
+    start = 0.38  # just after the third of a run's eight validations
     learning_rate = 1e-3
 
     def __init__(self) -> None:
         super().__init__()
         self.discriminators = nn.ModuleList(
             nn.Sequential(
-                nn.Conv2d(channels, WIDTH, 3, 1 if depth else 2, 1),
+                nn.Conv2d(channels, WIDTH, 3, 1, 1),
                 nn.LeakyReLU(SLOPE),
                 nn.Conv2d(WIDTH, WIDTH, 3, 2, 1),
                 nn.LeakyReLU(SLOPE),
                 nn.Conv2d(WIDTH, 1, 1),
             )
-            for depth, channels in enumerate(CHANNELS)
+            for channels in CHANNELS
         ).to(memory_format=torch.channels_last)
 
     def logits(self, maps: list[Tensor]) -> list[Tensor]:

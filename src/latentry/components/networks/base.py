@@ -73,6 +73,9 @@ class Network(Component):
         self.train(training)
         return tuple(positions)
 
+    def measure(self, x: Tensor) -> None:
+        """Take any statistics that the network needs from some training images `x`."""
+
     def start_from(self, output: Tensor) -> None:
         """Make the untrained decoder give about `output`, where the network allows it."""
 
