@@ -62,9 +62,16 @@ def test_with_no_network_check_stops_and_names_every_param_to_change(no_network,
     assert latentry("check") == ""
 
 
+def test_offline_the_default_model_names_the_one_param_that_needs_no_download(no_network, here, digits):
+    make_project(here, digits[:30], recipe="folder")
+    assert refusal("check").endswith("do without it: set `objective.losses: {}`.")
+    set_params(here, objective__losses={})
+    assert latentry("check") == ""
+
+
 def test_fit_says_what_it_downloads_before_it_reads_an_image(no_network, capsys):
     with pytest.raises(UserError, match=r"lpips out of .*selection\.rule"):
-        package.fit("no such folder", params={"selection.rule": "lpips"})
+        package.fit("no such folder", params={"selection.rule": "lpips", "objective.losses": {}})
     assert "Downloading timm/vgg16.tv_in1k (553 MB)" in capsys.readouterr().err
 
 

@@ -1,12 +1,12 @@
 """Download the networks that a run will need before it does any work, so that it cannot stop for one halfway."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from latentry.components.dinov2 import DINOV2
-from latentry.components.features import RESNET
 from latentry.components.hub import HubNetwork
 from latentry.components.networks.autoencoder_files import cached_autoencoder, is_hub_name, read_autoencoder
 from latentry.config.components import SelectedComponent, find, losses, metrics, rule_metric
+from latentry.config.resolve import resolve_rule
 from latentry.config.schema import Params
 from latentry.config.space import searched
 from latentry.errors import UserError
@@ -14,35 +14,40 @@ from latentry.evaluation.pretrained import located
 
 
 def download_for_pipeline(params: Params) -> None:
-    _download([*_of([*losses(params), *metrics(params)]), *_of_search(params), *_of_samples(params)])
+    _download(_for_pipeline, params)
     for name in params.evaluate.references:
         _read_reference(located(name))
 
 
 def download_for_training(params: Params) -> None:
-    _download(_of(filter(None, [*losses(params), rule_metric(params)])))
+    _download(lambda given: _of(filter(None, [*losses(given), rule_metric(given)])), params)
 
 
 def download_for_evaluation(params: Params) -> None:
-    _download(_of(metrics(params)))
+    _download(lambda given: _of(metrics(given)), params)
 
 
-def _of(chosen: Iterable[SelectedComponent]) -> Iterator[HubNetwork]:
-    return (network for one in chosen for network in one.cls.downloads)
+def _of(chosen: Iterable[SelectedComponent]) -> list[HubNetwork]:
+    return [network for one in chosen for network in one.cls.downloads]
 
 
-def _of_search(params: Params) -> Iterator[HubNetwork]:
+def _for_pipeline(params: Params) -> list[HubNetwork]:
+    networks = _of([*losses(params), *metrics(params)])
     for name in searched(params) if params.tune.trials else ():
-        if name.startswith("objective.losses.") or name == "objective.perceptual":
-            yield from find("loss", name.removeprefix("objective.").removeprefix("losses.")).downloads
+        if name.startswith("objective.losses."):
+            networks += find("loss", name.removeprefix("objective.losses.")).downloads
+    return [*networks, DINOV2] if params.generate.kid else networks
 
 
-def _of_samples(params: Params) -> list[HubNetwork]:
-    return [RESNET] * params.generate.frechet + [DINOV2] * params.generate.kid
+def _without_losses(params: Params) -> Params:
+    """Return the params that `objective.losses: {}` would give, where the selection rule follows the objective."""
+    automatic = params.replace({"selection.rule": "auto"})
+    given = automatic if resolve_rule(automatic).selection.rule == params.selection.rule else params
+    return resolve_rule(given.model_copy(update={"objective": given.objective.model_copy(update={"losses": {}})}))
 
 
 def _read_reference(name: str) -> None:
-    """One that is in the cache has been read before."""
+    """Download and read a reference autoencoder, unless it is in the cache and so has been read before."""
     try:
         if not cached_autoencoder(name):
             read_autoencoder(name, "evaluate.references")
@@ -51,13 +56,14 @@ def _read_reference(name: str) -> None:
         raise UserError(f"{error}\n{need}To do without it, take it out of evaluate.references.") from None
 
 
-def _download(networks: Iterable[HubNetwork]) -> None:
-    missing = [network for network in dict.fromkeys(networks) if network.folder() is None]
+def _download(needed: Callable[[Params], list[HubNetwork]], params: Params) -> None:
+    missing = [network for network in dict.fromkeys(needed(params)) if network.folder() is None]
+    if missing and not set(missing) & set(needed(_without_losses(params))):
+        missing = [network._replace(without="set `objective.losses: {}`") for network in missing]
     for number, network in enumerate(missing):
         try:
             network.load()
         except UserError as error:
-            later = (
-                f"\nNor is {other.name} here. To do without it, {other.without}." for other in missing[number + 1 :]
-            )
-            raise UserError(f"{error}{''.join(later)}") from None
+            others = (other for other in missing[number + 1 :] if other.without != network.without)
+            later = "".join(f"\nNor is {other.name} here. To do without it, {other.without}." for other in others)
+            raise UserError(f"{error}{later}") from None

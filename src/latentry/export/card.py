@@ -95,8 +95,7 @@ def _vae(facts: Facts) -> tuple[str, dict[str, str]]:
 def _denoiser(facts: Facts) -> tuple[str, dict[str, str]]:
     metrics, parent = facts.metrics, _code(facts.tags.get("autoencoder", facts.config["autoencoder"][:12]))
     summary = f"A latent diffusion model of {_images(facts)}, with a copy of its autoencoder, {parent}."
-    distances = [(f"Fréchet distance: {name}", f"{value:.2f}") for name, value in metrics.get("frechet", {}).items()]
-    distances += [(f"KID: {name}", _value(one, "kid")) for name, one in metrics.get("dinov2", {}).items()]
+    distances = [(f"KID: {name}", _value(one, "kid")) for name, one in metrics.get("dinov2", {}).items()]
     scored = ""
     if metrics:
         summary = f"Validation loss {metrics['validation_loss']:.4f}. {summary}"
@@ -104,10 +103,8 @@ def _denoiser(facts: Facts) -> tuple[str, dict[str, str]]:
             ("Lower is better", "Value"), ("Validation loss", f"{metrics['validation_loss']:.4f}"), *distances
         )
     if distances:
-        features = [f"Fréchet distances are in the features of {_code(metrics['protocol']['features'])}."]
-        features = features * bool(metrics["frechet"]) + ["KID is in DINOv2's features."] * bool(metrics.get("dinov2"))
         scored += (
-            f"\n\nDistances are to {metrics['protocol']['images']:,} test images. {' '.join(features)} "
+            f"\n\nKID is in DINOv2's features, against {metrics['protocol']['images']:,} test images. "
             "`diffusion` is this model, and the others are its baselines."
         )
     return summary, {
@@ -197,6 +194,9 @@ def _lineage(facts: Facts) -> list[Any]:
         f"Trained on from {', which came from '.join(ancestors)}." if ancestors else "Trained from scratch.",
         "seed" in facts.params and f"Seed {facts.params['seed']}. Its MLflow run has every param.",
         commit and f"The project's last commit before training: {_code(commit[:12])}.",
+        facts.tags.get("params_committed") == "false" and "**Its params were not committed** when it was trained.",
+        (user := facts.tags.get("mlflow.user")) and f"Trained by {_code(user)}.",
+        (experiment := facts.tags.get("dvc_experiment")) and f"It came from the DVC experiment {_code(experiment)}.",
         f"Weights' SHA-256: `{config['weights_sha256']}`.",
     ]
 

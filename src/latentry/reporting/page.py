@@ -16,6 +16,8 @@ from latentry.reporting.comparison import comparison, shown_metrics, with_error
 from latentry.reporting.terminal import plus_minus
 
 ASSETS = Path(__file__).with_name("assets")
+# MLflow shows the page in a sandboxed frame, in which a link to a section is not followed.
+SCROLL = "document.getElementById(this.hash.slice(1)).scrollIntoView(); return self === top"
 
 
 def inline(image: Path | Image.Image) -> str:
@@ -35,7 +37,9 @@ def with_contents(body: str) -> str:
         return body
     titles = [section.partition("</h2>")[0] for section in sections]
     ids = ["section-" + re.sub(r"\W+", "-", title.lower()) for title in titles]
-    links = "".join(f'<li><a href="#{name}">{title}</a></li>' for name, title in zip(ids, titles, strict=True))
+    links = "".join(
+        f'<li><a href="#{name}" onclick="{SCROLL}">{title}</a></li>' for name, title in zip(ids, titles, strict=True)
+    )
     below = "".join(f'<h2 id="{name}">{section}' for name, section in zip(ids, sections, strict=True))
     return f'{above}<nav aria-label="Contents"><ul>{links}</ul></nav>\n{below}'
 
