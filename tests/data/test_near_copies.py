@@ -82,6 +82,17 @@ def test_a_video_keeps_most_of_its_training_frames(motion, manifest_of):
     assert (manifest["split"] == "train").sum() > 0.6 * (~held_out).sum()
 
 
+def test_a_fixed_cameras_frames_stay_and_their_copies_go(manifest_of):
+    rng, frames = np.random.default_rng(0), np.stack(scenes(1, (64, 64)) * 250).astype(float)
+    for frame, place in zip(frames, rng.choice(52 * 52, len(frames), replace=False), strict=True):
+        frame[place // 52 :, place % 52 :][:12, :12] = 230
+    frames = (frames + rng.normal(0, 3, frames.shape)).clip(0, 255).astype(np.uint8)
+    copies = [resaved(frame, 1, 95) for frame in frames[:10]]
+    copy_of = manifest_of((3, 32, 32), test=frames[:50], train=[*frames[50:], *copies])["copy_of"]
+    assert copy_of[50:250].notna().mean() < 0.01
+    assert list(copy_of[250:]) == list(copy_of.index[:10])
+
+
 def test_the_same_shape_in_another_colour_is_no_copy(manifest_of, digits):
     tinted = [digits[:30, 0, :, :, None] * np.uint8(tint) for tint in ([1, 0, 1], [1, 0, 0])]
     assert (manifest_of((3, 28, 28), test=tinted[0], train=tinted[1])["status"] == "ok").all()

@@ -2,7 +2,8 @@
 
 Images are compared by their lowest spatial frequencies, which compression and resizing keep. A copy is close to its
 original, and also much closer than the images that come next. The second test spares the frames of a video and
-look-alike digits, which have neighbours at every distance.
+look-alike digits, which have neighbours at every distance. Frames from a fixed camera share most of their pixels, and
+often pass both tests by chance. So in such a set a copy must be closer still, and have no pixel that is far off.
 
 Neighbours come from a forest of random projection trees, in O(N log N) time. The descriptors stay on disk.
 """
@@ -16,6 +17,9 @@ FREQUENCIES, CHROMA_FREQUENCIES = 10, 3  # along each axis
 TOLERANCE = 0.2  # the largest distance of a copy, as a share of the image's contrast
 GAP, GAP_RANKS = 0.6, 2  # a copy is within this share of the distance to the neighbour that many ranks further on
 NEIGHBOURS = 12  # so a group of more than ten look-alikes is taken for a video
+FIXED_CAMERA = 0.7  # most frames from one are within this distance of their mean
+FRAME_GAP = 0.25  # among them, a copy is within this share of the distance to the last neighbour
+FRAME_LEVELS = 48  # and none of its pixels differs from the original's by more than this
 LEAST_CONTRAST = 8.0  # in levels: the noise of compression does not shrink with an image's contrast
 MOST_BLUR = 0.8  # how much of the highest frequency resizing may have taken
 TREES, LEAF_SIZE = 8, 1024
@@ -40,14 +44,22 @@ def find_near_copies(
         scratch.flush()
         descriptors = np.asarray(np.memmap(scratch, np.float32, "r")).reshape(len(rows), -1)
         neighbours = _neighbours(descriptors, held_out, advance)
+        sample = descriptors[:: max(len(rows) // LEAF_SIZE, 1)]
+        fixed_camera = np.median(_distance(sample, sample.mean(0), images.shape[2:])) < FIXED_CAMERA
         nearest = np.full(len(rows), np.inf, np.float32)
         for chunk in _chunks(np.arange(len(queries)), NEIGHBOURS * descriptors.shape[1]):
             query, others = queries[chunk], neighbours[chunk]
             distances = _distance(descriptors[query, None], descriptors[others], images.shape[2:])
             distances[others < 0] = np.inf
-            for row, rank in np.argwhere(_are_copies(distances) & ~held_out[others]):
-                if distances[row, rank] < nearest[copy := others[row, rank]]:
-                    nearest[copy], originals[copy] = distances[row, rank], rows[query[row]]
+            copies = _are_copies(distances) & ~held_out[others]
+            if fixed_camera:
+                copies &= distances < FRAME_GAP * distances.max(1, keepdims=True)
+            for row, rank in np.argwhere(copies):
+                copy, original = others[row, rank], rows[query[row]]
+                if fixed_camera and np.abs(images[rows[copy]].astype(np.int16) - images[original]).max() > FRAME_LEVELS:
+                    continue
+                if distances[row, rank] < nearest[copy]:
+                    nearest[copy], originals[copy] = distances[row, rank], original
     return originals
 
 
