@@ -25,10 +25,11 @@ jobs:
       matrix:
         recipe: [reference, mnist]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
+          fetch-depth: 0  # the upgrade tests run earlier releases, from git's history
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - run: make lint test

@@ -1,4 +1,4 @@
-"""What a training run leaves beside its weights. MLflow's record of the run can be rebuilt from this alone."""
+"""A record is what a training run leaves beside its weights. Its run in MLflow can be rebuilt from that alone."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ class Record:
 
 
 def logged_params(params: Params) -> dict[str, Any]:
-    """With the options of the components in use, at their defaults where params leave them out."""
+    """Return the params that decide a training, with every option of the components in use, given or not."""
     chosen = [one for one in components(params) if one.kind != "metric"]
     network, likelihood = (next(one for one in chosen if one.kind == kind) for kind in ("network", "likelihood"))
     values = params.flat("seed", "data", "model", "objective", "train", "selection") | option_values(chosen)
@@ -44,7 +44,7 @@ def logged_params(params: Params) -> dict[str, Any]:
 
 
 def run_name(values: dict[str, Any], also: Iterable[str] = ()) -> str:
-    """What tells runs apart at a glance: NAMING, the components that aren't the plain VAE's, `also`, and the seed."""
+    """Describe a run in a line, by NAMING, the components that are not the plain VAE's, `also` and the seed."""
     network, size, beta, schedule = (values[name] for name in NAMING)
     plain = Params().flat("model", "objective")
     also = dict.fromkeys([*(name for name in UNUSUAL if values[name] != plain[name]), *also])
@@ -53,7 +53,7 @@ def run_name(values: dict[str, Any], also: Iterable[str] = ()) -> str:
 
 
 def describe(values: Mapping[str, Any]) -> str:
-    """As in `learning_rate=0.00213 latent_size=16`."""
+    """Write params briefly, as in `learning_rate=0.00213 latent_size=16`."""
     return " ".join(
         f"{name}={format(value, '.3g') if isinstance(value, float) else show(value)}"
         for name, value in zip(short_names(list(values)), values.values(), strict=True)
@@ -61,7 +61,7 @@ def describe(values: Mapping[str, Any]) -> str:
 
 
 def short_names(names: list[str]) -> list[str]:
-    """Params without their sections, but for those that end alike."""
+    """Drop the sections from params' names, unless two would then be the same."""
     ends = [name.rpartition(".")[2] for name in names]
     return [end if ends.count(end) == 1 else name for end, name in zip(ends, names, strict=True)]
 

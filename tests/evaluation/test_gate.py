@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from projects import latentry, read
+from scipy import stats
 from small import fit, small
 
 from latentry.components.likelihoods.bernoulli import Bernoulli
 from latentry.components.posteriors.gaussian import DiagonalGaussian
-from latentry.evaluation.gate import judge
+from latentry.evaluation.gate import group_means, judge
 from latentry.evaluation.selection import Rule
 from latentry.evaluation.selfcheck import FROZEN, IMAGES
 from latentry.evaluation.splits import bound_metrics, latent_metrics
@@ -77,6 +78,9 @@ def test_the_baselines_budget_decides(budget, candidate, status, words, tmp_path
 def test_accepting_replaces_only_a_baseline_and_only_with_a_sound_result(tmp_path):
     assert "not a baseline" in gate(tmp_path, "my notes", result(), 2, "--accept")
     assert (tmp_path / "old").read_text() == "my notes"
+    config = {"format_version": 3, "kind": "vae", "protocol": PROTOCOL}
+    assert "not a baseline" in gate(tmp_path, config, result(), 2, "--accept")
+    assert read(tmp_path / "old") == config
     unsound = result() | {"validation": result()["validation"] | {"neg_elbo": 80}}
     assert "not reconstruction + KL" in gate(tmp_path, result(), unsound, 2, "--accept")
     gate(tmp_path, result(), result(budget=30), 0, "--accept")
@@ -134,6 +138,60 @@ def test_a_rise_that_the_interval_cannot_tell_from_none_neither_passes_nor_fails
     judgement = judge(result(), result(80 + worse), margins={"neg_elbo": margin})
     assert judgement.status == status
     assert words in judgement.markdown
+
+
+def selected_by(metric, values, **more):
+    """A result whose rule is the least of a metric, with these values for its images."""
+    content = result(**more) | {"selection": {"metric": metric}, "group_means": {metric: group_means(values)}}
+    content["validation"] |= {metric: values.mean(), f"{metric}_stderr": stats.sem(values)}
+    return content
+
+
+def test_another_metric_than_the_elbo_gets_its_own_paired_error_as_the_tolerance(tmp_path):
+    rng = np.random.default_rng(0)
+    old, noise = rng.uniform(0.1, 0.5, 20), stats.zscore(rng.standard_normal(20))
+    baseline = selected_by("lpips", old)
+    slightly_worse = old * 1.005 + 0.001 * noise  # within the ELBO's 1.5%, and far within the unpaired error
+    low, high = stats.ttest_rel(slightly_worse, old).confidence_interval()
+    output = gate(tmp_path, baseline, selected_by("lpips", slightly_worse), 1)
+    assert f"Tolerance: {(high - low) / 2:.4g}, from the paired error over images" in output
+    gate(tmp_path, baseline, selected_by("lpips", old * 1.03 + 0.05 * noise), 0)
+    gate(tmp_path, baseline, selected_by("lpips", old + 1e-7), 0)
+    seeds = gate(tmp_path, noisy(baseline, 0.01, metric="lpips"), selected_by("lpips", slightly_worse), 0)
+    assert "from the baseline's seed noise" in seeds
+
+    del baseline["group_means"]
+    unpaired = f"Tolerance: {1.959964 * math.sqrt(2) * stats.sem(old):.4g}, from the baseline's standard error"
+    assert unpaired in gate(tmp_path, baseline, selected_by("lpips", slightly_worse), 0)
+    del baseline["validation"]["lpips_stderr"]
+    assert "Give --tolerance" in gate(tmp_path, baseline, selected_by("lpips", old), 2)
+
+
+def test_group_means_give_an_interval_that_holds_the_true_change_95_times_in_100():
+    rng = np.random.default_rng(0)
+    images = np.sort(rng.uniform(0, 1, 130))
+    results = [selected_by("lpips", images + 0.01 * rng.standard_normal(130)) for _ in range(2000)]
+    failures = [judge(old, new).status for old, new in zip(results[::2], results[1::2], strict=True)]
+    assert np.mean(failures) == pytest.approx(0.025, abs=0.015)  # only the worse side fails
+
+
+@pytest.mark.parametrize(
+    ("kid", "reconstruction", "status", "words"),
+    [(-1, 80, 0, "Tolerance of Negative ELBO: 1.50"), (1, 70, 1, "rose by 1,"), (-1, 83, 1, "Negative ELBO rose by 3")],
+)
+def test_a_model_selected_by_its_samples_fails_if_they_or_its_nats_regress(
+    kid, reconstruction, status, words, tmp_path
+):
+    values = np.linspace(5, 9, 40)
+    candidate = selected_by("sample_kid", values + kid, reconstruction=reconstruction)
+    assert words in gate(tmp_path, selected_by("sample_kid", values), candidate, status)
+    assert words in gate(tmp_path, selected_by("sample_kid", values), candidate, status, "--tolerance", 0.5)
+
+
+def test_the_same_images_in_another_order_compare(tmp_path):
+    baseline, renamed = (result(validation_images=key) | {"unordered": {"validation_images": "same"}} for key in "ab")
+    gate(tmp_path, baseline, renamed, 0)
+    gate(tmp_path, baseline, renamed | {"unordered": {"validation_images": "other"}}, 2)
 
 
 def test_accepting_a_baseline(here):
@@ -195,11 +253,11 @@ def test_planted_faults_of_evaluation_are_caught(owner, name, fault, monkeypatch
 
 def measure(params, train, held_out):
     vae = fit(params, train, held_out)
-    bound = elbo(vae, held_out, 2)
+    bound = elbo(vae, {"images": held_out}, 2)
     return result() | {
         "model": {"latent_units": params.model.latent_size},
-        "train": bound_metrics(vae, elbo(vae, train[:500], 2)),
-        "validation": bound_metrics(vae, bound) | latent_metrics(vae, held_out, bound),
+        "train": bound_metrics(vae, elbo(vae, {"images": train[:500]}, 2)),
+        "validation": bound_metrics(vae, bound) | latent_metrics(vae, {"images": held_out}, bound),
     }
 
 

@@ -27,7 +27,10 @@ def test_new_images_are_judged_by_the_paired_difference_on_those_that_neither_tr
     assert "--baseline NAME@champion" in latentry("gate", status=2)
 
     output = gate("digits@champion", 0)
-    old, new = (elbo(package.load(name), unseen, Evaluate().elbo_samples).neg_elbo for name in ("first", "models/vae"))
+    old, new = (
+        elbo(package.load(name), {"images": unseen}, Evaluate().elbo_samples).neg_elbo
+        for name in ("first", "models/vae")
+    )
     low, high = stats.ttest_rel(new, old).confidence_interval()
     assert f"| {old.mean():.2f} | {new.mean():.2f} | {(new - old).mean():+.2f} | {low:+.2f} to {high:+.2f} |" in output
     assert "digits version 1. Both were scored on the same 40 validation images. Left out: 100" in output
@@ -40,7 +43,8 @@ def test_new_images_are_judged_by_the_paired_difference_on_those_that_neither_tr
     assert "does not record its training images" in gate("first", 2)
     np.savez("digits.npz", train=digits[1000:1600], val=np.concatenate([seen, unseen[:9]]), test=digits[3000:3020])
     stages(*NEW_DATA[:-1])
-    assert "trained on 100 of the 109" in gate("digits@champion", 2)
+    assert "trained on other images" in gate("digits@champion", 2)
+    assert "trained on 100 of the 109" in gate("digits@champion", 2, "--candidate", "models/vae")
 
 
 def test_a_model_is_never_passed_against_itself_and_a_missing_baseline_exits_2(project):
@@ -64,6 +68,43 @@ def test_a_model_is_never_passed_against_itself_and_a_missing_baseline_exits_2(p
     assert "no MLflow store" in gate("digits@champion", 2)
 
 
+def test_a_candidate_that_already_is_the_champion_meets_the_previous_one(project):
+    set_params(project, train__epochs=6)
+    assert "new champion" in stages("train", "evaluate", "register")
+    assert "Baseline: digits version 1, which was digits@champion before" in gate("digits@champion", 0)
+    assert "weights are identical" in gate("digits/2", 2)
+    set_params(project, train__epochs=3)
+    latentry("train")
+    latentry("promote", "digits/1", "--force")
+    assert "Baseline: digits version 2" in gate("models:/digits@champion", 1)
+
+
+def test_results_that_the_project_has_moved_on_from_are_neither_judged_nor_accepted(project, digits):
+    latentry("gate", "--accept")
+    accepted, params = read("baseline.json"), Path("params.yaml").read_text()
+
+    def refused(words):
+        assert words in latentry("gate", status=2) and words in latentry("gate", "--accept", status=2)
+        assert read("baseline.json") == accepted
+
+    for changes, words in [
+        ({"objective__beta": 100}, "objective.beta 1.0, and params.yaml now has 100.0"),
+        ({"tune__trials": 2}, "tune.trials 0"),
+        ({"evaluate__elbo_samples": 2}, "evaluate params have changed"),
+    ]:
+        set_params(project, **changes)
+        refused(words)
+        Path("params.yaml").write_text(params)
+    latentry("gate")
+    set_params(project, objective__beta=100)
+    assert "objective.beta" in gate("digits@champion", 2, "--allow-identical")
+    latentry("train")
+    refused("describes other weights")
+    np.savez("digits.npz", images=digits[:100])
+    stages(*NEW_DATA[:-1])
+    refused("trained on other images")
+
+
 def test_the_registered_baselines_protocol_rule_and_seed_noise_decide(project):
     metrics = read("reports/metrics.json") | {"seed_noise": {"metric": "neg_elbo", "std": 20.0, "seeds": 5}}
     Path("reports/metrics.json").write_text(json.dumps(metrics))
@@ -72,7 +113,7 @@ def test_the_registered_baselines_protocol_rule_and_seed_noise_decide(project):
     latentry("train")
     assert "Tolerance: 60.30, from the baseline's seed noise" in gate("digits@champion", 0)
     set_params(project, selection__rule="distortion", selection__kl_budget=1000)
-    assert "selected by the least validation negative ELBO" in gate("digits@champion", 2)
+    assert "selected by the least validation negative ELBO" in gate("digits@champion", 2, "--candidate", "models/vae")
     set_params(project, selection__rule="elbo", selection__kl_budget=None, data__pixels="threshold")
     latentry("train")
     assert "pixels: dynamic against threshold" in gate("digits@champion", 2)

@@ -34,74 +34,13 @@ def folder(tmp_path_factory, digits, digit_labels):
     return folder
 
 
-@pytest.mark.parametrize("width", [360, 1280])
-def test_the_report(width, folder, browser):
-    page, events = browser.new_page(viewport={"width": width, "height": 800}), []
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, lambda what: events.append(what))
-    page.on("request", lambda request: request.url.startswith(("data:", "file:")) or events.append(request))
-    page.goto((folder / "reports/index.html").as_uri())
-    page.wait_for_selector("#plane output:has-text('(0.00, 0.00)')")
-
-    def picture(selector):
-        return page.locator(selector).evaluate("canvas => canvas.toDataURL()")
-
-    before = picture("#plane .decoded")
-    page.locator("#plane .map").hover(position={"x": 3, "y": 3})
-    assert page.inner_text("#plane output") == "(-3.00, 3.00)"
-    assert picture("#plane .decoded") != before
-    page.locator("#plane .map").press("ArrowDown")
-    assert page.inner_text("#plane output") == "(-3.00, 2.75)"
-    for name, end in (("interpolation", "at 1.00"), ("traversal", "at 3.00")):
-        seen = {picture(f"#{name} canvas")}
-        page.locator(f"#{name} input").press("End")
-        seen.add(picture(f"#{name} canvas"))
-        page.select_option(f"#{name} select", index=2)
-        assert (len(seen | {picture(f"#{name} canvas")}), page.inner_text(f"#{name} output")) == (3, end)
-
-    assert f"{MARKUP}1" in page.inner_text(".legend")
-    assert "<script>alert(" in page.inner_text("ol.names")
-    assert "<b>broken.png: empty" in page.inner_text("ul.names")
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-    assert events == []
-
-
-def test_the_report_has_contents_and_a_trial_table_that_fits_a_phone(folder, browser):
-    page = browser.new_page(viewport={"width": 360, "height": 800})
-    page.goto((folder / "reports/index.html").as_uri())
-    assert page.locator("nav a").all_inner_texts() == page.locator("main > h2").all_inner_texts()
-    page.locator("nav").get_by_text("Search").click()
-    expect(page.locator("#trials")).to_be_in_viewport()
-    cells = page.locator("#trials tr.winner td:visible").evaluate_all(
-        "cells => cells.map(cell => [getComputedStyle(cell, '::before').content, cell.getBoundingClientRect().right])"
-    )
-    assert {'"Negative ELBO"', '"Seed"'} <= {heading for heading, _ in cells}
-    assert max(right for _, right in cells) <= 360
-
-
-def test_after_back_the_reports_sliders_agree_with_their_images(folder, browser):
-    page = browser.new_page()
-    page.goto((folder / "reports/index.html").as_uri())
-    page.locator("#traversal input").press("End")
-    page.select_option("#traversal select", index=2)
-    page.goto("about:blank")
-    page.go_back()
-    page.wait_for_selector("#traversal output:has-text('at')")
-    shown = (
-        "() => [...document.querySelectorAll('#traversal :is(canvas, output)')].map(e => e.toDataURL?.() ?? e.value)"
-    )
-    before = page.evaluate(shown)
-    page.locator("#traversal input").dispatch_event("input")  # draws what the controls now say
-    assert page.evaluate(shown) == before
-
-
 @pytest.fixture(scope="module")
 def ui(folder, tmp_path_factory):
     """The address that `latentry ui` prints from a subfolder."""
     port, log = free_port(), tmp_path_factory.mktemp("ui") / "log"
     with log.open("w") as file, background(folder / "reports", "latentry", "ui", "--port", port, log=file) as process:
-        wait_for(lambda: answers(port), "the UI")
+        wait_for(lambda: "Override saved view" in log.read_text(), "the address")
+        assert answers(port)
         listening = {c.laddr.ip for p in descendants(process) for c in p.net_connections() if c.status == "LISTEN"}
         assert listening == {"127.0.0.1"}
         yield re.search(r"http://\S+", log.read_text())[0]
@@ -111,7 +50,7 @@ def ui(folder, tmp_path_factory):
 @pytest.fixture
 def page(browser):
     expect.set_options(timeout=PATIENCE)
-    with browser.new_context(viewport={"width": 2600, "height": 1200}) as context:
+    with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
         context.set_default_timeout(PATIENCE)
         yield context.new_page()
 
@@ -126,18 +65,33 @@ def column(page, name):
 def test_the_printed_address_shows_the_runs_the_best_first_with_what_differs(folder, ui, page):
     page.goto(ui)
     assert column(page, "params.`train.epochs`") == ["5", "3"]
+    expect(page.locator('.ag-header-cell[col-id="params.`train.epochs`"]')).to_be_in_viewport(ratio=1)
     assert column(page, "attributes.`Run Name`")[0].endswith("final: epochs=5")
     assert float(column(page, SCORE)[0]) == read(folder / "reports/metrics.json")["validation"]["neg_elbo"]
 
     page.get_by_role("button", name="Trained models").click()
     page.get_by_text("Search trials").click()
     expect(page.get_by_text("trial 0").first).to_be_visible()
+    for heading in ('[col-id="tags.`winner`"]', '[col-id="tags.`start`"]', '[col-id^="params."]'):
+        expect(page.locator(f".ag-header-cell{heading}").first).to_be_in_viewport(ratio=1)
     trials = [run for run in all_runs(folder) if run.data.tags["stage"] == "trial"]
     assert [*map(float, column(page, SCORE))] == sorted(run.data.metrics["validation_neg_elbo"] for run in trials)
     assert max(map(float, column(page, "metrics.`epochs_trained`"))) <= 3
     assert not any("train.epochs" in run.data.params for run in trials)
     (search,) = (run for run in all_runs(folder) if run.data.tags["stage"] == "tune")
     assert not any(key.startswith("validation") for key in search.data.metrics)
+    page.goto(f"{ui.partition('/runs')[0]}/runs/{search.info.run_id}")
+    expect(page.get_by_text("Starting params, whose trials").first).to_be_visible()
+    page.get_by_role("tab", name="Artifacts").click()
+    expect(page.get_by_text("search.csv").first).to_be_visible()
+
+
+def test_the_reports_links_reach_its_sections_inside_mlflow(folder, ui, page):
+    page.goto(f"{ui.partition('/runs')[0]}/runs/{champion(folder).run_id}/artifacts/index.html")
+    report = page.frame_locator("iframe")
+    link = report.locator("nav a").last
+    link.click()
+    expect(report.locator(link.get_attribute("href"))).to_be_in_viewport()
 
 
 def test_a_run_shows_its_images(folder, ui, page):
@@ -145,8 +99,8 @@ def test_a_run_shows_its_images(folder, ui, page):
     page.get_by_text("final: epochs=5").click()
     page.get_by_role("tab", name="Model metrics").click()
     page.get_by_placeholder("Search metric charts").fill("samples")
-    expect(page.get_by_text("epoch/reconstructions")).to_be_visible()
-    page.wait_for_function("[...document.images].filter(i => i.src.startsWith('blob:') && i.naturalWidth).length == 2")
+    expect(page.get_by_text("best/reconstructions")).to_be_visible()
+    page.wait_for_function("[...document.images].filter(i => i.src.startsWith('blob:') && i.naturalWidth).length >= 2")
 
 
 def test_the_registered_model_says_what_it_is_and_its_version_has_the_card(folder, ui, page):

@@ -2,7 +2,6 @@
 
 import shutil
 
-import numpy as np
 import pytest
 from projects import champion, commit, latentry, make_project, refusal, set_params, shell, stages
 
@@ -31,15 +30,6 @@ def second(first, tmp_path, digits, monkeypatch):
     return folder
 
 
-def as_released(*folders):
-    """As 0.2.0 left them: no project has an id, and the model records none."""
-    for folder in folders:
-        (folder / ID_FILE).unlink()
-        commit(folder)
-    with store.connect() as client:
-        client.delete_registered_model_tag("digits", "mlflow.latentry.project")
-
-
 def clone(folder, monkeypatch, *options):
     """With what `dvc pull` would bring, and the record that latentry wrote it."""
     shell(folder.parent, "git", "clone", *options, folder.as_uri(), "clone")
@@ -62,27 +52,18 @@ def test_another_project_is_stopped_before_training(first, second):
     assert "Registered digits version 2" in latentry("register")
 
 
-@pytest.mark.parametrize("released", [False, True])
-def test_a_shallow_clone_is_the_same_project(released, first, monkeypatch):
-    if released:
-        as_released(first)
-        latentry("register")
+def test_a_shallow_clone_is_the_same_project(first, monkeypatch):
     clone(first, monkeypatch, "--depth=1")
     assert "It is the champion" in latentry("register")
-    monkeypatch.chdir(first)
+
+
+def test_a_model_that_records_no_project_is_used_only_once_it_is_claimed(first):
+    with store.connect() as client:
+        client.delete_registered_model_tag("digits", "mlflow.latentry.project")
+    message = refusal("register")
+    with (first / ID_FILE).open("a") as file:
+        print(message.split("add the line ")[1].split()[0], file=file)
     assert "It is the champion" in latentry("register")
-
-
-def test_a_model_of_an_earlier_release_stays_with_the_project_that_made_it(first, second, digits, monkeypatch):
-    as_released(first)
-    assert ANOTHER in refusal("train")
-    (second / ID_FILE).unlink()
-    assert ANOTHER in refusal("train")
-    clone(first, monkeypatch)
-    np.savez("digits.npz", images=digits[2000:2200])
-    assert "version 2" in stages("fetch", "validate", "prepare", "train", "evaluate", "register")
-    monkeypatch.chdir(second)
-    assert ANOTHER in refusal("train")
 
 
 def test_a_projects_own_store_is_never_closed_to_it(project):

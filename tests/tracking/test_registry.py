@@ -15,6 +15,7 @@ from latentry.config.schema import Evaluate
 from latentry.metrics.elbo import elbo
 from latentry.tracking import store
 from latentry.tracking.registry import Registry
+from latentry.tracking.store_address import sqlite_uri
 
 RETRAIN = ("train", "evaluate", "register")
 NEW_DATA = ("fetch", "validate", "prepare", *RETRAIN)
@@ -86,6 +87,73 @@ def test_a_changed_selection_rule_moves_nothing_until_it_is_forced(project):
     assert chosen() == (3, 2, 2)
 
 
+ERROR = """
+import torch
+
+class Error(torch.nn.Module):
+    higher_is_better = False
+
+    def forward(self, images, reconstructions):
+        return (images - reconstructions).square().flatten(1).{}(1)
+"""
+
+
+def test_scores_of_a_metrics_earlier_code_are_never_compared_with_todays(project):
+    Path("squared.py").write_text(ERROR.format("mean"))
+    retrain(project, registry__name="own", selection__rule="squared:Error", train__epochs=2)
+    assert "new champion" in retrain(project, train__epochs=4)
+    latentry("gate", "--accept")
+    Path("squared.py").write_text(ERROR.format("sum"))
+    assert "your code has changed" in refusal("register")
+    assert "Your code" in latentry("gate", status=2)
+    assert "scored again" in retrain(project, train__epochs=7)
+    assert chosen() == (3, 3, 3)
+    assert "labels or code" in refusal("promote", "own/1")
+    assert "is worse than version 3" in refusal("promote", "own/2")
+    assert "code or the labels have changed" in latentry("gate", status=2)
+
+
+def test_scores_of_a_probe_on_earlier_labels_are_never_compared_with_todays(project, digits, digit_labels):
+    retrain(project, registry__name="own", selection__rule="probe_accuracy", train__epochs=2)
+    retrain(project, train__epochs=1)
+    loser = 3 - read("models/registered.json")["champion"]
+    np.savez("digits.npz", images=digits[:600], labels=np.random.default_rng(0).permutation(digit_labels[:600]))
+    set_params(project, seed=1)
+    assert "scored again" in stages(*NEW_DATA)
+    assert "labels or code" in refusal("promote", f"own/{loser}")  # whose accuracy on the true labels is far higher
+
+
+def test_a_dvc_experiment_moves_no_alias_on_a_shared_store_then_or_later(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("DVC_EXP_NAME", "bold-idea")
+    assert "It is the new champion" in retrain(project, train__epochs=4)  # working alone
+    assert "bold-idea" in latentry("runs")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", sqlite_uri(Path(shutil.copy("mlflow.db", tmp_path))))
+    output = retrain(project, train__epochs=9)
+    assert "It would be the new champion" in output and output.count("latentry promote digits/3\n") == 1
+    assert chosen() == (3, 2, 3)
+    monkeypatch.delenv("DVC_EXP_NAME")
+    retrain(project, train__epochs=6)
+    assert chosen() == (4, 4, 4)
+    assert "is version 3" in latentry("promote", "digits/3")
+
+
+def test_registry_promote_can_hold_every_alias_or_let_an_experiment_move_it(project, tmp_path, monkeypatch):
+    assert "registry.promote is never" in retrain(project, train__epochs=6, registry__promote="never")
+    assert holder(project) == 1
+    monkeypatch.setenv("DVC_EXP_NAME", "bold-idea")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", sqlite_uri(Path(shutil.copy("mlflow.db", tmp_path))))
+    set_params(project, registry__promote="always")
+    assert "It is the new champion" in latentry("register")
+
+
+def test_a_run_records_its_user_and_a_card_says_if_its_params_were_not_committed(project):
+    assert "not committed" not in champion(project).description
+    shell(project, "git", "config", "user.name", "A Colleague")
+    retrain(project, train__epochs=6)
+    assert "not committed" in champion(project).description
+    assert "A Colleague" in next(line for line in latentry("runs").splitlines() if "@champion" in line)
+
+
 def test_new_images_have_the_champion_scored_again(project, digits):
     np.savez("digits.npz", images=digits[:700])
     set_params(project, train__epochs=2)
@@ -100,7 +168,9 @@ def test_a_champion_that_trained_on_some_validation_images_is_compared_on_the_re
     np.savez("digits.npz", train=digits[1000:1600], val=np.concatenate([seen, unseen]), test=digits[3000:3020])
     set_params(project, train__epochs=6)
     output = stages(*NEW_DATA)
-    theirs, ours = (elbo(vae, unseen, SAMPLES).neg_elbo.mean() for vae in (first, package.load("models/vae")))
+    theirs, ours = (
+        elbo(vae, {"images": unseen}, SAMPLES).neg_elbo.mean() for vae in (first, package.load("models/vae"))
+    )
     assert f"{ours:.2f} beats version 1 (negative ELBO {theirs:.2f}, on the 30 validation images that it" in output
     assert "is worse than version 2" in refusal("promote", "digits/1")
     latentry("promote", "digits", "--rollback")
@@ -186,7 +256,7 @@ def test_a_moved_project_opens_whole_and_leaves_the_old_place_alone(project, mon
     assert package.load("models:/digits@champion").about["weights_sha256"] == weights(moved)
     with store.connect() as client:
         listed = {entry.path for entry in client.list_artifacts(champion(moved).run_id)}
-    assert listed == {"figures", "images", "index.html", "metrics.json", "search.csv"}
+    assert listed == {"figures", "images", "index.html", "metrics.json"}
     monkeypatch.chdir(moved)
     assert "new champion" in retrain(moved, train__epochs=6)
     assert not project.exists()

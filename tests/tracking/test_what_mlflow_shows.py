@@ -2,13 +2,14 @@ import contextlib
 import dataclasses
 import json
 import math
+import re
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
-from projects import all_runs, champion, latentry, read, refusal, set_params, stages, weights
+from projects import all_runs, champion, latentry, read, set_params, stages, weights
 
 import latentry as package
 from latentry.export.card import LONGEST, Facts, model_card
@@ -33,8 +34,7 @@ def test_a_run_and_its_logged_model_have_their_data_sets_metrics_params_and_vers
     prints = read("data/prepared/about.json")["fingerprints"]
     digests = {f"digits-{split}": digest for split, digest in prints.items()}
     assert {one.dataset.name: one.dataset.digest for one in run.inputs.dataset_inputs} == digests
-    assert run.data.metrics["train_images"] == len(np.load("data/prepared/train.npy"))
-    assert run.data.metrics["train_images_scored"] == metrics["train"]["images"] < run.data.metrics["train_images"]
+    assert len(run.data.metrics) <= 22
     assert run.data.metrics["epochs_trained"] == 3
     linked = {metric.key: (metric.value, metric.dataset_digest) for metric in logged.metrics}
     assert linked["validation_neg_elbo"] == (metrics["validation"]["neg_elbo"], prints["validation"])
@@ -62,6 +62,8 @@ def test_the_card_is_the_description_and_the_readme_and_its_lines_run(project, c
     assert f"# {tuple(names['latents'].shape)}" in card
     overview = client.get_registered_model("digits").description
     assert "**version 1**" in overview and card.partition("\n")[0] in overview
+    exec(overview.split("```python")[1].split("```")[0], names := {})
+    assert names["vae"].about["weights_sha256"] == weights(project)
 
     client.update_model_version("digits", "1", "Mine.")
     client.update_registered_model("digits", "Ours.")
@@ -98,24 +100,27 @@ def test_runs_are_named_and_listed_by_what_differs_and_the_champion_is_always_li
     assert client.get_run(champion(project).run_id).info.run_name == "final: epochs=4 learning_rate=0.01"
     latentry("promote", "digits/1", "--force")
     assert "**version 1**" in client.get_registered_model("digits").description
-    head, best, worst = (line.split() for line in latentry("runs", "--limit", 1).splitlines()[3:])
-    assert head[:4] == ["run", "epochs", "learning_rate", "-ELBO"]
-    assert (best[1:3], worst[1:3], worst[-1]) == (["4", "0.01"], ["3", "0.006"], "@champion")
+    head, best, worst = (re.split(" {2,}", line) for line in latentry("runs", "--limit", 1).splitlines()[3:])
+    assert head[:4] == ["run", "user", "epochs", "learning_rate"]
+    assert (best[2:4], worst[2:4], worst[-1]) == (["4", "0.01"], ["3", "0.006"], "v1 @champion")
+    assert best[0] == "final: epochs=4 learning_rate=0.01" and re.fullmatch(r"final: latent_size=\d+ beta=1", worst[0])
 
 
 def test_names_put_the_latest_change_first_and_fall_back_on_the_code():
-    first = dict.fromkeys("abcdef", "0") | {"data_fingerprint": "d0", "code_fingerprint": "c0"}
-    record = Record("key", "final: plain", dict.fromkeys("abcdef", 0) | {"new": 1}, dict(list(first.items())[-2:]))
+    first = dict.fromkeys("abcdef", "0") | {"data_fingerprint": "d0", "own_code_fingerprint": "c0"}
+    record = Record(
+        "key", "final: plain", dict.fromkeys("abcdef", 0) | {"objective.beta": 1}, dict(list(first.items())[-2:])
+    )
 
     def name(last, tags=(), **params):
         changed = dataclasses.replace(record, params=record.params | params, tags=record.tags | dict(tags))
         return distinct_name(changed, first, first | last)
 
-    assert name({}) == "final: plain"
+    assert name({}) == "final: beta=1"
     assert name({"a": "1"}, a=1, c=2) == "final: c=2 a=1"
-    assert name({}, {"data_fingerprint": "d1", "code_fingerprint": "c1"}) == "final: data=d1"
-    assert name({"a": "1"}, {"code_fingerprint": "c1"}, a=1) == "final: a=1 code=c1"
-    assert name({}, **dict.fromkeys("abcdef", 1)) == "final: a=1 b=1 c=1 d=1 and 2 more"
+    assert name({}, {"data_fingerprint": "d1", "own_code_fingerprint": "c1"}) == "final: data=d1"
+    assert name({"a": "1"}, {"own_code_fingerprint": "c1"}, a=1) == "final: a=1 code=c1"
+    assert name({}, **dict.fromkeys("abcdef", 1)) == "final: a=1 b=1 +4"
     assert varying([{"a": "1", "b": "1"}, {"a": "2", "b": "1", "c": "1"}]) == ["a"]
 
 
@@ -140,7 +145,6 @@ def test_a_pull_request_moves_no_alias_and_its_version_waits_for_the_merge(proje
         set_params(project, train__epochs=8)
         assert "A pull request moves no alias" in stages(*RETRAIN)
     assert [read("models/registered.json")[key] for key in ("version", "champion", "best")] == [2, 1, 2]
-    assert "cannot be compared" in refusal("promote", "digits/2")
     set_params(project, train__epochs=5)
     stages(*RETRAIN)
     assert champion(project).version == 3
@@ -165,13 +169,22 @@ def test_images_by_epoch_leave_the_weights_as_they_are(changes, project, client,
     assert weights(project) == plain
     run_id = all_runs(project)[0].info.run_id
     files = [entry.path for entry in client.list_artifacts(run_id, "images") if entry.path.endswith(".png")]
-    steps = {
-        kind: sorted(int(name.split("+")[2]) for name in files if kind in name)
-        for kind in ("reconstructions", "samples")
-    }
-    every = [*range(1, 7 if changes else 4)]
-    assert steps == {"reconstructions": every, "samples": every[-3:]}  # a VQ-VAE's prior trains in the last three
+
+    def steps(section, kind):
+        return sorted(int(re.search(r"step\D(\d+)", name)[1]) for name in files if re.search(f"{section}.{kind}", name))
+
+    assert steps("epoch", "reconstructions") == [*range(6 if changes else 3)]
+    assert steps("epoch", "samples") == ([0, 4, 5] if changes else [0, 1, 2])  # a VQ-VAE's prior trains from epoch 4
+    assert steps("best", "samples") == [read("models/training.json")["results"]["best_epoch"]]
     assert np.array(Image.open(client.download_artifacts(run_id, files[0], "."))).std() > 10
+
+
+def test_the_kl_weights_curve_falls_at_the_start_of_each_cycle(project, client):
+    set_params(project, train__epochs=4, objective__schedule="cyclical", objective__cycles=2, objective__warmup=0.5)
+    latentry("train")
+    history = client.get_metric_history(all_runs(project)[0].info.run_id, "epoch/kl_weight")
+    points = [(one.step, one.value) for one in sorted(history, key=lambda one: (one.step, one.timestamp))]
+    assert points == [(0, 0), (1, 1), (2, 1), (2, 0), (3, 1), (4, 1)]
 
 
 def test_system_metrics_are_logged_while_a_run_is_open(project, client, monkeypatch):

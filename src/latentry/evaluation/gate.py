@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from scipy.special import stdtrit
 
 from latentry import fileio
@@ -14,10 +15,17 @@ from latentry.evaluation.protocol import OF_THE_DATA, magnitude, mismatch
 from latentry.evaluation.selection import IN_NATS, Rule
 from latentry.evaluation.verdict import is_collapsed
 
-# Shares of the baseline's metric, from the variation over seeds that `make seeds` measures (docs/gate.md).
+# Shares of the ELBO's terms, from their variation over seeds that `make seeds` measures (docs/gate.md).
 TOLERANCES = {"neg_elbo": 0.015, "reconstruction": 0.02, "kl": 0.06}
-RESEEDED_PASSES = 0.95  # how often a change of seed alone stays within a tolerance that is set from seed noise
+ROUNDING = 1e-4  # the share of a metric by which two machines can differ on the same weights
+CONFIDENCE = 0.95
+GROUPS = 20
 ROWS = {"neg_elbo": "Negative ELBO", "reconstruction": "Reconstruction", "kl": "KL", "active_units": "Active units"}
+# Samples can stay good while the encoder gets worse, so their metric is not judged alone.
+ALSO_JUDGED = {"sample_kid": ["neg_elbo"]}
+ACCEPT = "If the change is meant, run `latentry gate --accept`."
+RESCORE = "To score both models now instead, give --baseline NAME@champion or a model's folder."
+Metrics = dict[str, Any]  # a metrics.json
 Means = dict[str, float]
 
 
@@ -27,14 +35,33 @@ class Judgement:
     markdown: str
 
 
-def read_metrics(path: Path) -> dict[str, Any]:
+def group_means(values: np.ndarray) -> list[float]:
+    """Reduce a metric's value for each image to a few means, from which two results' paired error can be had."""
+    count = min(GROUPS, len(values))
+    return [float(values[first::count].mean()) for first in range(count)]
+
+
+def margin(differences: np.ndarray) -> float:
+    """Return half the width of Student's confidence interval for the mean of `differences`."""
+    count = len(differences)
+    return float(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * differences.std(ddof=1) / math.sqrt(count))
+
+
+def read_metrics(path: Path) -> Metrics:
+    """Read a metrics.json, and refuse any other file."""
     metrics = fileio.read_json(path)
     try:
         rule = Rule(**metrics.setdefault("selection", {}))
         values = [metrics["validation"][key] for key in (*ROWS, rule.metric)]
-        usable = all(type(value) in (int, float) for value in values) and "pixels" in metrics["protocol"].keys()  # noqa: SIM118
-        usable = usable and (rule.kl_budget is None or rule.kl_budget > 0) and magnitude(1, metrics["protocol"]) > 0
-        usable = usable and 0 <= (_noise_tolerance(metrics, rule.metric) or 0) < math.inf
+        values += [*metrics.get("group_means", {}).get(rule.metric, ()), _stderr(metrics, rule.metric) or 0]
+        usable = (
+            all(type(value) in (int, float) for value in values)
+            and all(isinstance(metrics.get(key, {}), dict) for key in ("protocol", "model", "made_by", "unordered"))
+            and "pixels" in metrics["protocol"]
+            and magnitude(1, metrics["protocol"]) > 0
+            and (rule.kl_budget is None or rule.kl_budget > 0)
+            and 0 <= _seed_tolerance(metrics, rule.metric) < math.inf
+        )
     except (KeyError, TypeError, AttributeError):
         usable = False
     if not usable:
@@ -42,106 +69,56 @@ def read_metrics(path: Path) -> dict[str, Any]:
     return metrics
 
 
-def flaws(result: dict[str, Any], tolerance: float | None = None) -> list[str]:
-    """What fails a result whatever the baseline is."""
+def flaws(result: Metrics) -> list[str]:
+    """List what fails a result whatever the baseline is."""
     held = result["validation"]
     if broken := [key for key, value in held.items() if isinstance(value, float) and not math.isfinite(value)]:
         return [f"{', '.join(broken)} is not finite"]
     found = []
     if is_collapsed(held):
         found.append(f"the posterior collapsed (KL {held['kl']:.2f}, {held['active_units']} active units)")
-    if abs(held["neg_elbo"] - held["reconstruction"] - held["kl"]) > _slack(result, "neg_elbo", tolerance) + 1e-6:
+    if abs(held["neg_elbo"] - held["reconstruction"] - held["kl"]) > _default_share(result, "neg_elbo") + 1e-6:
         found.append("the negative ELBO is not reconstruction + KL")
     return found
 
 
-def _slack(result: dict[str, Any], key: str, tolerance: float | None) -> float:
-    value = result["validation"][key]
-    size = magnitude(value, result["protocol"]) if key in IN_NATS else abs(value)
-    return TOLERANCES.get(key, TOLERANCES["neg_elbo"]) * size if tolerance is None else tolerance
-
-
-def _noise_tolerance(result: dict[str, Any], key: str) -> float | None:
-    """Student's bound on the difference of two runs, which widens where few seeds make their deviation rough."""
-    noise = result.get("seed_noise")
-    if not noise or noise["metric"] != key or noise["seeds"] < 2:
-        return None
-    return float(stdtrit(noise["seeds"] - 1, RESEEDED_PASSES)) * math.sqrt(2) * noise["std"] or None
-
-
-def _tolerance(baseline: dict[str, Any], candidate: dict[str, Any], key: str, given: float | None) -> tuple[float, str]:
-    """And where it is from. A candidate's own seed noise can narrow it, and never widen it."""
-    slack = _slack(baseline, key, given)
-    if given is not None:
-        return slack, "given by --tolerance"
-    for whose, result in (("baseline", baseline), ("candidate", candidate)):
-        if (measured := _noise_tolerance(result, key)) and (result is baseline or measured < slack):
-            noise = result["seed_noise"]
-            return (
-                measured,
-                f"from the {whose}'s seed noise (standard deviation {noise['std']:.3g}, {noise['seeds']} seeds)",
-            )
-    return slack, "a default share of the baseline's metric"
-
-
-def _style(key: str) -> str:
-    return ".0f" if key == "active_units" else ".2f" if key in (*IN_NATS, "kl") else ".4g"
-
-
 def judge(
-    baseline: dict[str, Any],
-    candidate: dict[str, Any],
-    tolerance: float | None = None,
-    margins: Means | None = None,
-    note: str = "",
+    baseline: Metrics, candidate: Metrics, tolerance: float | None = None, margins: Means | None = None, note: str = ""
 ) -> Judgement:
-    """By the baseline's rule, so that a candidate cannot choose its own. `tolerance` is in its metric's units.
+    """Judge a candidate by the baseline's selection rule, so that it cannot choose its own.
 
-    `margins` are half the widths of the changes' intervals, where both were scored image by image.
+    `tolerance` is in the units of that rule's metric. `margins` are half the widths of the changes' intervals, where
+    both models were scored image by image.
     """
-    if differences := mismatch(baseline["protocol"], candidate["protocol"]):
-        raise UserError(
-            f"The baseline and the candidate follow different protocols ({differences}), so they are not "
-            "comparable. If the change is meant, run `latentry gate --accept`."
-            + "\nTo score both models on today's images instead, give --baseline NAME@champion or a model's folder."
-            * (not mismatch(baseline["protocol"], candidate["protocol"], OF_THE_DATA))
-        )
+    _require_comparable(baseline, candidate)
     old, new, rule = baseline["validation"], candidate["validation"], Rule(**baseline["selection"])
-    if (changed := Rule(**candidate["selection"])) != rule:
-        raise UserError(
-            f"The baseline was selected by the {rule} and the candidate by the {changed}, so they are not "
-            "comparable. If the change is meant, run `latentry gate --accept`."
-        )
-    labels = {result.get("probe", {}).get("validation_labels") for result in (baseline, candidate)}
-    if rule.metric == PROBE and len(labels) > 1:
-        raise UserError(
-            "The validation images' labels have changed, so the probes are not comparable. If the change is meant, "
-            "run `latentry gate --accept`. To score both models on today's labels, give --baseline NAME@champion."
-        )
     rows = ROWS if rule.metric in ROWS else {rule.metric: rule.label} | ROWS
     if not all(math.isfinite(old[key]) for key in rows):
         raise UserError("The baseline holds a metric that is not finite. Replace it: `latentry gate --accept`.")
-    faults, doubts, limits, notes = flaws(candidate, tolerance), list[str](), {}, [f"Rule: {rule}."]
-    if rule.allows(old):
-        judged = [rule.metric]
-    else:  # over its budget, the baseline is beaten by less KL, whatever that costs
-        less = new["kl"] < old["kl"] - _slack(baseline, "kl", tolerance)
-        judged = [] if rule.allows(new) or less else [rule.metric, "kl"]
-    for key in judged:
-        sign, style, margin = rule.sign if key == rule.metric else 1, _style(key), (margins or {}).get(key, 0)
-        slack, source = _tolerance(baseline, candidate, key, tolerance)
-        limits[key], worse = old[key] + sign * slack, sign * (new[key] - old[key])
-        notes.append(f"Tolerance: {slack:{style}}, {source}.")
-        if worse > slack:
-            by = f"{worse:{style}}" + (" nats" if key in (*IN_NATS, "kl") else "")
-            text = f"{rows[key]} {'rose' if sign > 0 else 'fell'} by {by}, where {slack:{style}} is allowed"
-            (faults if worse > margin else doubts).append(text)
-        elif worse + margin > slack:
-            notes.append("The interval reaches past the limit: more validation images would settle it.")
-    if rule.kl_budget is not None and rule.allows(old):
+    margins = margins or _recorded_margins(baseline, candidate, rule.metric)
+    faults, doubts, limits, notes = flaws(candidate), list[str](), {}, [f"Rule: {rule}."]
+    judged = [rule.metric, *ALSO_JUDGED.get(rule.metric, ())]
+    if not rule.allows(old):  # over its budget, the baseline is beaten by less KL, whatever that costs
+        less = new["kl"] < old["kl"] - _default_share(baseline, "kl")
+        judged = [] if rule.allows(new) or less else [*judged, "kl"]
+    elif rule.kl_budget is not None:
         limits["kl"] = rule.kl_budget
         if not rule.allows(new):
             faults.append(f"KL {new['kl']:.2f} is over the budget of {rule.kl_budget:g}")
+    for key in judged:
+        sign, style, half_width = rule.sign if key == rule.metric else 1, _style(key), margins.get(key, 0)
+        if key == rule.metric and tolerance is not None:
+            allowed, source = tolerance, "given by --tolerance"
+        else:
+            allowed, source = _tolerance(baseline, candidate, key, margins)
+        limits[key], worse = old[key] + sign * allowed, sign * (new[key] - old[key])
+        notes.append(f"Tolerance{f' of {rows[key]}' if len(judged) > 1 else ''}: {allowed:{style}}, {source}.")
+        if worse > allowed:
+            by = f"{worse:{style}}" + (" nats" if key in (*IN_NATS, "kl") else "")
+            text = f"{rows[key]} {'rose' if sign > 0 else 'fell'} by {by}, where {allowed:{style}} is allowed"
+            (faults if worse > half_width else doubts).append(text)
+        elif worse + half_width > allowed:
+            notes.append("The interval reaches past the limit: more validation images would settle it.")
     theirs, ours = (result.get("model", {}).get("weights_sha256") for result in (baseline, candidate))
     if theirs and theirs == ours:
         note = "The weights are identical to the baseline's, so this checks only that they still score the same."
@@ -157,10 +134,90 @@ def judge(
     return Judgement(1 if faults else 2 if doubts else 0, "\n".join(lines))
 
 
-def _table(rule: Rule, rows: dict[str, str], old: Means, new: Means, limits: Means, margins: Means | None) -> list[str]:
-    heads = ["Baseline", "Candidate", "Change", *["95% interval"] * bool(margins), "Limit"]
-    lines = [f"| Validation, {'nats ' * (rule.metric in IN_NATS)}per image | {' | '.join(heads)} |"]
-    lines.append("|---|" + "--:|" * len(heads))
+def _require_comparable(baseline: Metrics, candidate: Metrics) -> None:
+    """Refuse two results that differ in protocol, in selection rule, or in what made the rule's metric."""
+    protocols, unordered = (baseline["protocol"], candidate["protocol"]), candidate.get("unordered", {})
+    reordered = [key for key, value in baseline.get("unordered", {}).items() if unordered.get(key) == value]
+    if differences := mismatch(*protocols, reordered):
+        advice = ACCEPT if mismatch(*protocols, OF_THE_DATA) else f"{ACCEPT}\n{RESCORE}"
+        raise UserError(
+            f"The baseline and the candidate follow different protocols ({differences}), so they are not "
+            f"comparable. {advice}"
+        )
+    rule, changed = Rule(**baseline["selection"]), Rule(**candidate["selection"])
+    if changed != rule:
+        raise UserError(
+            f"The baseline was selected by the {rule} and the candidate by the {changed}, so they are not "
+            f"comparable. {ACCEPT}"
+        )
+    theirs, ours = (result.get("made_by", {}).get("metric") for result in (baseline, candidate))
+    if theirs != ours:
+        inputs = "labels" if rule.metric == PROBE else "code or the labels"
+        cause = f"The {inputs} have changed" if theirs else f"The baseline does not record the {inputs} that it had"
+        raise UserError(f"{cause}, so the values of {rule.label} are not comparable. {ACCEPT}\n{RESCORE}")
+
+
+def _recorded_margins(baseline: Metrics, candidate: Metrics, key: str) -> Means:
+    """Return the margin of `key` from both results' group means, if those are of the same images in the same order."""
+    theirs, ours = (result.get("group_means", {}).get(key, ()) for result in (baseline, candidate))
+    if mismatch(baseline["protocol"], candidate["protocol"], ["test_images"]) or not len(theirs) == len(ours) > 1:
+        return {}
+    return {key: margin(np.subtract(ours, theirs))}
+
+
+def _tolerance(baseline: Metrics, candidate: Metrics, key: str, margins: Means) -> tuple[float, str]:
+    """Return the tolerance for `key`, and a phrase that says where it came from."""
+
+    def from_seeds(whose: str, result: Metrics) -> tuple[float, str]:
+        noise = result["seed_noise"]
+        source = f"from the {whose}'s seed noise (standard deviation {noise['std']:.3g}, {noise['seeds']} seeds)"
+        return _seed_tolerance(result, key), source
+
+    if _seed_tolerance(baseline, key):
+        return from_seeds("baseline", baseline)
+    default = _default_tolerance(baseline, candidate, key, margins)
+    # A candidate's own seed noise can narrow the tolerance, and never widen it.
+    return min(default, from_seeds("candidate", candidate)) if _seed_tolerance(candidate, key) else default
+
+
+def _default_tolerance(baseline: Metrics, candidate: Metrics, key: str, margins: Means) -> tuple[float, str]:
+    """Return the tolerance for `key` where no seeds were measured, and a phrase that says where it came from."""
+    if key in TOLERANCES:
+        return _default_share(baseline, key), "a default share of the baseline's metric"
+    if key in margins:
+        rounding = ROUNDING * abs(baseline["validation"][key])
+        return max(margins[key], rounding), "from the paired error over images, as no seeds were measured"
+    if (error := _stderr(baseline, key)) is None:
+        raise UserError(f"The baseline has no error for {key}, so nothing sets a tolerance. Give --tolerance.")
+    quantile = float(stdtrit(math.inf, (1 + CONFIDENCE) / 2))
+    return quantile * math.sqrt(2) * error, "from the baseline's standard error, as the images cannot be paired"
+
+
+def _default_share(result: Metrics, key: str) -> float:
+    value = result["validation"][key]
+    return TOLERANCES[key] * (magnitude(value, result["protocol"]) if key in IN_NATS else abs(value))
+
+
+def _seed_tolerance(result: Metrics, key: str) -> float:
+    """Return Student's one-sided bound on the difference of two seeds' runs, or 0 if no seeds were measured."""
+    noise = result.get("seed_noise")
+    if not noise or noise["metric"] != key or noise["seeds"] < 2:
+        return 0.0
+    return float(stdtrit(noise["seeds"] - 1, CONFIDENCE)) * math.sqrt(2) * noise["std"]
+
+
+def _stderr(result: Metrics, key: str) -> float | None:
+    return result["validation"].get(f"{key}_stderr")
+
+
+def _style(key: str) -> str:
+    return ".0f" if key == "active_units" else ".2f" if key in (*IN_NATS, "kl") else ".4g"
+
+
+def _table(rule: Rule, rows: dict[str, str], old: Means, new: Means, limits: Means, margins: Means) -> list[str]:
+    heads = ["Baseline", "Candidate", "Change", *(["95% interval"] if margins else []), "Limit"]
+    title = "Validation, nats per image" if rule.metric in IN_NATS else "Validation, per image"
+    lines = [f"| {title} | {' | '.join(heads)} |", "|---|" + "--:|" * len(heads)]
     for key, label in rows.items():
         style, change = _style(key), new[key] - old[key]
         cells = [label, f"{old[key]:{style}}", f"{new[key]:{style}}", f"{change:+{style}}"]

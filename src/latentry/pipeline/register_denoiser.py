@@ -1,23 +1,22 @@
-"""The diffusion recipe's last stage: register the denoiser, tied to its autoencoder's version."""
+"""diffusion register: register the denoiser, tied to its autoencoder's version."""
 
 from typing import NoReturn
 
 from latentry import fileio
 from latentry.console import say
+from latentry.data.seen import training_record
 from latentry.errors import UserError
 from latentry.evaluation.selection import LossRule
 from latentry.models.folder import read_config
 from latentry.project import paths
 from latentry.project.inputs import read_inputs
-from latentry.project.resumable import discard
 from latentry.record import Record
 from latentry.reporting.comparison import with_error
 from latentry.tracking import store
 from latentry.tracking.cards import write_cards
 from latentry.tracking.logged_models import link
 from latentry.tracking.ownership import own_registry
-from latentry.tracking.promotion import leave_champion, update_champion
-from latentry.tracking.pull_request import in_pull_request
+from latentry.tracking.promotion import update_champion
 from latentry.tracking.registry import CHAMPION
 from latentry.tracking.runs import tracker
 
@@ -44,17 +43,14 @@ def run() -> None:
                 "autoencoder": f"models:/{parent['name']}/{parent['best']}",
                 "autoencoder_sha256": config["autoencoder"],
             }
-            version, new = registry.add(paths.DENOISER, run_id, data.digests("train"), tie)
+            version, new = registry.add(paths.DENOISER, run_id, training_record(data.split("train")), tie)
             by_split = {"validation": {"validation_loss": scores["loss"]}, "test": values}
             runs.attach(run_id, by_split, files, model_id=link(runs.client, version, run_id))
-            if in_pull_request():
-                outcome = leave_champion(registry, version)
-            else:
-                registry.set_scores(version, protocol, scores)
-                outcome = update_champion(registry, version, protocol, LossRule(), _refuse)
+            promotion = update_champion(
+                registry, version, protocol, scores, LossRule(), _refuse, params.registry.promote
+            )
             write_cards(registry, version, metrics)
-    discard("denoiser")
-    fits = outcome.champion and outcome.best and outcome.champion.version == outcome.best.version
+    fits = promotion.champion and promotion.best and promotion.champion.version == promotion.best.version
     which = f"@{CHAMPION}" if fits else f"/{version.version}"
     if distances := metrics["frechet"]:
         listed = ", ".join(f"{key} {value:.2f}" for key, value in distances.items())
@@ -64,7 +60,7 @@ def run() -> None:
         say(f"\nKID to {metrics['protocol']['images']:,} test images: {listed}.")
     say(
         f"{'Registered' if new else 'Already registered:'} {name} version {version.version}, for {tie['autoencoder']}. "
-        f"{outcome.text}\nSample:  {paths.command(f'sample {name}{which}')}\n"
+        f"{promotion.text}\nSample:  {paths.command(f'sample {name}{which}')}\n"
         f"Report:  open {paths.DIFFUSION / 'index.html'} in a browser"
     )
 

@@ -2,17 +2,16 @@
 
 import contextlib
 import io
-import json
 import os
 import re
 import subprocess
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from latentry import fileio
 from latentry.config.check import check_params
 from latentry.config.components import named
 from latentry.config.file import load_yaml, parse
@@ -27,6 +26,7 @@ from latentry.errors import UserError
 from latentry.project import identity, paths
 from latentry.project.graph import LOCK, outputs, template
 from latentry.project.ownership import files_in, listed
+from latentry.project.wheel import requirement_files
 
 NEEDS_SOURCE = ("folder", "kl-f8", "fine-tune-decoder")
 FOR_DIFFUSION = ("latent-diffusion", "kl-f8", "fine-tune-decoder")
@@ -35,7 +35,7 @@ TEXT_PARAMS = ("data.source", *MODEL_FOLDERS, "registry.name", "cluster.storage"
 
 
 def pipeline_files(recipe: str, settings: list[str] | None = None) -> dict[str, str]:
-    """A recipe's params.yaml, dvc.yaml and ignore files. The copies in latentry's own repository come from here too."""
+    """Return a recipe's params.yaml, dvc.yaml and ignore files, from which latentry's own copies are made too."""
     require_recipe(recipe)
     yaml = YAML()
     yaml.width = 120
@@ -64,18 +64,16 @@ def pipeline_files(recipe: str, settings: list[str] | None = None) -> dict[str, 
 def init(folder: Path, recipe: str, settings: list[str]) -> None:
     if recipe in NEEDS_SOURCE and not any(setting.startswith("data.source=") for setting in settings):
         raise UserError(f"The {recipe} recipe needs your images: add --set data.source=PATH.")
-    files = pipeline_files(recipe, [_anchor(setting, folder) for setting in settings]) | {
+    texts = pipeline_files(recipe, [_anchor(setting, folder) for setting in settings]) | {
         ".dvc/config": template("dvc-config"),
         ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
         identity.ID_FILE: identity.new_id_file(),
         ".github/workflows/latentry.yml": template("workflow.yml"),
-        "requirements.txt": _requirement(recipe),
     }
-    missing = _check(params := parse(load_yaml(files["params.yaml"])), folder)
+    missing = _check(params := parse(load_yaml(texts["params.yaml"])), folder)
+    files = {name: text.encode() for name, text in texts.items()} | requirement_files(recipe in FOR_DIFFUSION)
     _require_room(folder, files)
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text, encoding="utf-8")
+    fileio.write_files({folder / name: content for name, content in files.items()})
     if not (folder / ".git").exists():
         _first_commit(folder, list(files))
     print(f"Made a {recipe} project in {folder}. Run `dvc repro` there.{missing}")
@@ -85,7 +83,7 @@ def init(folder: Path, recipe: str, settings: list[str]) -> None:
 
 
 def _check(params: Params, folder: Path) -> str:
-    """A user's component may have yet to be put in the new folder. It gives a line that says so."""
+    """Check the params, and return a line that names any of the user's components that the folder still lacks."""
     with contextlib.suppress(ModuleMissing), contextlib.chdir(folder if folder.is_dir() else Path()):
         check_params(resolve_pixels(params, None))
     files = sorted({name.partition(":")[0].replace(".", "/") for _, name in named(params)})
@@ -93,8 +91,8 @@ def _check(params: Params, folder: Path) -> str:
     return f"\nFirst put {', '.join(absent)} in that folder, unless it is an installed package." if absent else ""
 
 
-def _require_room(folder: Path, files: dict[str, str]) -> None:
-    """Nothing of the user's may lie where a project's files go, or where its stages will write."""
+def _require_room(folder: Path, files: dict[str, bytes]) -> None:
+    """Refuse a folder that has anything of the user's where a project's files go, or where its stages will write."""
     stages = YAML(typ="safe").load(files["dvc.yaml"])["stages"].values()
     written = [*map(Path, files), LOCK, paths.CHECKPOINTS, *(path for stage in stages for path in outputs(stage))]
     parents = {folder / parent for path in written for parent in path.parents}
@@ -121,12 +119,21 @@ def _setting(setting: str) -> tuple[str, Any]:
 
 
 def _anchor(setting: str, folder: Path) -> str:
-    """A path is typed from where the user stands, and read from the project."""
+    """Rewrite a path that was typed from the working directory as the project will read it: relative, if inside it."""
     name, _, text = setting.partition("=")
     if (name == "data.source" and text not in CATALOGUE) or (name in MODEL_FOLDERS and Path(text).exists()):
         path = locate_for_pipeline(text, folder) if name == "data.source" else Path(text).resolve()
-        return f"{name}={path.relative_to(folder.resolve()) if path.is_relative_to(folder.resolve()) else path}"
+        # As typed comes first, so that a link in the project to images on another disk stays relative.
+        for place, home in ((_unresolved(text), _unresolved(folder)), (path, folder.resolve())):
+            if place.is_relative_to(home) and place.exists():
+                return f"{name}={place.relative_to(home).as_posix()}"
+        return f"{name}={path}"
     return setting
+
+
+def _unresolved(path: str | Path) -> Path:
+    """Make a path absolute without following its links."""
+    return Path(os.path.normpath(Path(path).absolute()))
 
 
 def _assign(values: Any, name: str, value: Any) -> None:
@@ -139,26 +146,17 @@ def _assign(values: Any, name: str, value: Any) -> None:
 
 
 def _aligned(text: str) -> str:
-    """Comments back in their column after a value has changed length."""
+    """Put comments back in their column after a value has changed length."""
     return re.sub(r"^([^#\n'\"]*\S) +(# .*)$", lambda m: f"{m[1]:<28} {m[2]}", text, flags=re.MULTILINE)
 
 
-def _requirement(recipe: str) -> str:
-    """latentry is on no package index, so CI needs the address that it was installed from."""
-    name = "latentry[diffusion]" if recipe in FOR_DIFFUSION else "latentry"
-    origin = json.loads(metadata.distribution("latentry").read_text("direct_url.json") or "{}")
-    if "vcs_info" in origin and origin["url"].startswith("https://"):
-        return f"{name} @ git+{re.sub('//[^/]*@', '//', origin['url'])}@{origin['vcs_info']['commit_id']}\n"
-    return f"# For CI, put the git address of latentry here:\n# {name} @ git+https://HOST/PATH/latentry@COMMIT\n"
-
-
 def _first_commit(folder: Path, names: list[str]) -> None:
-    """`dvc exp run` needs a commit to start from, even where git knows no author."""
+    """Make the commit that `dvc exp run` needs to start from, even where git knows no author."""
 
     def git(*words: str) -> bool:
         return subprocess.run(["git", "-C", folder, *words], capture_output=True, check=False).returncode == 0
 
     commit = ("commit", "-m", "Start a latentry project")
     nobody = ("-c", "user.name=latentry", "-c", "user.email=latentry@localhost")
-    if not (git("init") and git("add", "--", *names) and (git(*commit) or git(*nobody, *commit))):
+    if not (git("init") and git("add", "--force", "--", *names) and (git(*commit) or git(*nobody, *commit))):
         raise UserError(f"The files are in {folder}, but git could not commit them. Run `git init` and commit there.")

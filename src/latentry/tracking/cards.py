@@ -34,7 +34,7 @@ Each version's page has its model card: data, protocol, metrics beside baselines
 def card_of(
     registry: Registry, version: ModelVersion, metrics: Mapping[str, Any] | None = None, location: str | None = None
 ) -> str:
-    """From what the store has of it. By default, with the metrics of its run, and its address in the registry."""
+    """Write a version's card from what the store has: by default its run's metrics and its address in the registry."""
     config, params, tags, count = registry.config(version), {}, {}, None
     with suppress(UserError):
         count = len(registry.trained_on(version))
@@ -49,13 +49,13 @@ def card_of(
 
 
 def pulled_card(registry: Registry, version: ModelVersion, location: str | None) -> str:
-    """For a copy that loads from `location`. A description that a user has edited follows, as it is."""
+    """Write the card of a copy that loads from `location`, followed by any description that a user has edited."""
     edited = "" if _is_ours(version) else f"\n\n## Description in the registry\n\n{version.description}"
     return card_of(registry, version, location=location) + edited
 
 
 def write_cards(registry: Registry, current: ModelVersion, metrics: Mapping[str, Any]) -> None:
-    """For `current`, and for any version without one: release 0.2.0 and the UI's button write none."""
+    """Describe `current`, and any version that has no description, such as one that the UI registered."""
     for version in registry.versions():
         is_current = str(version.version) == str(current.version)
         if _is_ours(version) if is_current else not version.description and registry.has_files(version):
@@ -68,7 +68,7 @@ def write_cards(registry: Registry, current: ModelVersion, metrics: Mapping[str,
 
 
 def write_overview(registry: Registry) -> None:
-    """The registered model's description. It says when it was true, since the UI can move an alias too."""
+    """Describe the registered model, saying when that was true, since the UI can move an alias too."""
     model, champion = registry.client.get_registered_model(registry.name), registry.holder(CHAMPION)
     if not _is_ours(model) or not (shown := champion or next(iter(registry.versions()), None)):
         return
@@ -76,11 +76,13 @@ def write_overview(registry: Registry) -> None:
     summary = (shown.description or "").partition("\n")[0][:1000]
     location = f"models:/{registry.name}" + (f"@{CHAMPION}" if champion else f"/{shown.version}")
     denoiser = "autoencoder" in shown.tags
-    trust = ", trust=True" * ("trust=True" in (shown.description or ""))
+    trust = ", trust=True" if "trust=True" in (shown.description or "") else ""
     text = OVERVIEW.format(
         champion=f"At latentry's last `register` or `promote`, the {role} was **version {shown.version}**. {summary}",
         language="sh" if denoiser else "python",
-        load=f"latentry sample {location}" if denoiser else f'vae = latentry.load("{location}"{trust})',
+        load=f"latentry sample {location}"
+        if denoiser
+        else f'import latentry\n\nvae = latentry.load("{location}"{trust})',
     )
     if text != model.description:
         registry.client.update_registered_model(registry.name, text)

@@ -1,5 +1,6 @@
-"""Runs from the store, as plain rows."""
+"""List the store's runs as plain rows."""
 
+import re
 from typing import Any
 
 from latentry.tracking import mlflow_environment  # noqa: F401
@@ -12,7 +13,7 @@ from latentry.tracking.store import every
 
 
 def list_runs(client: MlflowClient, experiment: str, trials: bool) -> list[dict[str, Any]]:
-    """The newest first: trainings of the main model, and with `trials` those of searches."""
+    """List the main model's trainings, the newest first, and with `trials` those of searches."""
     found = client.get_experiment_by_name(experiment)
     if found is None or found.lifecycle_stage == "deleted":
         known = ", ".join(e.name for e in every(client.search_experiments) if e.name != "Default")
@@ -20,7 +21,9 @@ def list_runs(client: MlflowClient, experiment: str, trials: bool) -> list[dict[
     labels = _version_labels(client)
     return [
         {
-            "name": run.info.run_name.partition(":")[0] if _is_ours(run.info.run_name) else run.info.run_name,
+            "name": re.sub(r"^(trial \d+):.*", r"\1", run.info.run_name),  # the params' columns say the rest
+            "user": run.data.tags.get("mlflow.user", ""),
+            "experiment": run.data.tags.get("dvc_experiment", ""),
             "status": run.info.status,
             "data": run.data.tags.get("data_fingerprint", ""),
             "measure": _measure(run.data.params),
@@ -38,13 +41,8 @@ def list_runs(client: MlflowClient, experiment: str, trials: bool) -> list[dict[
     ]
 
 
-def _is_ours(name: str) -> bool:
-    """Then the params' columns say the rest of it."""
-    return name.startswith(("final:", "trial "))
-
-
 def _version_labels(client: MlflowClient) -> dict[str, list[str]]:
-    """By run, as in `v3 @champion`."""
+    """Label each run's versions, as in `v3 @champion`."""
     labels: dict[str, list[str]] = {}
     aliases = {model.name: model.aliases for model in every(client.search_registered_models)}
     for version in every(client.search_model_versions):
@@ -55,8 +53,8 @@ def _version_labels(client: MlflowClient) -> dict[str, list[str]]:
 
 
 def _measure(params: dict[str, str]) -> str:
-    """Release 0.2.0 did not log it, and had one density."""
+    """Say whether a run's nats are of a mass or a density. Release 0.2.0 did not log it, and had one density."""
     measure = params.get("likelihood.measure") or (
         "density" if params.get("model.likelihood") == "gaussian" else "mass"
     )
-    return measure + ", given the label" * (params.get("model.conditional", "").lower() == "true")
+    return f"{measure}, given the label" if params.get("model.conditional", "").lower() == "true" else measure

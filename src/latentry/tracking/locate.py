@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 
 @contextmanager
 def model_folder(name: str) -> Iterator[Path]:
-    """A saved model's folder. One from the registry lasts for the block alone."""
+    """Yield a saved model's folder. One from the registry lasts for the block alone."""
     with resolved(name) as (folder, _):
         yield folder
 
 
 @contextmanager
 def resolved(name: str) -> Iterator[tuple[Path, dict[str, str | int]]]:
-    """The folder, and for a registered model its name and version."""
+    """Yield a saved model's folder and, if it is from the registry, its name and version."""
     path = Path(name).expanduser()
     if path.exists():
         yield path, {}
@@ -40,7 +40,7 @@ def resolved(name: str) -> Iterator[tuple[Path, dict[str, str | int]]]:
 
 @contextmanager
 def registered(name: str) -> Iterator[tuple["Registry", Any]]:
-    """The registered model, and its version that `name` stands for."""
+    """Yield the registered model, and its version that `name` stands for."""
     from latentry.tracking import store
     from latentry.tracking.registry import Registry, parse_name
 

@@ -1,4 +1,4 @@
-"""MLflow's logged model: the files behind one or more versions, with the params of the run that trained it."""
+"""Log a model's files, which stand behind one or more versions, with the params of the run that trained it."""
 
 import json
 import re
@@ -32,13 +32,13 @@ def log_model(client: MlflowClient, name: str, folder: Path, run_id: str, traine
 
 
 def model_id(version: ModelVersion) -> str | None:
-    """From its source, since the store's versions keep no such field."""
+    """Read the id of a version's logged model from its source, since the store keeps no such field."""
     found = re.findall(r"\bm-[0-9a-f]{32}\b", version.source or "")
     return found[-1] if found else None
 
 
 def link(client: MlflowClient, version: ModelVersion, run_id: str) -> str | None:
-    """Tie the version's logged model to it and to a run that made its weights. Gives its id, unless it was deleted."""
+    """Tie a version's logged model to it and to a run that made its weights. Return its id, unless it was deleted."""
     wanted = model_id(version)
     try:
         logged, run = client.get_logged_model(wanted or ""), client.get_run(run_id)

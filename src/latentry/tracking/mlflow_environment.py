@@ -1,4 +1,4 @@
-"""MLflow's settings. They hold while it is imported, here, and while latentry uses it: the caller's own stay."""
+"""Apply latentry's settings while MLflow is imported, here, and while latentry uses it. The caller's own stay."""
 
 import logging
 import os

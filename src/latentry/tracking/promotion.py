@@ -1,5 +1,6 @@
-"""Which version holds an alias. When two versions cannot be compared, nothing moves unless a user forces it."""
+"""Decide which version holds an alias. When two cannot be compared, nothing moves unless a user forces it."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +13,12 @@ from mlflow.entities.model_registry import ModelVersion
 from latentry.errors import UserError
 from latentry.evaluation.selection import LossRule, Rule
 from latentry.project import paths
-from latentry.tracking.registry import CHAMPION, Registry, Scores, is_collapsed, protocols
+from latentry.project.provenance import dvc_experiment
+from latentry.tracking.registry import CHAMPION, WITHHELD_TAG, Registry, Scores, is_collapsed, protocols
+from latentry.tracking.store_address import address
+
+PULL_REQUEST_EVENTS = ("pull_request", "pull_request_target", "merge_group")  # GitHub's
+PULL_REQUEST_VARIABLES = ("LATENTRY_PULL_REQUEST", "CI_MERGE_REQUEST_IID")  # for any CI, and GitLab's
 
 # Scores a champion on the new validation images, or raises UserError with why it cannot. If it had to leave some
 # images out, it also gives the new version's scores on the rest.
@@ -20,39 +26,64 @@ Rescore = Callable[[ModelVersion], tuple[Scores, Scores | None]]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Promotion:
     text: str
     champion: ModelVersion | None
     best: ModelVersion | None  # for later stages: the champion if it fits the protocol and the rule, or else the best
 
 
-def update_champion(registry: Registry, version: ModelVersion, protocol: str, rule: Rule, rescore: Rescore) -> Outcome:
-    """Make `version` the champion if it has not collapsed and is known to be better."""
-    registry.set_note("protocol", protocol)
+def reason_to_withhold(setting: str) -> str:
+    """Say why this process may move no alias under this `registry.promote`, or return an empty string if it may."""
+    if os.environ.get("GITHUB_EVENT_NAME") in PULL_REQUEST_EVENTS or any(map(os.environ.get, PULL_REQUEST_VARIABLES)):
+        return "A pull request moves no alias"
+    if setting == "never":
+        return "registry.promote is never, so no alias moves"
+    if setting == "auto" and dvc_experiment() and not address().is_own:
+        return "A DVC experiment moves no alias on a shared server"
+    return ""
+
+
+def update_champion(
+    registry: Registry, version: ModelVersion, protocol: str, scores: Scores, rule: Rule, rescore: Rescore, setting: str
+) -> Promotion:
+    """Record the `scores` of `version`, and make it the champion if it is known to be better and has not collapsed.
+
+    `setting` is `registry.promote`. Where that keeps the alias in place, the text has the command that would move it.
+    """
+    withheld = reason_to_withhold(setting)
+    if not withheld:
+        registry.set_note("protocol", protocol)
+    if not (withheld and protocols(version)):  # weights that were accepted earlier stay so
+        registry.tag(version, WITHHELD_TAG, "true" if withheld else "false")
+    registry.set_scores(version, protocol, scores)
     registry.add_rule(version, rule.tag)
     champion, lost = registry.holder(CHAMPION), ""
     if champion and not registry.has_files(champion):
         lost = f"The store has lost the files of version {champion.version}, which was the champion"
-        if champion := _best_remaining(registry, champion, protocol):
+        if champion := None if withheld else _best_remaining(registry, champion, protocol):
             registry.move(CHAMPION, champion)
         lost += f", so the alias goes to version {champion.version}, the best that remains. " if champion else ". "
-    force = f"To promote it anyway: {paths.command(f'promote {registry.name}/{version.version} --force')}"
-    collapsed = "It has collapsed, so it is not promoted"
+    command = paths.command(f"promote {registry.name}/{version.version}")
+    force, collapsed = f"To promote it anyway: {command} --force", "It has collapsed, so it is not promoted"
 
-    def outcome(text: str, holder: ModelVersion | None, fits: bool = True) -> Outcome:
-        return Outcome(lost + text, holder, holder if holder and fits else _best(registry, protocol, rule))
+    def kept(text: str, fits: bool = True) -> Promotion:
+        return Promotion(
+            lost + text, champion, champion if champion and fits else _best(registry, protocol, rule, 0, version)
+        )
 
-    def promoted(text: str, since: int) -> Outcome:
+    def promoted(text: str, since: int) -> Promotion:
+        if withheld:
+            return Promotion(f"{lost}It would be {text}\n{withheld}. To promote it: {command}", champion, version)
         holder = _move_to_best(registry, version, protocol, rule, since)
         further = f"The champion is version {holder.version}, which is better still."
-        return outcome(text if _same(holder, version) else further, holder)
+        return Promotion(lost + (f"It is {text}" if _same(holder, version) else further), holder, holder)
 
     if champion is None:
         if is_collapsed(version):
-            return outcome(f"{collapsed}, and there is no champion.\n{force}", None)
-        return promoted("It is the first champion.", 0)
+            return kept(f"{collapsed}, and there is no champion.\n{force}")
+        return promoted("the first champion.", 0)
     if _same(champion, version):
-        return outcome("It is the champion.", champion)
+        return kept("It is the champion.")
     stays = f"The champion stays version {champion.version}"
     try:
         if rule.tag not in registry.rules(champion):
@@ -60,65 +91,65 @@ def update_champion(registry: Registry, version: ModelVersion, protocol: str, ru
         ours, theirs, where = _paired_scores(registry, version, champion, protocol, rule, rescore)
     except UserError as reason:
         text = f"{stays}, which cannot be compared with it: {str(reason).removesuffix('.')}."
-        return outcome(f"{collapsed + '. ' if is_collapsed(version) else ''}{text}\n{force}", champion, fits=False)
+        return kept(f"{collapsed + '. ' if is_collapsed(version) else ''}{text}\n{force}", fits=False)
     if is_collapsed(version):
-        return outcome(f"{collapsed}. {stays}.\n{force}", champion)
+        return kept(f"{collapsed}. {stays}.\n{force}")
     held = registry.note(f"held.{CHAMPION}", {})
     by_hand = held.get("version") == int(champion.version)
     if by_hand and int(version.version) <= held["through"]:
-        return outcome(f"{stays}, which was chosen by hand.", champion)
+        return kept(f"{stays}, which was chosen by hand.")
     since = held["through"] if by_hand else int(champion.version)
     if is_collapsed(champion) and not by_hand:  # release 0.2.0 promoted by nats alone
-        return promoted(f"It is the new champion, because version {champion.version} has collapsed.", since)
+        return promoted(f"the new champion, because version {champion.version} has collapsed.", since)
     if rule.score(ours) < rule.score(theirs):
         beaten = f"version {champion.version} ({rule.show(theirs)}{where})"
-        return promoted(f"It is the new champion: {rule.show(ours)} beats {beaten}.", since)
-    return outcome(f"{stays} ({rule.show(theirs)}{where}); this one has {rule.show(ours)}.", champion)
-
-
-def leave_champion(registry: Registry, version: ModelVersion) -> Outcome:
-    """For a pull request. `version` gets no scores either, so that no later run promotes it before it is merged."""
-    best = None if is_collapsed(version) else version
-    return Outcome("A pull request moves no alias.", registry.holder(CHAMPION), best)
+        return promoted(f"the new champion: {rule.show(ours)} beats {beaten}.", since)
+    return kept(f"{stays} ({rule.show(theirs)}{where}); this one has {rule.show(ours)}.")
 
 
 def _paired_scores(
     registry: Registry, version: ModelVersion, champion: ModelVersion, protocol: str, rule: Rule, rescore: Rescore
 ) -> tuple[Scores, Scores, str]:
-    """The scores of both on the same images, and words for those images if they are not the champion's own."""
+    """Return both versions' scores on the same images, and a phrase for how the champion's were had, if afresh."""
 
-    def kept(of: ModelVersion, key: str) -> Scores | None:
+    def stored(of: ModelVersion, key: str) -> Scores | None:
         scores = registry.scores(of, key)
-        return scores if scores and rule.metric in scores and rule.lasting else None
+        return scores if scores and rule.metric in scores else None
 
     ours, unseen = registry.scores(version, protocol) or {}, f"{protocol}.unseen-by-{champion.version}"
-    if theirs := kept(champion, protocol):
+    if theirs := stored(champion, protocol):
         return ours, theirs, ""
-    same_images = registry.scores(champion, protocol) is not None
-    theirs, on_the_rest = kept(champion, unseen), kept(version, unseen)
+    theirs, on_the_rest = stored(champion, unseen), stored(version, unseen)
     if not (theirs and on_the_rest):
         theirs, on_the_rest = rescore(champion)
     if on_the_rest is None:
         registry.set_scores(champion, protocol, theirs)
-        return ours, theirs, "" if same_images else ", scored again on the new validation images"
+        same_images = champion.tags.get("validation_digest") == version.tags.get("validation_digest")
+        return ours, theirs, ", scored again" if same_images else ", scored again on the new validation images"
     registry.set_scores(champion, unseen, theirs)
     registry.set_scores(version, unseen, on_the_rest)
     return on_the_rest, theirs, f", on the {theirs['images']:,} validation images that it was not trained on"
 
 
-def _best(registry: Registry, protocol: str, rule: Rule, since: int = 0) -> ModelVersion | None:
-    """Of the versions after `since` that were scored under `protocol`, have their files and have not collapsed."""
+def _best(
+    registry: Registry, protocol: str, rule: Rule, since: int = 0, current: ModelVersion | None = None
+) -> ModelVersion | None:
+    """Find the best version after `since` that was scored under `protocol`, has its files and has not collapsed.
+
+    Of those that were withheld from promotion, only `current` counts.
+    """
     scored = [
         (rule.score(scores), int(version.version), version)
         for version in registry.versions()
         if int(version.version) > since and not is_collapsed(version)
+        if version.tags.get(WITHHELD_TAG) != "true" or (current and _same(version, current))
         if rule.metric in (scores := registry.scores(version, protocol) or {})
     ]
     return next((version for *_, version in sorted(scored) if registry.has_files(version)), None)
 
 
 def _best_remaining(registry: Registry, lost: ModelVersion, protocol: str) -> ModelVersion | None:
-    """Under a protocol of the lost champion's if any version shares one, since its users expect that kind of model."""
+    """Find a successor, if possible under a protocol of the lost champion, whose users expect that kind of model."""
     for version in (lost, *registry.versions()):
         for shared in sorted(protocols(version), key=lambda key: (key != protocol, len(key))):
             if found := _best(registry, shared, _rule(registry, version)):
@@ -149,23 +180,23 @@ def promote(registry: Registry, which: str, alias: str, force: bool) -> str:
         if not force:
             raise UserError(f"Version {version.version} {objection}. Add --force to give it @{alias} all the same.")
         _hold(registry, alias, int(version.version))
+    registry.tag(version, WITHHELD_TAG, "false")
     registry.move(alias, version)
     return f"{registry.name}@{alias} is version {version.version}."
 
 
 def roll_back(registry: Registry, alias: str) -> str:
-    existing = {int(version.version): version for version in registry.versions()}
-    earlier = [n for n in registry.note(f"before.{alias}", []) if n in existing and registry.has_files(existing[n])]
-    if not earlier:
+    if not (earlier := registry.earlier_holders(alias)):
         raise UserError(f"{registry.name}@{alias} has no earlier version to go back to.")
-    _hold(registry, alias, earlier[-1])
-    registry.move(alias, existing[earlier[-1]], remember=False)
-    registry.set_note(f"before.{alias}", earlier[:-1])
-    return f"{registry.name}@{alias} is back at version {earlier[-1]}."
+    last = earlier.pop()
+    _hold(registry, alias, int(last.version))
+    registry.move(alias, last, remember=False)
+    registry.set_note(f"before.{alias}", [int(version.version) for version in earlier])
+    return f"{registry.name}@{alias} is back at version {last.version}."
 
 
 def _objection(registry: Registry, version: ModelVersion, holder: ModelVersion | None) -> str:
-    """Why `version` should not replace `holder`, under the pipeline's latest protocol or else any that they share."""
+    """Say why `version` should not replace `holder`, under the latest protocol or else any that they share."""
     if holder and _same(holder, version):
         return ""
     if is_collapsed(version):
@@ -181,18 +212,19 @@ def _objection(registry: Registry, version: ModelVersion, holder: ModelVersion |
         ours, theirs = registry.scores(version, protocol), registry.scores(holder, protocol)
         rule = LossRule() if ours and "loss" in ours else Rule.from_tag(shared[-1])
         if ours and theirs and rule.metric in ours.keys() & theirs.keys():
-            worse = rule.score(ours) > rule.score(theirs) and not is_collapsed(holder)
-            return f"is worse than version {holder.version}: {rule.show(ours)} against {rule.show(theirs)}" * worse
-    return f"{incomparable}: they were scored under different protocols"
+            if rule.score(ours) <= rule.score(theirs) or is_collapsed(holder):
+                return ""
+            return f"is worse than version {holder.version}: {rule.show(ours)} against {rule.show(theirs)}"
+    return f"{incomparable}: they were scored under different protocols, labels or code"
 
 
 def _hold(registry: Registry, alias: str, chosen: int) -> None:
-    """The next `dvc repro` must not undo a choice made by hand. Only a later version may replace it."""
+    """Note a choice made by hand, so that only a later version can replace it."""
     registry.set_note(f"held.{alias}", {"version": chosen, "through": int(registry.versions()[0].version)})
 
 
 def _rule(registry: Registry, version: ModelVersion) -> Rule:
-    """The rule by which `version` was last selected."""
+    """Return the rule by which `version` was last selected."""
     if any("loss" in (registry.scores(version, protocol) or {}) for protocol in protocols(version)):
         return LossRule()
     return Rule.from_tag([None, *registry.rules(version)][-1])

@@ -1,4 +1,4 @@
-"""The model registry: versions known by their weights' hash, their scores under each protocol, and aliases."""
+"""Keep a registered model's versions, which are known by their weights' hash, with their scores and aliases."""
 
 import difflib
 import json
@@ -20,32 +20,32 @@ from mlflow.exceptions import MlflowException
 
 from latentry import fileio
 from latentry.errors import UserError
-from latentry.models.folder import CONFIG, WEIGHTS, read_config
+from latentry.models.folder import CONFIG, TRAINED_ON, WEIGHTS, read_config
 from latentry.models.migrations import current_config
 from latentry.tracking.logged_models import log_model
 from latentry.tracking.packaging import DATA
 from latentry.tracking.store import every
 
 CHAMPION, WEIGHTS_TAG, BUDGETS_TAG = "champion", "weights_sha256", "kl_budgets"
-TRAINED_ON = "trained_on.npy"
+WITHHELD_TAG = "withheld"  # "true" on a version that only a user, or a run that may promote, can make the champion
 HIDDEN = "mlflow.latentry."  # the UI leaves out tags that start so. Release 0.2.0 wrote its own without it
 Scores = dict[str, float]
 
 
 def parse_name(text: str) -> tuple[str, str]:
-    """`NAME@ALIAS`, `NAME/VERSION` or `NAME`, with or without `models:/`, as the name and the alias or version."""
+    """Split `NAME@ALIAS`, `NAME/VERSION` or `NAME`, with or without `models:/`, into a name and an alias or version."""
     if not (match := re.fullmatch(r"(?:models:/)?(\w[\w.-]*)(?:[@/]([\w-]+))?", text)):
         raise UserError(f"{text!r} is neither a model's folder nor a registry name such as NAME@champion or NAME/3.")
     return match[1], match[2] or CHAMPION
 
 
-def protocol_key(protocol: dict[str, Any]) -> str:
-    """Validation scores compare when this is equal."""
-    return fileio.digest({key: value for key, value in protocol.items() if key != "test_images"})
+def protocol_key(protocol: dict[str, Any], **others: str) -> str:
+    """Return the key under which validation scores are stored. `others` are fingerprints of what else made them."""
+    return fileio.digest({key: value for key, value in protocol.items() if key != "test_images"} | others)
 
 
 def protocols(version: ModelVersion) -> list[str]:
-    """The keys under which it has scores."""
+    """List the keys under which a version has scores."""
     return [tag.removeprefix("scores.") for tag in version.tags if tag.startswith("scores.")]
 
 
@@ -58,18 +58,18 @@ def is_registered(client: MlflowClient, name: str) -> bool:
 
 
 class Registry:
-    """One registered model."""
+    """Read and change one registered model."""
 
     def __init__(self, client: MlflowClient, name: str) -> None:
         self.client, self.name = client, name
         if not is_registered(client, name):
             names = [model.name for model in every(client.search_registered_models)]
-            known = ", ".join(difflib.get_close_matches(name, names, 20, 0)) + ", ..." * (len(names) > 20)
+            known = ", ".join(difflib.get_close_matches(name, names, 20, 0)) + (", ..." if len(names) > 20 else "")
             raise UserError(f"No model is registered as {name}. The registry has: {known or 'nothing yet'}.")
 
     @classmethod
     def create(cls, client: MlflowClient, name: str, notes: dict[str, Any]) -> "Registry":
-        """Make it with these notes, unless it exists."""
+        """Open the registered model `name`, making it with these notes if it does not exist."""
         if not is_registered(client, name):
             try:
                 client.create_registered_model(name, {HIDDEN + key: json.dumps(v) for key, v in notes.items()})
@@ -79,7 +79,7 @@ class Registry:
         return cls(client, name)
 
     def resolve(self, which: str) -> ModelVersion:
-        """By alias or by number."""
+        """Find a version by its alias or its number."""
         found = self.holder(which) or next((v for v in self.versions() if str(v.version) == which), None)
         if found is None:
             aliases = self.client.get_registered_model(self.name).aliases
@@ -91,14 +91,20 @@ class Registry:
         number = self.client.get_registered_model(self.name).aliases.get(alias)
         return self._completed(self.client.get_model_version(self.name, str(number))) if number else None
 
+    def earlier_holders(self, alias: str) -> list[ModelVersion]:
+        """List the versions that have had `alias` and still have their files, the latest last."""
+        existing = {int(version.version): version for version in self.versions()}
+        held = [existing[number] for number in self.note(f"before.{alias}", []) if number in existing]
+        return [version for version in held if self.has_files(version)]
+
     def versions(self, condition: str = "") -> list[ModelVersion]:
-        """The newest first."""
+        """List the versions, the newest first."""
         query = f"name = '{self.name}'{condition}"
         found = every(self.client.search_model_versions, query, order_by=["version_number DESC"])
         return [self._completed(version) for version in found]
 
     def add(self, folder: Path, run_id: str, trained_on: np.ndarray, tags: dict[str, str]) -> tuple[ModelVersion, bool]:
-        """The version that has the folder's weights, and whether it had to be made."""
+        """Return the version that has the folder's weights, and whether it had to be made."""
         config = read_config(folder)
         same = self.versions(f" AND tags.{WEIGHTS_TAG} = '{config[WEIGHTS_TAG]}'")
         if whole := [version for version in same if self.has_files(version)]:
@@ -116,7 +122,7 @@ class Registry:
 
     @contextmanager
     def fetched(self, version: ModelVersion) -> Iterator[Path]:
-        """A temporary copy of the saved folder, checked against the registry's hash. None of its code is run."""
+        """Yield a temporary copy of a version's folder, checked against the registry's hash. No code in it is run."""
         with self._download(version, DATA) as folder:
             if read_config(folder)[WEIGHTS_TAG] != version.tags.get(WEIGHTS_TAG):
                 raise UserError(f"The files of {self.name} version {version.version} are not those it was given.")
@@ -138,7 +144,7 @@ class Registry:
         self.tag(version, f"scores.{protocol}", json.dumps((self.scores(version, protocol) or {}) | scores))
 
     def rules(self, version: ModelVersion) -> list[Any]:
-        """The selection rules that have chosen these weights, each as its `tag`, the latest last."""
+        """List the selection rules that have chosen these weights, each as its `tag`, the latest last."""
         text = version.tags.get(BUDGETS_TAG)
         return json.loads(text) if text else [self.note("kl_budget")]  # release 0.2.0 kept one for all versions
 
@@ -146,7 +152,7 @@ class Registry:
         self.tag(version, BUDGETS_TAG, json.dumps([*(r for r in self.rules(version) if r != rule), rule][-100:]))
 
     def note(self, key: str, default: Any = None) -> Any:
-        """A value kept on the registered model."""
+        """Read a value that is kept on the registered model."""
         tags = self.client.get_registered_model(self.name).tags
         text = tags.get(HIDDEN + key) or tags.get(f"latentry.{key}")
         return json.loads(text) if text else default
@@ -158,20 +164,21 @@ class Registry:
                 self.client.delete_registered_model_tag(self.name, f"latentry.{key}")
 
     def move(self, alias: str, version: ModelVersion, remember: bool = True) -> None:
-        """With `remember`, a rollback can return to the version that had the alias."""
+        """Give `alias` to `version`. With `remember`, a rollback can return to the version that had it."""
         before = self.holder(alias)
         self.client.set_registered_model_alias(self.name, alias, version.version)
         if remember and before and str(before.version) != str(version.version):
             self.set_note(f"before.{alias}", [*self.note(f"before.{alias}", []), int(before.version)][-100:])
 
     def _completed(self, version: ModelVersion) -> ModelVersion:
-        """With its hidden tags under their plain names. One that the UI registered has none of its own, so it gets
-        those of latentry's version of the same files, or at least its weights' hash."""
+        """Give a version its hidden tags under their plain names.
+
+        One that the UI registered has none, so it gets those of latentry's version of the same files, or at least its
+        weights' hash.
+        """
         if WEIGHTS_TAG not in version.tags and version.run_id:
-            others, files = (
-                every(self.client.search_model_versions, f"run_id = '{version.run_id}'"),
-                self._uri(version, ""),
-            )
+            others = every(self.client.search_model_versions, f"run_id = '{version.run_id}'")
+            files = self._uri(version, "")
             twin = next((one.tags for one in others if WEIGHTS_TAG in one.tags and self._uri(one, "") == files), {})
             version.tags.update(twin | version.tags)
         if WEIGHTS_TAG not in version.tags and self.has_files(version):
@@ -180,9 +187,9 @@ class Registry:
         return version
 
     def tag(self, version: ModelVersion, key: str, value: str) -> None:
-        """Those that are JSON for latentry to read are hidden."""
+        """Tag a version, hiding from the UI the tags that only latentry reads."""
         if version.tags.get(key) != value:
-            stored = HIDDEN + key if key.startswith(("scores.", BUDGETS_TAG, "seed_noise")) else key
+            stored = HIDDEN + key if key.startswith(("scores.", BUDGETS_TAG, WITHHELD_TAG, "seed_noise")) else key
             version.tags.update({key: value, stored: value})
             self.client.set_model_version_tag(self.name, version.version, stored, value)
 

@@ -1,14 +1,15 @@
 """Bring MLflow's runs into line with records. Doing so twice changes nothing, so any gap can be filled later."""
 
 import dataclasses
+import math
 import os
+import re
 import socket
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from latentry.tracking import mlflow_environment  # noqa: F401
 
@@ -27,7 +28,10 @@ from latentry.tracking.differences import distinct_name
 from latentry.tracking.system_metrics import system_metrics
 
 KEY, RECORDED, EVALUATED, PROCESS = (f"latentry.{name}" for name in ("key", "recorded", "evaluated", "process"))
-NOT_CURVES = ("epoch", "progress", "settled", "score")
+DESCRIPTION = "mlflow.note.content"
+# What people do not compare stays in the record alone.
+NOT_CURVES = r"epoch|progress|settled|score|averaged|skipped_steps|validation_active_units|.+_(started|stderr)"
+NOT_RESULTS = ("score", "steps_trained", "best_epoch")
 NAMED_BY_DIFFERENCE = ("train", "train_2d", "denoiser")
 SECONDS_BETWEEN_SYNCS = 3.0
 EPOCHS_PER_BATCH = 50
@@ -46,7 +50,7 @@ class Tracker:
         return split_inputs()
 
     def sync(self, record: Record, parent: Record | None = None) -> str:
-        """Make or complete the record's run, and give its id."""
+        """Make or complete the record's run, and return its id."""
         state, ended = fileio.digest(dataclasses.asdict(record)), None
         if record.key not in self._open:
             run = self.find(record.key)
@@ -59,28 +63,30 @@ class Tracker:
             self.client.log_batch(self._open[record.key][0], params=[p for p in params if p.key not in known])
         run_id, logged = self._open[record.key]
         for start in range(logged, len(record.curves), EPOCHS_PER_BATCH):
-            epochs = record.curves[start : start + EPOCHS_PER_BATCH]
-            self.client.log_batch(run_id, [metric for epoch in epochs for metric in _curve_metrics(epoch)])
+            epochs = range(start, min(start + EPOCHS_PER_BATCH, len(record.curves)))
+            self.client.log_batch(run_id, [point for number in epochs for point in _curve_metrics(record, number)])
             self._open[record.key] = (run_id, start + len(epochs))
         if record.status != "RUNNING":
             self.client.set_terminated(run_id, record.status, ended)
-            results = {name: value for name, value in record.results.items() if name != "score"}
+            results = {name: value for name, value in record.results.items() if name not in NOT_RESULTS}
             self.client.log_batch(run_id, _metrics(results), tags=_tags(record.tags | {RECORDED: state}))
         return run_id
 
-    def sync_all(self, parent: Record, *children: Record) -> None:
-        """`sync` for a search and its trials, in one search if nothing is missing."""
-        query = f"tags.`mlflow.parentRunId` = '{self.sync(parent)}' AND attributes.status != 'RUNNING'"
+    def sync_all(self, parent: Record, *children: Record) -> str:
+        """Make or complete the runs of a search and its trials, and return the search's id."""
+        parent_id = self.sync(parent)
+        query = f"tags.`mlflow.parentRunId` = '{parent_id}' AND attributes.status != 'RUNNING'"
         done = {run.data.tags.get(RECORDED) for run in store.every(self.client.search_runs, [self.experiment], query)}
         for child in children:
             if fileio.digest(dataclasses.asdict(child)) not in done:
                 self.sync(child, parent)
+        return parent_id
 
     def is_open(self, record: Record) -> bool:
         return record.key in self._open
 
     def follow(self, record: Record, parent: Record | None = None) -> None:
-        """`sync` for use during training: rare enough to cost nothing, and a store that fails does not stop it."""
+        """Update a run during training, too rarely to slow it. A store that fails does not stop the training."""
         if self.lost or (record.status == "RUNNING" and time.monotonic() < self._next_sync.get(record.key, 0)):
             return
         with self._tolerating():
@@ -91,13 +97,11 @@ class Tracker:
         for key, image in images.items():
             if self.is_open(record) and not self.lost:
                 with self._tolerating():
-                    self.client.log_image(
-                        self._open[record.key][0], image, key=f"epoch/{key}", step=epoch, synchronous=True
-                    )
+                    self.client.log_image(self._open[record.key][0], image, key=key, step=epoch, synchronous=True)
 
     @contextmanager
     def running(self, record: Record) -> Iterator[None]:
-        """The run is open within the block, and ends with the status that the block earns."""
+        """Keep the record's run open within the block, and end it as finished, failed or killed."""
         self.follow(record)
         try:
             with ExitStack() as stack:
@@ -148,8 +152,6 @@ class Tracker:
 
     def _create(self, record: Record, parent: Record | None) -> str:
         tags = record.tags | {KEY: record.key, PROCESS: self._process()}
-        if user := os.environ.get("USER") or os.environ.get("USERNAME"):
-            tags["mlflow.user"] = user
         if parent:
             tags["mlflow.parentRunId"] = self._open[parent.key][0] if parent.key in self._open else self.sync(parent)
         # A run that is logged after its end still shows how long it took.
@@ -170,7 +172,7 @@ class Tracker:
                 [self.experiment], query, max_results=1, order_by=[f"start_time {order}"]
             )
         ]
-        return distinct_name(record, *ends) if ends else record.name
+        return distinct_name(record, *(ends or [{}, {}]))
 
     @contextmanager
     def _tolerating(self) -> Iterator[None]:
@@ -193,7 +195,7 @@ class Tracker:
 
 @contextmanager
 def tracker(experiment: str) -> Iterator[Tracker]:
-    """A store that cannot be reached is reported here, before any training."""
+    """Open the store for logging to `experiment`. One that cannot be reached is reported before any training."""
     with store.connect(create=True) as client:
         opened = Tracker(client, experiment)
         opened.close_abandoned()
@@ -201,7 +203,7 @@ def tracker(experiment: str) -> Iterator[Tracker]:
 
 
 def _birth(pid: int) -> str:
-    """With the process id, this tells a process from a later one that got the same id."""
+    """Return when a process started, which tells it from a later one that got the same id."""
     try:
         process = psutil.Process(pid)
         return "" if process.status() == psutil.STATUS_ZOMBIE else f"{process.create_time() - psutil.boot_time():.0f}"
@@ -209,8 +211,17 @@ def _birth(pid: int) -> str:
         return ""
 
 
-def _curve_metrics(epoch: dict[str, Any]) -> list[Metric]:
-    return _metrics({f"epoch/{name}": v for name, v in epoch.items() if name not in NOT_CURVES}, epoch["epoch"])
+def _curve_metrics(record: Record, number: int) -> list[Metric]:
+    """Return the points that the epoch at index `number` adds to the curves."""
+    epoch = record.curves[number]
+    curves = {f"epoch/{name}": value for name, value in epoch.items() if not re.fullmatch(NOT_CURVES, name)}
+    points = _metrics(curves, epoch["epoch"])
+    # A cycle's ramp can lie wholly between two epochs' ends, so its start is logged too.
+    if record.params.get("objective.schedule") == "cyclical" and record.params["objective.warmup"]:
+        cycles, before = record.params["objective.cycles"], record.curves[number - 1]["progress"] if number else 0
+        if math.ceil(before * cycles) < epoch["progress"] * cycles:
+            points.append(Metric("epoch/kl_weight", 0.0, points[0].timestamp + 1, epoch["epoch"] - 1))
+    return points
 
 
 def _metrics(values: dict[str, float], step: int = 0, *model_and_dataset: str | None) -> list[Metric]:

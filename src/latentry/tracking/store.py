@@ -5,8 +5,10 @@ import re
 import sqlite3
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -59,7 +61,7 @@ T = TypeVar("T")
 
 
 def every(search: Callable[..., PagedList[T]], *arguments: Any, **options: Any) -> list[T]:
-    """All the results of one of the client's searches, which gives a page at a time."""
+    """Collect all the results of one of the client's searches, which gives a page at a time."""
     found = list(page := search(*arguments, **options))
     while page.token:
         found += (page := search(*arguments, **options, page_token=page.token))
@@ -67,7 +69,7 @@ def every(search: Callable[..., PagedList[T]], *arguments: Any, **options: Any) 
 
 
 def scrub(text: str) -> str:
-    """`text` without the credentials or the query of any URI in it."""
+    """Remove the credentials and the query from any URI in `text`."""
     return re.sub(r"(://[^\s?]*)\?\S*", r"\1", re.sub(r"://\S*@", "://", text))
 
 
@@ -84,7 +86,7 @@ def store_fault(error: Exception) -> UserError:
 
 
 def lock() -> AbstractContextManager[object]:
-    """Held while the store is made or the registry is changed. Experiments' temporary copies share it."""
+    """Return the lock to hold while the store is made or the registry is changed. DVC's temporary copies share it."""
     if database := address().database:
         return FileLock(f"{database}.lock", is_singleton=True)
     if paths.find_above(".dvc"):
@@ -94,7 +96,7 @@ def lock() -> AbstractContextManager[object]:
 
 @contextmanager
 def connect(create: bool = False) -> Iterator[MlflowClient]:
-    """A client. Within the block, MLflow has latentry's settings, and a fault of the store becomes a short message."""
+    """Yield a client. Within the block, MLflow has latentry's settings, and the store's faults are short messages."""
     place = address()
     server = {} if place.database else {VARIABLE: place.uri, **place.login}
     with mlflow_environment.applied(), variables(server):
@@ -121,8 +123,8 @@ def experiment_id(client: MlflowClient, name: str) -> str:
         return str(found.experiment_id)
 
 
-def serve_ui(database: Path, port: int) -> None:
-    """Run MLflow's UI on loopback until it is stopped."""
+def serve_ui(database: Path, port: int, announce: Callable[[], None]) -> None:
+    """Run MLflow's UI on loopback until it is stopped, calling `announce` once it answers."""
     options = ["--host", "127.0.0.1", "--port", str(port)]
     options += ["--workers", "1", "--no-serve-artifacts", "--default-artifact-root", _artifacts_uri(database)]
     options += ["--uvicorn-opts", "--log-level warning"]
@@ -131,10 +133,22 @@ def serve_ui(database: Path, port: int) -> None:
     command, log = [sys.executable, "-m", "mlflow", "server", *options], Path(f"{database}.log")
     with log.open("w") as file, subprocess.Popen(command, env=environment, stdout=file, stderr=file) as server:
         try:
+            while server.poll() is None and not _answers(port):
+                time.sleep(0.2)
+            if server.poll() is None:
+                announce()
             if server.wait():
                 raise UserError(f"The MLflow UI stopped. {log} says why.")
         finally:
             server.terminate()
+
+
+def _answers(port: int) -> bool:
+    """Ask the UI for its health directly, since `requests` would go through any proxy that the user has set."""
+    with suppress(OSError, HTTPException), closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    return False
 
 
 def _artifacts_uri(database: Path) -> str:
@@ -142,7 +156,7 @@ def _artifacts_uri(database: Path) -> str:
 
 
 def _require_version_3(place: Address) -> None:
-    """An earlier server takes runs, and would refuse only the model, after training."""
+    """Refuse a server before MLflow 3, which takes runs and would refuse only the model, after training."""
     answer = http_request(get_default_host_creds(place.uri), "/version", "GET", raise_on_status=False)
     if answer.ok and re.fullmatch(r"[12]\.[\w.]{1,20}", version := answer.text.strip()):
         raise UserError(
@@ -152,7 +166,7 @@ def _require_version_3(place: Address) -> None:
 
 
 def _prepare(place: Address, database: Path, create: bool) -> None:
-    """A store that is whole and in its place is only read, so a read-only one opens."""
+    """Make a SQLite store, or follow its move. One that is whole and in its place is only read."""
     if not database.exists():
         if not create:
             raise UserError(f"There is no MLflow store in {database.parent} yet. `dvc repro` makes it.")
@@ -167,7 +181,7 @@ def _prepare(place: Address, database: Path, create: bool) -> None:
 
 
 def _create(database: Path) -> None:
-    """Under another name first: a store whose making was cut short cannot be opened."""
+    """Make a store under another name first, since one whose making was cut short cannot be opened."""
     draft = database.with_name(f"{database.name}.{os.getpid()}.new")
     for path in database.parent.iterdir():
         if re.fullmatch(rf"{re.escape(database.name)}\.\d+\.new(-journal)?", path.name):
@@ -178,7 +192,7 @@ def _create(database: Path) -> None:
 
 
 def _follow_move(connection: sqlite3.Connection, here: str) -> None:
-    """The store keeps absolute paths. If the project was moved or copied, point them at where it is now."""
+    """Point the store's absolute paths at where the project is now, if it was moved or copied."""
     places = [row[0] or "" for row in connection.execute("SELECT artifact_location FROM experiments")]
     olds = {match[1] for place in places if (match := re.fullmatch(rf"(file://.*/{ARTIFACTS}/)\w+", place))}
     for old in olds - {here}:

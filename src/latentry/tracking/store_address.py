@@ -1,4 +1,4 @@
-"""Where the MLflow store is: the project's own SQLite file, or whatever MLFLOW_TRACKING_URI names."""
+"""Find the MLflow store: the project's own SQLite file, or whatever MLFLOW_TRACKING_URI names."""
 
 import os
 import re
@@ -17,7 +17,7 @@ DATABRICKS = r"https?://[\w.-]+\.(databricks\.com|azuredatabricks\.net)(:\d+)?(/
 
 @dataclass(frozen=True)
 class Address:
-    """`uri` has no credentials, so neither has any message that MLflow or latentry builds from it."""
+    """An address keeps its credentials out of `uri`, and so out of any message that is built from it."""
 
     uri: str
     database: Path | None = None  # None for a server
@@ -25,7 +25,7 @@ class Address:
 
     @property
     def is_own(self) -> bool:
-        """Whether it is this project's own file."""
+        """Say whether the store is this project's own file."""
         in_project = os.environ.get("DVC_ROOT") or paths.find_above(".dvc") or paths.find_above(paths.PARAMS)
         return bool(in_project) and self.database == (paths.root() / DATABASE).resolve()
 
@@ -56,7 +56,7 @@ def address() -> Address:
 
 
 def _server(named: str) -> Address:
-    """Not by urlsplit, whose errors quote a password that holds a bracket."""
+    """Parse a server's address without urlsplit, whose errors quote a password that holds a bracket."""
     scheme, _, rest = named.partition("://")
     login, _, place = rest.rpartition("@")
     place = re.split("[?#]", place)[0]  # MLflow appends its own paths, so it has no use for a query

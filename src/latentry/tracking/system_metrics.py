@@ -1,4 +1,4 @@
-"""The machine's CPU, memory, disk, network and GPU, logged by MLflow's own thread while a run trains."""
+"""Log the load on the machine's CPU, memory and GPU, from MLflow's own thread, while a run trains."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +11,7 @@ from mlflow import MlflowClient
 from mlflow.system_metrics.system_metrics_monitor import SystemMetricsMonitor
 
 SECONDS_BETWEEN_SAMPLES = 5
+LOGGED = ("_utilization_percentage", "_memory_usage_megabytes")
 
 
 class Monitor(SystemMetricsMonitor):
@@ -18,6 +19,9 @@ class Monitor(SystemMetricsMonitor):
         psutil.cpu_percent()  # a thread's first reading is 0, whatever the load
         self._shutdown_event.wait(min(1, self.sampling_interval))
         super().monitor()
+
+    def aggregate_metrics(self) -> dict[str, float]:
+        return {name: value for name, value in super().aggregate_metrics().items() if name.endswith(LOGGED)}
 
 
 @contextmanager

@@ -9,7 +9,8 @@ from typing import Any
 
 from latentry import fileio
 from latentry.data.prepared import Prepared
-from latentry.project.resumable import provenance, resumable_run
+from latentry.project.provenance import run_tags
+from latentry.project.resumable import resumable
 from latentry.record import Record
 from latentry.reporting.terminal import show_training
 from latentry.tracking.images import ImageLog
@@ -41,9 +42,13 @@ class TrackedTraining:
             if images:
                 images.during(epoch)
 
+        if images:
+            images.before()
         show_training(run, heard)
         if images:
             images.after()
+        if run.diverged:
+            self.record.tags["diverged"] = run.diverged
         epochs = sum(loop.steps / loop.per_epoch for loop in run.loops)
         self.record.results |= {"epochs_trained": round(epochs, 2), "steps_trained": run.steps}
         self.record.results["seconds_training"] = run.seconds
@@ -61,9 +66,9 @@ def tracked_training(
     record_path: Path,
     storage: Path | None = None,
 ) -> Iterator[TrackedTraining]:
-    """`values` are the run's params. Its record is written to `record_path` once the block has succeeded."""
-    with resumable_run(stage, [values, data.fingerprints_to_resume], storage) as current:
-        record = Record(current.key, name, values, provenance(stage, data.fingerprint))
+    """Open a stage's run with the params `values`, and write its record to `record_path` if the block succeeds."""
+    with resumable(stage, values, data.fingerprints_to_resume, storage) as current:
+        record = Record(current.key, name, values, run_tags(stage, data.fingerprint))
         with tracker(experiment) as runs, runs.running(record):
             yield TrackedTraining(record, current.folder / "state.safetensors", runs, data)
             fileio.write_json(record_path, dataclasses.asdict(record) | {"status": "FINISHED"})

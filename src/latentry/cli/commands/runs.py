@@ -1,4 +1,4 @@
-"""The commands that look at or change the store: runs, promote and ui."""
+"""Run the commands that look at or change the store: runs, promote and ui."""
 
 import math
 import re
@@ -22,7 +22,7 @@ from latentry.tracking.differences import varying
 from latentry.tracking.listing import list_runs
 from latentry.tracking.registry import CHAMPION, Registry, parse_name
 from latentry.tracking.store_address import address
-from latentry.tracking.views import EXPERIMENTS_PAGE, runs_page
+from latentry.tracking.views import EXPERIMENTS_PAGE, KEEP_VIEW, runs_page
 
 COLUMNS = {"neg_elbo": "-ELBO", "reconstruction": "recon", "kl": "KL", "active_units": "active"}
 
@@ -52,13 +52,17 @@ def runs(experiment: str | None, trials: bool, limit: int) -> None:
 
 
 def _table(rows: list[dict[str, Any]], rule: Rule, trials: bool) -> list[list[str]]:
-    """A column for each param that varies. Beside trials, which are cut short, one for the length too."""
+    """Lay out the runs with a column for each param that varies and, beside trials, one for their length."""
     params = varying([row["params"] for row in rows])
     metrics = ({} if rule.metric in COLUMNS else {rule.metric: rule.metric}) | COLUMNS
-    table = [["run", *short_names(params), *["epochs run"] * trials, *metrics.values(), "registered"]]
+    origins = [key for key in ("user", "experiment") if any(row[key] for row in rows)]
+    table = [
+        ["run", *origins, *short_names(params), *(["epochs run"] if trials else []), *metrics.values(), "registered"]
+    ]
     for row in rows:
-        cells = [_short(row["params"].get(name, "-")) for name in params]
-        cells += [f"{row['epochs']:g}" if row["epochs"] is not None else "-"] * trials
+        cells = [row[key] or "-" for key in origins] + [_short(row["params"].get(name, "-")) for name in params]
+        if trials:
+            cells.append("-" if row["epochs"] is None else f"{row['epochs']:g}")
         for key in metrics:
             style = ".0f" if key == "active_units" else ".2f" if key in COLUMNS else ".4g"
             cells.append(format(row["metrics"][key], style) if key in row["metrics"] else "-")
@@ -67,7 +71,7 @@ def _table(rows: list[dict[str, Any]], rule: Rule, trials: bool) -> list[list[st
 
 
 def _short(value: str) -> str:
-    """A param as MLflow holds it, in the words of params.yaml."""
+    """Write a param that MLflow holds as params.yaml would have it."""
     if re.fullmatch(r"-?\d+\.\d+(e-?\d+)?", value):
         return f"{float(value):.4g}"
     return {"None": "null", "True": "true", "False": "false"}.get(value, value)
@@ -91,19 +95,19 @@ def ui(port: int) -> None:
         page = EXPERIMENTS_PAGE
         with suppress(UserError), store.connect() as client:
             page = runs_page(client, _experiment())
-        say(f"Your runs are on a server, which has its own UI: {place.uri.rstrip('/')}{page}")
+        say(f"Your runs are on a server, which has its own UI: {place.uri.rstrip('/')}{page}\n{KEEP_VIEW}")
         return
     with socket.socket() as probe:
         if probe.connect_ex(("127.0.0.1", port)) == 0:
             raise UserError(f"Port {port} is in use. Choose another with --port.")
     with store.connect() as client:
         page = runs_page(client, _experiment())
-        say(f"Starting the MLflow UI, which takes about ten seconds. Ctrl-C stops it.\nhttp://127.0.0.1:{port}{page}")
-        store.serve_ui(place.database, port)
+        say("Starting the MLflow UI, which takes about ten seconds. Ctrl-C stops it.")
+        store.serve_ui(place.database, port, lambda: say(f"http://127.0.0.1:{port}{page}\n{KEEP_VIEW}"))
 
 
 def _experiment() -> str | None:
-    """That of the nearest params.yaml, if it can be told."""
+    """Name the experiment of the nearest params.yaml, if it can be told."""
     with suppress(UserError):
         return _params().experiment
     return None
