@@ -6,6 +6,8 @@ from typing import Any
 
 from latentry.config.components import components, option_values
 from latentry.config.schema import Params
+from latentry.config.space import searched
+from latentry.config.validation import flatten
 
 NAMING = ("model.network", "model.latent_size", "objective.beta", "objective.schedule")
 UNUSUAL = (
@@ -41,6 +43,11 @@ def logged_params(params: Params) -> dict[str, Any]:
         "model.likelihood": likelihood.name,
         "likelihood.measure": likelihood.cls.measure or likelihood.name,
     }
+
+
+def search_params(params: Params) -> dict[str, Any]:
+    """Return the params that decide a search: the `tune` section, and the values to try for each searched param."""
+    return params.flat("tune") | dict(flatten(searched(params), "tune.space."))
 
 
 def run_name(values: dict[str, Any], also: Iterable[str] = ()) -> str:

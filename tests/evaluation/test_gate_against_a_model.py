@@ -101,6 +101,7 @@ def test_results_that_the_project_has_moved_on_from_are_neither_judged_nor_accep
     latentry("train")
     refused("describes other weights")
     np.savez("digits.npz", images=digits[:100])
+    refused("changed since the images were fetched")
     stages(*NEW_DATA[:-1])
     refused("trained on other images")
 

@@ -28,7 +28,7 @@ def run() -> None:
     if parent.get("best_sha256") != config["autoencoder"]:
         raise UserError("The denoiser was trained with an autoencoder that is no longer the best. Run `dvc repro`.")
     name = f"{params.model_name}-denoiser"
-    values = {f"frechet_{key}": value for key, value in metrics["frechet"].items()}
+    values: dict[str, float] = {}
     for key, own in metrics.get("dinov2", {}).items():
         values |= {f"{metric}_{key}": value for metric, value in own.items()}
     scores = {"loss": metrics["validation_loss"]}
@@ -52,9 +52,6 @@ def run() -> None:
             write_cards(registry, version, metrics)
     fits = promotion.champion and promotion.best and promotion.champion.version == promotion.best.version
     which = f"@{CHAMPION}" if fits else f"/{version.version}"
-    if distances := metrics["frechet"]:
-        listed = ", ".join(f"{key} {value:.2f}" for key, value in distances.items())
-        say(f"\nFréchet distance to {metrics['protocol']['images']:,} test images: {listed}.")
     if sets := metrics.get("dinov2"):
         listed = ", ".join(f"{key} {with_error(own, 'kid')}" for key, own in sets.items())
         say(f"\nKID to {metrics['protocol']['images']:,} test images: {listed}.")

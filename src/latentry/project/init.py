@@ -19,16 +19,16 @@ from latentry.config.imports import ModuleMissing
 from latentry.config.recipes import require_recipe
 from latentry.config.schema import Params
 from latentry.config.space import searched
-from latentry.data.catalogue import CATALOGUE
-from latentry.data.location import locate_for_pipeline
+from latentry.data.location import is_path
 from latentry.data.prepared import resolve_pixels
 from latentry.errors import UserError
 from latentry.project import identity, paths
+from latentry.project.fetched_earlier import locate_for_pipeline
 from latentry.project.graph import LOCK, outputs, template
 from latentry.project.ownership import files_in, listed
 from latentry.project.wheel import requirement_files
 
-NEEDS_SOURCE = ("folder", "kl-f8", "fine-tune-decoder")
+NEEDS_SOURCE = ("folder", "ladder", "kl-f8", "fine-tune-decoder")
 FOR_DIFFUSION = ("latent-diffusion", "kl-f8", "fine-tune-decoder")
 MODEL_FOLDERS = ("model.pretrained", "train.init_from")
 TEXT_PARAMS = ("data.source", *MODEL_FOLDERS, "registry.name", "cluster.storage")
@@ -121,7 +121,7 @@ def _setting(setting: str) -> tuple[str, Any]:
 def _anchor(setting: str, folder: Path) -> str:
     """Rewrite a path that was typed from the working directory as the project will read it: relative, if inside it."""
     name, _, text = setting.partition("=")
-    if (name == "data.source" and text not in CATALOGUE) or (name in MODEL_FOLDERS and Path(text).exists()):
+    if (name == "data.source" and is_path(text)) or (name in MODEL_FOLDERS and Path(text).exists()):
         path = locate_for_pipeline(text, folder) if name == "data.source" else Path(text).resolve()
         # As typed comes first, so that a link in the project to images on another disk stays relative.
         for place, home in ((_unresolved(text), _unresolved(folder)), (path, folder.resolve())):

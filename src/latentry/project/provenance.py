@@ -14,9 +14,10 @@ from latentry.data.prepared import Prepared
 from latentry.errors import UserError
 from latentry.models.folder import read_config
 from latentry.project import paths
+from latentry.project.fetched_earlier import fetch_fingerprint, fetch_settings
 from latentry.project.fingerprints import stage_fingerprint, users_fingerprint
 from latentry.project.graph import output_of
-from latentry.record import Record, logged_params
+from latentry.record import Record, logged_params, search_params
 
 CHANGES = {
     "params": "the selection or evaluate params have",
@@ -103,13 +104,19 @@ def require_current_model(params: Params, data: Prepared) -> None:
     now = {name: value for name, value in now.items() if name == "data.pixels" or not name.startswith("data.")}
     if space:
         search = fileio.read_json(paths.need(paths.TRIALS, "tune"))[:1]
-        now, then = now | params.flat("tune"), (search[0]["params"] if search else {"tune.trials": 0}) | then
+        now, then = now | search_params(params), (search[0]["params"] if search else {"tune.trials": 0}) | then
     for name, value in json.loads(json.dumps(now)).items():
         if then.get(name, value) != value:
             raise UserError(
                 f"{paths.MODEL} was trained with {name} {json.dumps(then[name])}, and {paths.PARAMS} now has "
                 f"{json.dumps(value)}. Run `dvc repro`."
             )
+    if missing := space.keys() - winner.keys():
+        raise UserError(f"{paths.MODEL} was trained without a search of {min(missing)}. Run `dvc repro`.")
+    fetched, source = fileio.read_json(paths.need(paths.FETCHED_FROM, "fetch")), fetch_fingerprint(params)
+    settings = fetch_settings(params)
+    if source.partition("\n")[0] not in fetched.values() or settings | fetched.get("params", {}) != settings:
+        raise UserError("data.source or the data params have changed since the images were fetched. Run `dvc repro`.")
     if training.tags["data_fingerprint"] != data.fingerprint:
         raise UserError(f"{paths.MODEL} was trained on other images than {paths.PREPARED} has. Run `dvc repro`.")
     version, own_code = stage_fingerprint("train")

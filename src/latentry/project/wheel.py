@@ -14,7 +14,8 @@ from latentry.project import paths
 FOLDER, REQUIREMENTS = "vendor", "requirements.txt"
 # latentry's line in requirements.txt: a wheel, or release 0.3.0's git address or the two lines that asked for one.
 OWN_LINE = re.compile(
-    rf"^(?:(?P<wheel>\./{FOLDER}/latentry-[\w.+]+-py3-none-any\.whl)|(?:# For CI, put .*\n# )?latentry(?=(\[\w+\])? @ git)).*\n?",
+    rf"^(?:(?P<wheel>\./{FOLDER}/latentry-[\w.+]+-py3-none-any\.whl)"
+    r"|(?:# For CI, put .*\n# )?latentry(?=(\[\w+\])? @ git)).*\n?",
     re.MULTILINE,
 )
 WHEEL = "Wheel-Version: 1.0\nGenerator: latentry\nRoot-Is-Purelib: true\nTag: py3-none-any\n"

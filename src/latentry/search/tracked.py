@@ -18,7 +18,7 @@ from latentry.evaluation.selection import Rule
 from latentry.project.inputs import with_pretrained_path
 from latentry.project.provenance import run_tags
 from latentry.project.resumable import resumable
-from latentry.record import Record, describe, logged_params
+from latentry.record import Record, describe, logged_params, search_params
 from latentry.search.estimate import announcement, duration
 from latentry.search.history import TrialHistory
 from latentry.search.outcome import decide, values
@@ -29,7 +29,7 @@ from latentry.tracking.runs import DESCRIPTION, Tracker, tracker
 def run_search(params: Params, data: Prepared) -> TrialHistory:
     """Run what is left of the search, and tag the trials of the winning choice and of the starting params."""
     started, space = time.perf_counter(), read_space(params)
-    given = logged_params(params) | params.flat("tune")
+    given = logged_params(params) | search_params(params)
     storage = session.shared_storage(params.cluster.storage)
     with (
         resumable("tune", given, data.fingerprints_to_resume, storage) as current,
