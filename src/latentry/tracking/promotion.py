@@ -196,7 +196,7 @@ def roll_back(registry: Registry, alias: str) -> str:
 
 
 def _objection(registry: Registry, version: ModelVersion, holder: ModelVersion | None) -> str:
-    """Say why `version` should not replace `holder`, under the latest protocol or else any that they share."""
+    """Say why `version` should not replace `holder`, by the latest protocol if `holder` has scores under it."""
     if holder and _same(holder, version):
         return ""
     if is_collapsed(version):
@@ -208,7 +208,10 @@ def _objection(registry: Registry, version: ModelVersion, holder: ModelVersion |
     if not shared:
         return f"{incomparable}: they were selected by different rules"
     latest = registry.note("protocol", "")
-    for protocol in sorted(protocols(holder), key=lambda key: (not key.startswith(latest), len(key))):
+    keys = sorted(protocols(holder), key=lambda key: (not key.startswith(latest), len(key)))
+    if version.tags.get(WITHHELD_TAG) != "true":  # such a version's own protocol never became the latest
+        keys = [key for key in keys if key.startswith(latest)] or keys
+    for protocol in keys:
         ours, theirs = registry.scores(version, protocol), registry.scores(holder, protocol)
         rule = LossRule() if ours and "loss" in ours else Rule.from_tag(shared[-1])
         if ours and theirs and rule.metric in ours.keys() & theirs.keys():
