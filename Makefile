@@ -11,7 +11,7 @@ TORCH_INDEX ?=
 PIPELINE ?= .
 BASELINE ?= baseline.json
 
-.PHONY: anomalies own-images run test test-slow lint install install-dev gate gpu fixed-cost bench search seeds growth added_image soak components parts gradients classes recipes reference screenshots
+.PHONY: samples anomalies own-images run test test-slow lint install install-dev gate gpu fixed-cost bench search seeds growth added_image soak components parts gradients classes recipes reference screenshots
 
 # A kill can leave DVC's lock file empty, and DVC then refuses to run.
 run: install .git
@@ -64,6 +64,11 @@ fixed-cost: install
 
 own-images: install
 	python benchmarks/own_images.py "$(DATA)"
+
+samples: install
+	@python scripts/install.py bench
+	python benchmarks/samples.py "$(DATA)"
+	python benchmarks/samples.py "$(DATA)" --only hands --pythae
 
 anomalies: install
 	python benchmarks/anomalies.py "$(DATA)"

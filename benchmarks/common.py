@@ -16,6 +16,7 @@ from latentry.config.schema import Params
 REFERENCE = Params().replace(
     {
         "data.source": "mnist",
+        "data.pixels": "dynamic",
         "model.network": "mlp",
         "model.latent_size": 32,
         "model.width": 256,

@@ -55,7 +55,7 @@ ROWS = {
 
 
 def row(name, splits):
-    params = Params().replace(BUDGET | ROWS[name])
+    params = Params().replace({"data.pixels": "dynamic"} | BUDGET | ROWS[name])
     run = VaeRun(params, {"images": splits["train"]}, {"images": evenly_spaced(splits["validation"], TEST_IMAGES)})
     start = time.process_time()
     with progress(name, total=run.steps, unit=" steps") as bar:

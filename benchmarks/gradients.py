@@ -45,7 +45,7 @@ digits = read_sample()[0][1].copy()
 print("| Posterior | Estimator | Variance | Against the first | Its mean's cosine with the score function's |")
 print("|---|---|--:|--:|--:|")
 for posterior, first in (("gaussian", "Reparameterisation"), ("categorical", "Gumbel-softmax")):
-    params = Params().replace(MODEL | TRAINING | {"model.posterior": posterior})
+    params = Params().replace({"data.pixels": "dynamic"} | MODEL | TRAINING | {"model.posterior": posterior})
     run = VaeRun(params, {"images": digits[:9000]}, {"images": digits[9000:]})
     list(run.epochs())
     batch = FixedPixels("dynamic")(digits[:BATCH])

@@ -9,7 +9,10 @@ from torch.nn import functional as F
 from latentry.components.hub import HubNetwork
 
 DINOV2 = HubNetwork(
-    "timm/vit_small_patch14_dinov2.lvd142m", 88, "take kid and sample_kid out of evaluate.metrics and selection.rule"
+    "timm/vit_small_patch14_dinov2.lvd142m",
+    88,
+    "take distillation, kid and sample_kid out of objective.losses, evaluate.metrics and selection.rule, "
+    "and set generate.kid to false",
 )
 # It was trained on views of 98 and 224 pixels. The smaller costs a fifth as much.
 PATCH, SMALLEST_SIDE, LARGEST_SIDE = 14, 98, 224

@@ -14,7 +14,7 @@ from latentry.components.optional import library
 from latentry.config.schema import Params
 from latentry.errors import UserError
 
-RESNET = HubNetwork("timm/resnet18.a1_in1k", 47, "set objective.perceptual to 0 and generate.frechet to false")
+RESNET = HubNetwork("timm/resnet18.a1_in1k", 47, "take the terms on its features out of objective.losses")
 VGG = HubNetwork("timm/vgg16.tv_in1k", 553, "take lpips out of objective.losses, evaluate.metrics and selection.rule")
 POOLED_SIDE = 64
 LPIPS_HEADS = "functional/image/lpips_models/vgg.pth"  # in torchmetrics

@@ -71,7 +71,7 @@ class VaeRun(TrainingRun):
                 rest = VAE(
                     vae.network, vae.posterior_module, prior, vae.likelihood, vae.shape, vae.pixels, vae.conditioning
                 )
-                plain = params.replace(PRIOR_PHASE | {"objective.perceptual": 0, "objective.losses": {}})
+                plain = params.replace(PRIOR_PHASE | {"objective.losses": {}})
                 phases = [
                     plan_type(params, rest, train, validation, rest),
                     VaePlan(plain, vae, train, validation, vae.prior_module),
