@@ -18,8 +18,8 @@ import latentry
 from latentry.anomaly.sources import Scoring
 from latentry.anomaly.statistics import explain, statistics
 from latentry.components.likelihoods.base import Likelihood
-from latentry.data.arrays import source_from_array
 from latentry.data.images import digest
+from latentry.data.sources.array import source_from_array
 from latentry.errors import UserError
 from latentry.metrics.elbo import elbo
 from latentry.models.build import initial_vae

@@ -8,12 +8,19 @@ import pytest
 import safetensors.torch
 import torch
 from PIL import Image
+from PIL.ImageSequence import Iterator as Frames
 from projects import latentry, read, refusal, set_params, stages, weights
+from small import small
 
 import latentry as package
 from latentry import fileio
+from latentry.config.components import sampler_of
+from latentry.config.schema import Model
 from latentry.errors import UserError
+from latentry.models.build import add_sampler, initial_vae
+from latentry.models.classes import Classes
 from latentry.project import fingerprints
+from latentry.tracking.packaging import packaged
 from latentry.tracking.training import TrackedTraining
 from latentry.training import checkpoint
 
@@ -110,7 +117,7 @@ def test_encode_and_decode(project, digits):
     for name, image in zip("acd", images, strict=True):
         Image.fromarray(255 * image[0]).save(f"in/{name}.png")
     (project / "in/b.png").touch()
-    assert "1 could not be read" in latentry("encode", "digits@champion", "in", "z")
+    assert "Left out 1 of the files" in latentry("encode", "digits@champion", "in", "z")
     assert pd.read_csv("z/manifest.csv", index_col="path")["index"].dropna().to_dict() == {
         "a.png": 0,
         "c.png": 1,
@@ -123,6 +130,56 @@ def test_encode_and_decode(project, digits):
     latentry("decode", "models/vae", "z", "back")
     assert np.allclose(np.asarray(Image.open("back/000002.png")) / 255, vae.decode_mean(q.mean)[2, 0], atol=0.003)
     assert "another model" in refusal("decode", "models/vae-2d", "z", "other")
+
+
+@pytest.fixture
+def with_sampler(finished, here):
+    """A model without classes whose sampler gives the latent -2 for "low" and 2 for "high"."""
+    vae = package.load(finished / "models/vae")
+    sampler = add_sampler(vae, sampler_of(Model(sampler="mixture")), Classes(("low", "high"), (1, 1)))
+    sampler.means[0], sampler.means[1] = -2, 2
+    sampler.scales.zero_()
+    vae.save("model")
+    return vae.decode_mean(torch.full((1, *vae.latent_shape), 2.0))[0, 0].numpy()
+
+
+def test_commands_and_serving_take_a_class_from_the_sampler(with_sampler, here):
+    import mlflow
+
+    latentry("sample", "model", "--class", "high")
+    latentry("interpolate", "model", "--class", "high")
+    for name in ("samples.png", "interpolation.png"):
+        assert np.allclose(np.asarray(Image.open(name))[2:58:2, 60:116:2] / 255, with_sampler, atol=0.003)
+    assert "low, high" in refusal("sample", "model", "--class", "middle")
+    assert "--guidance is for" in refusal("sample", "model", "--guidance", 3)
+    with packaged(here / "model", read("model/config.json"), np.zeros(0), mlflow.models.Model()) as folder:
+        served = mlflow.pyfunc.load_model(str(folder))
+    low, high = served.predict(np.zeros((2, 1, 1, 1), np.float32), {"operation": "sample", "labels": ["low", "high"]})
+    assert np.allclose(high[0], with_sampler, atol=1e-5) and not np.allclose(low, high, atol=0.1)
+
+
+def test_a_gif_goes_from_one_image_to_the_other_and_back(finished, digits, here):
+    np.save("two.npy", images := 255 * (digits[:2] > 127).astype(np.uint8))
+    latentry("interpolate", finished / "models/vae", "two.npy", "--steps", 5, "--out", "path.gif")
+    gif = Image.open("path.gif")
+    frames = [(np.asarray(frame.convert("L").reduce(10)) / 255, frame.info["duration"]) for frame in Frames(gif)]
+    assert (gif.size, gif.info["loop"], [time for _, time in frames]) == ((280, 280), 0, [600, 40, 40, 40] * 2)
+    ends = package.load(finished / "models/vae").reconstruct(images / 255)[:, 0].numpy()
+    assert max(np.abs(frames[0][0] - ends[0]).mean(), np.abs(frames[4][0] - ends[1]).mean()) < 0.015
+    assert np.array_equal(frames[1][0], frames[7][0])
+    assert ".png or .gif" in refusal("interpolate", "--out", "path.mp4")
+
+
+def test_the_table_alone_and_the_warning_that_a_conditional_model_leaks_labels(digits, here):
+    np.savez("in.npz", images=digits[:4], labels=[0, 1, 0, 1])
+    model, classes = small(model__conditional=True).model, Classes(("0", "1"), (1, 1))
+    (vae := initial_vae(model, (1, 28, 28), "levels", 0, classes=classes).eval()).save("model")
+    assert "embeddings leak" in latentry("encode", "model", "in.npz", "table", "--parquet", "--no-latents")
+    assert fileio.file_names(here / "table") == ["embeddings.parquet", "manifest.csv"]
+    centres = vae.encode(digits[:4] / 255, [0, 1, 0, 1]).centre.detach()
+    assert np.allclose(np.stack(pd.read_parquet("table/embeddings.parquet")["embedding"]), centres, atol=1e-5)
+    assert "leak" not in latentry("encode", "model", "in.npz", "blind", "--parquet", "--no-latents", "--class", "0")
+    assert "Add --parquet" in refusal("encode", "model", "in.npz", "nothing", "--no-latents")
 
 
 def test_the_saved_model_holds_no_path_or_run(finished):

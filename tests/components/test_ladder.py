@@ -121,14 +121,14 @@ def test_large_images_are_cropped_when_they_are_few_or_would_crowd_a_batch(count
     assert automatic_crop(count, (3, side, side)) == crop
 
 
-def test_the_folder_recipe_sizes_itself_to_the_images_and_stops_at_its_budget():
+def test_the_ladder_recipe_sizes_itself_to_the_images_and_stops_at_its_budget():
     images = np.random.default_rng(0).integers(256, size=(30, 3, 128, 96), dtype=np.uint8)
-    run = vae_run(recipe_params("folder", {"train.budget": 1}), images, images[:2])
+    run = vae_run(recipe_params("ladder", {"train.budget": 1}), images, images[:2])
     plan = run.loops[0].plan
     assert (plan.batches.shape, plan.batch_size, run.steps) == ((3, 64, 64), 4, 62)
     assert run.vae.about["network_settings"] == {"levels": 4, "limited": True}
     assert run.cut_short.startswith("train.budget (1 million pixels) ends the run")
-    whole = vae_run(recipe_params("folder", {"model.network": "conv"}), images, images[:2])
+    whole = vae_run(recipe_params("ladder", {"model.network": "conv"}), images, images[:2])
     assert whole.loops[0].plan.batches.shape == (3, 128, 96)
 
 

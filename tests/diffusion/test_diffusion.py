@@ -11,6 +11,7 @@ from PIL import Image
 from projects import OFFLINE, champion, latentry, make_project, read, refusal, set_params, shell, stages
 
 import latentry as package
+from latentry.diffusion.denoiser import load_any
 
 SETTINGS = (
     *("model.width=8", "train.max_steps=30", "train.crop=null", "train_2d.steps=5", "registry.name=digits"),
@@ -67,6 +68,12 @@ def test_the_denoiser_is_tied_to_its_autoencoder_and_samples(project):
     assert champion(project, "digits-denoiser").tags["autoencoder"] == "models:/digits/1"
     latentry("sample", "digits-denoiser@champion", "-n", 1)
     assert Image.open("samples.png").size == (44, 36)
+    (model := load_any(project / "models/denoiser")).save("again")
+    model.sampler.steps = (again := load_any(project / "again")).sampler.steps = 2
+    assert torch.equal(again.sample(2, 0), model.sample(2, 0))
+    assert not torch.equal(model.sample(2, 0), package.load("models/vae").sample(2, 0))
+    assert torch.equal(model.reconstruct(x := model.sample(1, 0)), package.load("models/vae").reconstruct(x))
+    assert "no temperature" in refusal("sample", "again", "--temperature", 0.5)
     assert "Already registered" in latentry("diffusion", "register")
     shutil.copytree("models/vae-2d", "models/denoiser/autoencoder", dirs_exist_ok=True)
     assert "not the autoencoder" in refusal("sample", "models/denoiser")

@@ -14,7 +14,7 @@ from projects import shell
 from small import stirred
 
 from latentry.config.schema import Model
-from latentry.diffusion.denoiser import Denoiser, Pipeline, unet_settings
+from latentry.diffusion.denoiser import Denoiser, LatentDiffusion, unet_settings
 from latentry.diffusion.pipeline import ddim, timesteps
 from latentry.errors import UserError
 from latentry.export.diffusers import write_diffusers
@@ -76,7 +76,8 @@ def test_the_exact_denoiser_of_standard_normal_latents_samples_them(steps):
         return SimpleNamespace(sample=torch.zeros_like(latents))
 
     exact.dtype, alphas = torch.float32, Denoiser(unet_settings((1, 4, 4), 4, 1)).scheduler.alphas_cumprod
-    sampled = ddim(exact, alphas, (1000, 1, 4, 4), steps, torch.Generator().manual_seed(0))
+    generator = torch.Generator().manual_seed(0)
+    sampled = ddim(exact, alphas, torch.randn(1000, 1, 4, 4, generator=generator), steps, generator)
     assert sampled.std().item() == pytest.approx(1, abs=0.06)
 
 
@@ -89,7 +90,7 @@ def test_a_pretrained_model_with_missing_tensors_is_refused(start):
 
 def test_a_denoisers_autoencoder_has_the_scale_that_it_learned_on(start, tmp_path):
     vae = autoencoder(pretrained=str(start))
-    write_diffusers(Pipeline(Denoiser(unet_settings(vae.latent_shape, 4, 1)), vae), tmp_path / "out", "pair")
+    write_diffusers(LatentDiffusion(Denoiser(unet_settings(vae.latent_shape, 4, 1)), vae), tmp_path / "out", "pair")
     config = AutoencoderKL.load_config(tmp_path / "out/vae")
     assert (config["scaling_factor"], config["shift_factor"], config["latents_mean"]) == (0.5, 0.5, None)
 
@@ -116,8 +117,9 @@ def test_tiling_keeps_an_images_size(side, downsample, tmp_path):
 
 def test_a_denoisers_card_gives_our_samples_with_diffusers_alone(tmp_path):
     vae = autoencoder()
-    ours = Pipeline(Denoiser(unet_settings(vae.latent_shape, 4, 1)).eval(), vae)
-    expected = ours.sample(3, seed=1, steps=7)
+    ours = LatentDiffusion(Denoiser(unet_settings(vae.latent_shape, 4, 1)).eval(), vae)
+    ours.sampler.steps = 7
+    expected = ours.sample(3, seed=1)
     write_diffusers(ours, tmp_path / "out", "pair")
     code = re.search(r"```python\n(.*?)```", (tmp_path / "out/README.md").read_text(), re.DOTALL)[1]
     script = f"""

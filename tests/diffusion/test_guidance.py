@@ -10,7 +10,7 @@ from small import stirred
 
 from latentry.config.parent import replaced_by_parent, with_parents_model
 from latentry.config.schema import Model, Params
-from latentry.diffusion.denoiser import Denoiser, Pipeline, unet_settings
+from latentry.diffusion.denoiser import Denoiser, LatentDiffusion, unet_settings
 from latentry.diffusion.pipeline import ddim
 from latentry.diffusion.plan import DenoiserPlan
 from latentry.export.diffusers import write_diffusers
@@ -31,7 +31,7 @@ def test_guidance_scales_the_distance_from_no_label(guidance):
 
     exact.dtype, exact.config = torch.float32, SimpleNamespace(num_class_embeds=3)
     labels, generator = torch.tensor([0, 1]), torch.Generator().manual_seed(0)
-    sampled = ddim(exact, alphas, (2, 1, 64, 64), 200, generator, labels, guidance)
+    sampled = ddim(exact, alphas, torch.randn(2, 1, 64, 64, generator=generator), 200, generator, labels, guidance)
     assert sampled.mean((1, 2, 3)).tolist() == pytest.approx([guidance, -2 * guidance], abs=0.06)
 
 
@@ -47,13 +47,13 @@ def test_the_export_gives_our_samples_of_each_class(tmp_path, monkeypatch):
     model = Model(network="autoencoder-kl", latent_size=2, width=4, blocks=1, conditional=True)
     vae = initial_vae(model, (1, 16, 16), "levels", 0, classes=CLASSES).eval()
     vae.about |= {"latents": {"mean": 0.5, "std": 3.0}, "weights_sha256": "0"}
-    ours = Pipeline(stirred(Denoiser(unet_settings(vae.latent_shape, 4, 1), classes=CLASSES), 0.1).eval(), vae)
+    ours = LatentDiffusion(stirred(Denoiser(unet_settings(vae.latent_shape, 4, 1), classes=CLASSES), 0.1).eval(), vae)
     write_diffusers(ours, tmp_path / "out", "pair")
     monkeypatch.setattr("diffusers.utils.dynamic_modules_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
     monkeypatch.syspath_prepend(tmp_path / "modules")
     code = re.search(r"```python\n(.*?)```", (tmp_path / "out/README.md").read_text(), re.DOTALL)[1]
     exec(code.replace("path/to/this/folder", str(tmp_path / "out")).replace("steps=50", "steps=1"), names := {})
-    assert (names["pipeline"].classes, len(names["images"]), vae.classes) == (ours.classes, 4, [])
+    assert (names["pipeline"].classes, len(names["images"]), vae.classes) == (list(CLASSES.names), 4, [])
     names["pipeline"].save_pretrained(tmp_path / "again")
     assert json.loads((tmp_path / "again/model_index.json").read_text())["id2label"]["10"] == "kind 10"
 
@@ -61,7 +61,8 @@ def test_the_export_gives_our_samples_of_each_class(tmp_path, monkeypatch):
     for labels, guidance in ((None, {}), (["kind 10", "kind 2"], {}), ("kind 2", {}), (2, {"guidance": 4})):
         generator, theirs = torch.Generator().manual_seed(1), {f"{key}_scale": x for key, x in guidance.items()}
         found.append(names["pipeline"](2, 3, generator, "pt", labels, **theirs).images)
-        torch.testing.assert_close(found[-1], ours.sample(2, 1, 3, labels=labels, **guidance), atol=1e-4, rtol=0)
+        ours.sampler.steps, ours.sampler.guidance = 3, guidance.get("guidance", 2)
+        torch.testing.assert_close(found[-1], ours.sample(2, 1, labels=labels), atol=1e-4, rtol=0)
     assert (torch.stack(found).diff(dim=0).abs().flatten(1).amax(1) > 0.01).all()
     with pytest.raises(ValueError, match="kind 0, kind 1"):
         names["pipeline"](class_labels="cow")

@@ -12,9 +12,11 @@ from projects import REPOSITORY, latentry, refusal
 from small import small, stirred
 
 import latentry as package
+from latentry.config.components import sampler_of
+from latentry.config.schema import Model
 from latentry.diffusion.denoiser import Denoiser, load_any, save_denoiser, unet_settings
 from latentry.export.onnx_graph import checked_graph
-from latentry.models.build import initial_vae
+from latentry.models.build import add_sampler, initial_vae
 from latentry.models.classes import NO_CLASSES, Classes
 
 pytestmark = pytest.mark.slow
@@ -84,11 +86,31 @@ def test_a_denoiser_comes_with_its_autoencoder_and_its_readme_samples_as_torch_d
     settings = unet_settings(package.load(autoencoder).latent_shape, 4, 1)
     save_denoiser(Denoiser(settings, classes=PETS), autoencoder, here / "model")
     latentry("pull", "model", "out", "--format", "onnx")
-    assert_same_as_torch((model := load_any(here / "model")).vae)
+    assert_same_as_torch(model := load_any(here / "model"))
     samples, rng = run_readme()["samples"], np.random.default_rng(0)
-    monkeypatch.setattr(torch, "randn", lambda shape, **_: torch.from_numpy(rng.standard_normal(shape, np.float32)))
+    monkeypatch.setattr(
+        torch, "randn", lambda shape, **_: torch.from_numpy(rng.standard_normal(tuple(shape), np.float32))
+    )
     with torch.no_grad():
         np.testing.assert_allclose(samples, model.sample(4, labels=0), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "classes"), [("mixture", PETS), ("flow-matching", NO_CLASSES)])
+def test_a_sampler_exports_and_its_readme_samples_as_torch_does(name, classes, here):
+    vae = package.load(save((1, 4, 4), network="mlp", width=4))
+    sampler = add_sampler(vae, sampler_of(Model(sampler=name)), classes)
+    labels = torch.arange(60) % max(1, len(classes))
+    sampler.fit(torch.randn(2, 60, *vae.latent_shape) + 3 * labels[:, None] + 1, labels)
+    vae.save("model")
+    latentry("pull", "model", "out", "--format", "onnx")
+    names = run_readme()
+    noise, labels = torch.from_numpy(names["noise"]), torch.arange(4) % max(1, len(classes))
+    with torch.no_grad():
+        np.testing.assert_allclose(names["samples"], vae.decode_mean(sampler(noise, 0 * labels)), atol=1e-4)
+        (latents,) = names["sampler"].run(
+            None, {"noise": noise.numpy()} | ({"labels": labels.numpy()} if classes else {})
+        )
+        np.testing.assert_allclose(latents, sampler(noise, labels), atol=1e-4)
 
 
 def test_a_users_component_exports_or_is_named(here):

@@ -1,4 +1,4 @@
-"""Commands that use runs and models."""
+"""Declare the commands that use runs and models."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -13,7 +13,7 @@ Grid = Annotated[Path, typer.Option("--out", "-o", help="The PNG to write.")]
 Count = Annotated[int, typer.Option("--count", "-n", min=1, max=1024, help="How many images.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1)]
 Class = Annotated[
-    str | None, typer.Option("--class", metavar="NAME", help="For a conditional model: the class of every image.")
+    str | None, typer.Option("--class", metavar="NAME", help="For a model with classes: the class of every image.")
 ]
 Trust = Annotated[bool, typer.Option("--trust", help="Run the code of the components that the model names.")]
 OWN_SIZE_HELP = "Keep each image's size, or resize it. A model trained with data.crops keeps it by default."
@@ -82,7 +82,7 @@ def sample(
     ] = None,
     trust: Trust = False,
 ) -> None:
-    """Sample images from a VAE's prior, or from a denoiser."""
+    """Sample images from a model's sampler, or else from its prior."""
     from latentry.cli.commands.images import sample
 
     sample(model, out, count, seed, temperature, label, guidance, trust)
@@ -107,15 +107,15 @@ def reconstruct(
 @app.command()
 def interpolate(
     model: Model = "models/vae",
-    images: Annotated[list[str] | None, typer.Argument(help="Two image files. By default, two prior samples.")] = None,
-    out: Grid = Path("interpolation.png"),
-    steps: Annotated[int, typer.Option(min=2, max=256)] = 12,
+    images: Annotated[list[str] | None, typer.Argument(help="Two image files. By default, two samples.")] = None,
+    out: Annotated[Path, typer.Option("--out", "-o", help="A PNG for a row, or a GIF.")] = Path("interpolation.png"),
+    steps: Annotated[int | None, typer.Option(min=2, max=256, help="12 in a PNG and 36 in a GIF by default.")] = None,
     spherical: Annotated[bool, typer.Option("--spherical/--linear")] = True,
     seed: Seed = 0,
     label: Class = None,
     trust: Trust = False,
 ) -> None:
-    """Show the path between two images."""
+    """Show the path between two images, in a row or as an animation."""
     from latentry.cli.commands.images import interpolate
 
     interpolate(model, images or [], out, steps, spherical, seed, label, trust)
@@ -145,6 +145,7 @@ def encode(
     parquet: Annotated[
         bool, typer.Option("--parquet", help="Also write a table of path, label and embedding.")
     ] = False,
+    latents: Annotated[bool, typer.Option(help="With --parquet, --no-latents writes the table alone.")] = True,
     own_size: OwnSize = None,
     label: Class = None,
     trust: Trust = False,
@@ -152,7 +153,7 @@ def encode(
     """Write the latent centres and standard deviations of a set of images."""
     from latentry.cli.commands.encode import encode
 
-    encode(model, source, folder, parquet, own_size, label, trust)
+    encode(model, source, folder, parquet, latents, own_size, label, trust)
 
 
 @app.command()

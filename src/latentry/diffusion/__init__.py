@@ -1,1 +1,1 @@
-"""Latent diffusion: the denoiser, its training plan and its report."""
+"""Latent diffusion adds a denoiser to an autoencoder, with a training plan and a report of its own."""

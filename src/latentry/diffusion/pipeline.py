@@ -11,14 +11,14 @@ from torch import Tensor
 
 
 def timesteps(steps: int, total: int) -> list[int]:
-    """Evenly spaced, from the last down: diffusers' trailing spacing, whose rounding can add a timestep of -1."""
+    """Space timesteps evenly from the last down. diffusers' own trailing spacing can round one to -1."""
     if not 1 <= steps <= total:
         raise ValueError(f"The number of steps must be from 1 to {total}, not {steps}.")
     return [round(total * (steps - step) / steps) - 1 for step in range(steps)]
 
 
 def guided(unet: Any, latents: Tensor, time: int, labels: Tensor | None, guidance: float) -> Tensor:
-    """Classifier-free guidance (Ho and Salimans 2022). The last class embedding stands for no label."""
+    """Predict v with classifier-free guidance (Ho and Salimans 2022). The last class embedding stands for no label."""
     if labels is None:
         return unet(latents, time).sample.float()
     given = unet(latents, time, labels.to(latents.device)).sample.float()
@@ -28,32 +28,32 @@ def guided(unet: Any, latents: Tensor, time: int, labels: Tensor | None, guidanc
     return torch.lerp(unet(latents, time, none).sample.float(), given, guidance)
 
 
+def normal(shape: tuple[int, ...], generator: torch.Generator | None, device: torch.device) -> Tensor:
+    return torch.randn(shape, generator=generator, device=generator.device if generator else "cpu").to(device)
+
+
 @torch.no_grad()
 def ddim(
     unet: Any,
     alphas: Tensor,
-    shape: tuple[int, ...],
+    latents: Tensor,
     steps: int,
     generator: torch.Generator | None,
     labels: Tensor | None = None,
     guidance: float = 1.0,
 ) -> Tensor:
-    """DDIM with eta 1 (Song et al. 2021), for a network that predicts v. `alphas` are the cumulative ones.
+    """Denoise `latents` by DDIM with eta 1 (Song et al. 2021). The network predicts v, and `alphas` are cumulative.
 
     diffusers' own step is right only if `steps` divides the number of timesteps.
     """
-
-    def normal() -> Tensor:
-        device = generator.device if generator else "cpu"
-        return torch.randn(shape, generator=generator, device=device).to(alphas.device)
-
-    latents, times = normal(), timesteps(steps, len(alphas))
+    times = timesteps(steps, len(alphas))
     for time, earlier in zip(times, [*times[1:], None], strict=True):
         v = guided(unet, latents.to(unet.dtype, memory_format=torch.channels_last), time, labels, guidance)
         now, then = alphas[time], alphas.new_ones(()) if earlier is None else alphas[earlier]
         clean, noise = now.sqrt() * latents - (1 - now).sqrt() * v, now.sqrt() * v + (1 - now).sqrt() * latents
         variance = (1 - then) / (1 - now) * (1 - now / then)
-        latents = then.sqrt() * clean + (1 - then - variance).clamp(min=0).sqrt() * noise + variance.sqrt() * normal()
+        latents = then.sqrt() * clean + (1 - then - variance).clamp(min=0).sqrt() * noise
+        latents = latents + variance.sqrt() * normal(latents.shape, generator, alphas.device)
     return latents
 
 
@@ -82,7 +82,7 @@ class LatentDiffusionPipeline(DiffusionPipeline):
         class_labels: Sequence[int | str] | Tensor | int | str | None = None,
         guidance_scale: float = 2.0,
     ) -> ImagePipelineOutput:
-        """`output_type` is "pil", or "np" or "pt" for floats in [0, 1].
+        """Sample images. `output_type` is "pil", or "np" or "pt" for floats in [0, 1].
 
         `class_labels` are names or numbers: one for the whole batch, or a list with one for each image.
         """
@@ -95,7 +95,8 @@ class LatentDiffusionPipeline(DiffusionPipeline):
             self.unet.config.in_channels,
             *self.unet.config.sample_size,
         )
-        latents = ddim(self.unet, alphas, shape, num_inference_steps, generator, labels, guidance_scale)
+        noise = normal(shape, generator, self.device)
+        latents = ddim(self.unet, alphas, noise, num_inference_steps, generator, labels, guidance_scale)
         latents = latents / self.vae.config.scaling_factor + self.vae.config.shift_factor
         images = (self.vae.decode(latents.to(self.vae.dtype)).sample.float() / 2 + 0.5).clamp(0, 1)
         if output_type != "pt":
@@ -103,7 +104,7 @@ class LatentDiffusionPipeline(DiffusionPipeline):
         return ImagePipelineOutput(self.numpy_to_pil(images) if output_type == "pil" else images)
 
     def _labels(self, given: Any, count: int, generator: torch.Generator | None) -> Tensor | None:
-        """Without any, each class is as likely as it was in training."""
+        """Return class numbers. Without any `given`, each class is as likely as it was in training."""
         if given is None:
             counts = [self.config.class_counts[str(number)] for number in range(len(self.classes))]
             weights = torch.tensor(counts, dtype=torch.float64, device=generator.device if generator else "cpu")

@@ -1,4 +1,4 @@
-"""The plan that trains a denoiser on stored latents."""
+"""Train a denoiser on stored latents."""
 
 import math
 
@@ -18,8 +18,9 @@ WITHOUT_LABEL = 0.1  # the share of training examples, so that the denoiser also
 
 
 class DenoiserPlan(TrainingPlan):
-    """`posteriors` are (2, *latent_shape): the mean and the standard deviation of q(z|x). Each visit samples afresh.
+    """This plan samples a latent afresh at each visit to an example.
 
+    `posteriors` are (2, *latent_shape): the mean and the standard deviation of q(z|x).
     With `classes`, the examples have `labels` too.
     """
 

@@ -1,4 +1,4 @@
-"""The page of a latent diffusion model."""
+"""Write the page of a latent diffusion model."""
 
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ def write_diffusion_report(
     curves: list[dict[str, Any]],
     classes: list[str],
 ) -> None:
-    """`classes` are the columns of the grid of that name."""
+    """Write the grids, the curve and the page. `classes` name the columns of the grid "classes"."""
     for name, images in grids.items():
         image_grid(images, len(classes) if name == "classes" else 8).save(folder / f"{name}.png")
     charts.curve(folder / "curve-loss.png", curves, "loss")

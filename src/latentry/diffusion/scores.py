@@ -1,4 +1,4 @@
-"""How far sets of images are from the test images, in DINOv2's features of whole images."""
+"""Measure how far sets of images are from the test images, in DINOv2's features of whole images."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from latentry.metrics.kernel_distance import kid
 
 
 def distances(sets: Mapping[str, Tensor], test: Tensor) -> dict[str, dict[str, Any]]:
-    """By set. KID is unbiased at any size. The Fréchet distance is not, so it takes as many images as `test` has."""
+    """Return each set's KID and Fréchet distance. The latter is biased by size, so it takes as many as `test` has."""
     found = {}
     for name, features in sets.items():
         value, error = kid(features, test)

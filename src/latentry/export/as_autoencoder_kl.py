@@ -1,4 +1,4 @@
-"""The AutoencoderKL that computes what a `SmallAutoencoder` does.
+"""Build the AutoencoderKL that computes what a `SmallAutoencoder` does.
 
 An AutoencoderKL has a group norm and a SiLU in every block and at both ends. Spare channels undo those that the small
 network lacks:
@@ -41,7 +41,7 @@ def as_autoencoder_kl(small: SmallAutoencoder, sample_size: int) -> Any:
 
 
 def _copy_half(small: Any, full: Any, full_levels: Any) -> None:
-    """A level's first block changes the width and brings in the constants. They leave before any resampling."""
+    """Copy an encoder or a decoder. Each level's first block adds the constants, which leave before resampling."""
     first, *levels, last = small
     for resnet in (module for module in full.modules() if hasattr(module, "conv2")):
         zeroed(resnet.conv2)
@@ -65,7 +65,7 @@ def _copy_half(small: Any, full: Any, full_levels: Any) -> None:
 
 
 def _write(target: Any, weight: Tensor, bias: Tensor) -> None:
-    """`target` reads the first channels and writes the first, and after them their negatives if it has room."""
+    """Make `target` read and write its first channels, and after them write their negatives if it has room."""
     if 2 * len(weight) + 2 <= target.out_channels:
         weight, bias = torch.cat([weight, -weight]), torch.cat([bias, -bias])
     target.weight.zero_()[: len(weight), : weight.shape[1]] = weight

@@ -12,7 +12,7 @@ import torch
 
 from latentry.components.networks.autoencoder_kl import Autoencoder
 from latentry.components.networks.autoencoder_small import SmallAutoencoder
-from latentry.diffusion.denoiser import GUIDANCE, Pipeline
+from latentry.diffusion.denoiser import GUIDANCE, LatentDiffusion
 from latentry.errors import UserError
 from latentry.export.as_autoencoder_kl import as_autoencoder_kl
 from latentry.models.vae import VAE
@@ -89,9 +89,9 @@ MODEL_INDEX = {
 }
 
 
-def write_diffusers(model: VAE | Pipeline, folder: Path, title: str, for_denoiser: bool = False) -> None:
-    """An unchanged encoder keeps its own scale, except beside a denoiser that learned on the measured one."""
-    if isinstance(model, Pipeline):
+def write_diffusers(model: VAE, folder: Path, title: str, for_denoiser: bool = False) -> None:
+    """Export a model. An unchanged encoder keeps its own scale, unless a denoiser learned on the measured one."""
+    if isinstance(model, LatentDiffusion):
         _write_pipeline(model, folder, title)
         return
     settings = model.about["model"]
@@ -122,7 +122,7 @@ def write_diffusers(model: VAE | Pipeline, folder: Path, title: str, for_denoise
     channels, height, width = model.shape
     card = CARD.format(
         title=title,
-        imports="import torch\n" * by_channel,
+        imports="import torch\n" if by_channel else "",
         constants=BY_CHANNEL if by_channel else PLAIN,
         channels=channels,
         height=height,
@@ -137,16 +137,16 @@ def write_diffusers(model: VAE | Pipeline, folder: Path, title: str, for_denoise
     (folder / "README.md").write_text(card, encoding="utf-8")
 
 
-def _write_pipeline(model: Pipeline, folder: Path, title: str) -> None:
+def _write_pipeline(model: LatentDiffusion, folder: Path, title: str) -> None:
     from latentry.diffusion import pipeline  # it needs diffusers
 
-    write_diffusers(model.vae, folder / "vae", f"The autoencoder of {title}", for_denoiser=True)
-    _contiguous(model.denoiser.unet).save_pretrained(folder / "unet")
-    model.denoiser.scheduler.save_pretrained(folder / "scheduler")
+    write_diffusers(model.autoencoder, folder / "vae", f"The autoencoder of {title}", for_denoiser=True)
+    _contiguous(model.sampler.unet).save_pretrained(folder / "unet")
+    model.sampler.scheduler.save_pretrained(folder / "scheduler")
     shutil.copyfile(pipeline.__file__, folder / "pipeline.py")
     index: dict[str, Any] = MODEL_INDEX | {"_diffusers_version": version("diffusers")}
     card = {"task": "unconditional", "labels": "", "classes": ""}
-    if known := model.known_classes:  # as mappings, since diffusers takes a list here for a component
+    if known := model.sample_classes:  # as mappings, since diffusers takes a list here for a component
         index |= {"id2label": dict(enumerate(known.names)), "class_counts": dict(enumerate(known.counts))}
         labels = f", class_labels={np.argmax(known.counts)}, guidance_scale={GUIDANCE}"
         card = {"task": "class-conditional", "labels": labels, "classes": CLASSES}

@@ -1,4 +1,4 @@
-"""Write a model as encoder.onnx and decoder.onnx, and a denoiser as denoiser.onnx beside its autoencoder's."""
+"""Write a model as encoder.onnx and decoder.onnx, with sampler.onnx or denoiser.onnx if it has one."""
 
 import json
 from pathlib import Path
@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from latentry.components.distributions import unvalidated
-from latentry.config.components import model_components
+from latentry.config.components import model_components, sampler_of
 from latentry.config.schema import Model
 from latentry.config.validation import validated
 from latentry.console import progress
-from latentry.diffusion.denoiser import Pipeline
+from latentry.diffusion.denoiser import LatentDiffusion
 from latentry.errors import UserError
 from latentry.export.onnx_card import onnx_card
 from latentry.export.onnx_graph import CHECKED_BATCHES, checked_graph
@@ -45,6 +45,13 @@ class Decoder(Graph):
         return (self.model.likelihood.mean_image(self.model.output(latents, labels)).clamp(0, 1),)
 
 
+class Sampler(Graph):
+    outputs = ("latents",)
+
+    def forward(self, noise: Tensor, labels: Tensor | None = None) -> tuple[Tensor, ...]:
+        return (self.model(noise, torch.zeros_like(noise[:, 0], dtype=torch.long) if labels is None else labels),)
+
+
 class Denoiser(Graph):
     outputs = ("v",)
 
@@ -53,17 +60,17 @@ class Denoiser(Graph):
 
 
 @torch.no_grad()
-def write_onnx(model: VAE | Pipeline, folder: Path, title: str) -> float:
-    """Gives the graphs' largest difference from torch, on a few of the model's own samples."""
-    vae = model.vae if isinstance(model, Pipeline) else model
-    chosen = model_components(validated(Model, vae.about["model"]), vae.pixels != "levels").values()
+def write_onnx(vae: VAE, folder: Path, title: str) -> float:
+    """Export a model, and return the graphs' largest difference from torch on a few of its own samples."""
+    model = validated(Model, vae.about["model"])
+    chosen = [*model_components(model, vae.pixels != "levels").values(), sampler_of(model)]
     if slow := [one.label for one in chosen if one.cls.has("sequential")]:
         raise UserError(
             f"{slow[0]} samples an image one pixel at a time, so it does not export to ONNX. "
             "Pull the model without --format, or train one without that."
         )
     own, differences = [one.label for one in chosen if ":" in one.name and one.kind != "prior"], []
-    graphs = _graphs(model, vae)
+    graphs = _graphs(vae)
     with unvalidated():
         for graph, inputs, classes in progress("Exporting", graphs, unit=" graphs"):
             name, metadata = type(graph).__name__.lower(), {"pixels": vae.pixels, "classes": json.dumps(classes)}
@@ -74,26 +81,30 @@ def write_onnx(model: VAE | Pipeline, folder: Path, title: str) -> float:
                 raise UserError(_refusal(name, own, error)) from error
             (folder / f"{name}.onnx").write_bytes(content)
             differences.append(difference)
-    if isinstance(model, Pipeline):
-        np.save(folder / "alphas.npy", model.denoiser.scheduler.alphas_cumprod.numpy())
-    (folder / "README.md").write_text(onnx_card(model, title), encoding="utf-8")
+    if isinstance(vae, LatentDiffusion):
+        np.save(folder / "alphas.npy", vae.sampler.scheduler.alphas_cumprod.numpy())
+    (folder / "README.md").write_text(onnx_card(vae, title), encoding="utf-8")
     return max(differences)
 
 
-def _graphs(model: VAE | Pipeline, vae: VAE) -> list[tuple[Graph, dict[str, Tensor], list[str]]]:
-    """Each with examples of its inputs but for the labels, and with its classes."""
+def _graphs(vae: VAE) -> list[tuple[Graph, dict[str, Tensor], list[str]]]:
+    """List the graphs, each with examples of its inputs other than labels, and with its classes."""
     labels = torch.arange(COUNT) % len(vae.classes) if vae.classes else None
     generator = torch.Generator().manual_seed(0)
-    images = vae.decode_mean(vae.sample_latents(COUNT, generator), labels=labels)
+    images = vae.sample(COUNT, 0)
     latents = vae.encode(images, labels).centre
     graphs: list[tuple[Graph, dict[str, Tensor], list[str]]] = [
         (Encoder(vae), {"images": images}, vae.classes),
         (Decoder(vae), {"latents": latents}, vae.classes),
     ]
-    if isinstance(model, Pipeline):
-        times = torch.randint(len(model.denoiser.signal), (COUNT,), generator=generator)
+    classes = list(vae.sample_classes.names)
+    if isinstance(vae, LatentDiffusion):  # its loop takes noise at every step, so the README has that
+        times = torch.randint(len(vae.sampler.signal), (COUNT,), generator=generator)
         noisy = {"latents": torch.randn(latents.shape, generator=generator), "timesteps": times}
-        graphs.append((Denoiser(model.denoiser.unet), noisy, model.classes))
+        graphs.append((Denoiser(vae.sampler.unet), noisy, classes))
+    elif vae.sampler is not None:
+        noise = torch.randn(COUNT, vae.sampler.noise_size(vae.latent_shape), generator=generator)
+        graphs.append((Sampler(vae.sampler), {"noise": noise}, classes))
     return graphs
 
 

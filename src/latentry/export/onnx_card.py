@@ -1,6 +1,6 @@
-"""The README of an export to ONNX."""
+"""Write the README of an export to ONNX."""
 
-from latentry.diffusion.denoiser import GUIDANCE, Pipeline
+from latentry.diffusion.denoiser import GUIDANCE, LatentDiffusion
 from latentry.models.vae import VAE
 
 CARD = """\
@@ -30,6 +30,17 @@ CLASSES = """
 `labels` are int64, from 0 to {last}. In the same order, the names are JSON under `classes` in the metadata of each
 graph that takes labels: `session.get_modelmeta().custom_metadata_map`."""
 DEFINE = "labels = np.zeros(4, np.int64)\n"
+LABELS = ', "labels": labels'
+SAMPLER = """
+`sampler.onnx` turns standard normal noise into latents. This samples four images:
+
+```python
+sampler = onnxruntime.InferenceSession("sampler.onnx")
+noise = np.random.default_rng(0).standard_normal((4, {size}), np.float32)
+{define}(latents,) = sampler.run(None, {{"noise": noise{given}}})
+(samples,) = decoder.run(None, {{"latents": latents{labels}}})
+```
+"""
 SAMPLING = """
 `denoiser.onnx` predicts v for scaled latents, and `alphas.npy` has its cumulative alphas. This samples by DDIM:
 
@@ -55,21 +66,21 @@ GUIDED = """\
     v = free + {guidance} * (given - free)  # classifier-free guidance"""
 
 
-def onnx_card(model: VAE | Pipeline, title: str) -> str:
-    vae, count = model.vae if isinstance(model, Pipeline) else model, len(model.classes)
-    shared = {
-        "latent_shape": ", ".join(map(str, vae.latent_shape)),
-        "labels": ', "labels": labels' * bool(vae.classes),
-    }
+def onnx_card(vae: VAE, title: str) -> str:
+    count = len(vae.sample_classes)
+    shared = {"latent_shape": ", ".join(map(str, vae.latent_shape)), "labels": LABELS if vae.classes else ""}
     card = CARD.format(
         title=title,
         shape=", ".join(map(str, vae.shape)),
         pixels=PIXELS[vae.pixels],
-        classes=CLASSES.format(last=count - 1) * bool(count),
-        define=DEFINE * bool(vae.classes),
+        classes=CLASSES.format(last=count - 1) if count else "",
+        define=DEFINE if vae.classes else "",
         **shared,
     )
-    if isinstance(model, Pipeline):
+    shared["define"] = DEFINE if count else ""
+    if isinstance(vae, LatentDiffusion):
         predict = GUIDED.format(count=count, guidance=GUIDANCE) if count else PLAIN
-        card += SAMPLING.format(define=DEFINE * bool(count), predict=predict, **shared, **vae.about["latents"])
+        card += SAMPLING.format(predict=predict, **shared, **vae.about["latents"])
+    elif vae.sampler is not None:
+        card += SAMPLER.format(size=vae.sampler.noise_size(vae.latent_shape), given=LABELS if count else "", **shared)
     return card

@@ -1,4 +1,4 @@
-"""One torch module as an ONNX graph for any batch size, checked against torch in onnxruntime."""
+"""Export one torch module as an ONNX graph for any batch size, and check it against torch in onnxruntime."""
 
 import io
 import logging
@@ -28,7 +28,7 @@ WRONG = 1e-2  # of an output's range. Rounding stays far below it, and a graph t
 def checked_graph(
     module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], metadata: Mapping[str, str]
 ) -> tuple[bytes, float]:
-    """The file's content, and its largest difference from torch. `inputs` have max(CHECKED_BATCHES) rows."""
+    """Return the graph's bytes, and its largest difference from torch. `inputs` have max(CHECKED_BATCHES) rows."""
     # Running it first also fills the caches of constants, which must hold real tensors.
     expected = [values.numpy() for values in module.eval()(*inputs.values())]
     traced = tuple(one[:TRACED_BATCH].clone(memory_format=torch.contiguous_format) for one in inputs.values())
@@ -63,7 +63,7 @@ def _difference(graph: bytes, inputs: Mapping[str, Tensor], expected: list[np.nd
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter warns of its own workings, and prints a whole graph when it fails."""
+    """Silence the exporter, which warns of its own workings, and prints a whole graph when it fails."""
     with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()), ExitStack() as stack:
         stack.callback(logging.disable, logging.root.manager.disable)
         logging.disable()

@@ -1,7 +1,7 @@
 """Write images' embeddings as a Parquet table."""
 
-from collections.abc import Iterable
-from itertools import compress, islice
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,6 @@ import pyarrow as pa
 import torch
 from pyarrow import parquet
 
-from latentry.data.fetched import Fetched
 from latentry.models.embedding import embedding
 from latentry.models.vae import VAE
 
@@ -17,22 +16,28 @@ TABLE = "embeddings.parquet"
 ROWS_PER_GROUP = 8192
 
 
-def write_embeddings(vae: VAE, fetched: Fetched, centres: Iterable[np.ndarray], path: Path) -> None:
-    """`centres` has one for each image that could be read."""
+@contextmanager
+def embeddings_writer(vae: VAE, path: Path) -> Iterator[Callable[[list[str], list[str], np.ndarray], None]]:
+    """Yield a function that appends a batch of images, given their paths, their labels and their latents' centres."""
     size = embedding(vae, torch.zeros(1, *vae.latent_shape)).shape[1]
     schema = pa.schema(
         {"path": pa.string(), "label": pa.string(), "embedding": pa.list_(pa.float32(), size)},
         {"weights_sha256": vae.about["weights_sha256"]},
     )
-    classes, readable = [*fetched.classes, None], fetched.rows["status"] == 0  # an image without a label has -1
-    rows = zip(
-        compress(fetched.paths(), readable),
-        (classes[label] for label in fetched.rows["label"][readable]),
-        (embedding(vae, torch.tensor(centre[None]))[0].numpy().copy() for centre in centres),
-        strict=True,
-    )
+    waiting: list[pa.RecordBatch] = []
     with path.open("wb") as file, parquet.ParquetWriter(file, schema) as writer:
-        while some := list(islice(rows, ROWS_PER_GROUP)):
-            names, labels, vectors = zip(*some, strict=True)
-            column = pa.FixedSizeListArray.from_arrays(np.concatenate(vectors), size)
-            writer.write_table(pa.table([list(names), list(labels), column], schema=schema))
+
+        def flush() -> None:
+            writer.write_table(pa.Table.from_batches(waiting, schema))
+            waiting.clear()
+
+        def add(names: list[str], labels: list[str], centres: np.ndarray) -> None:
+            if sum(map(len, waiting)) >= ROWS_PER_GROUP:
+                flush()
+            vectors = pa.FixedSizeListArray.from_arrays(
+                embedding(vae, torch.from_numpy(centres)).numpy().flatten(), size
+            )
+            waiting.append(pa.record_batch([names, [label or None for label in labels], vectors], schema=schema))
+
+        yield add
+        flush()

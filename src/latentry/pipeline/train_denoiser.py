@@ -1,10 +1,10 @@
-"""diffusion train: fit the denoiser to the autoencoder's latents."""
+"""Fit the denoiser to the autoencoder's latents."""
 
 import torch
 
-from latentry.data.latents import read_latents
 from latentry.diffusion.denoiser import save_denoiser
 from latentry.diffusion.plan import DenoiserPlan
+from latentry.export.latents import read_latents
 from latentry.models.classes import NO_CLASSES, Classes
 from latentry.models.folder import read_config
 from latentry.project import paths

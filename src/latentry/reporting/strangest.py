@@ -22,7 +22,7 @@ def write_strangest(scoring: Scoring, title: str, page: Path) -> None:
     shown, reasons = panels(scoring.vae, scoring.scorer, images)
     strips = [inline(image_grid(three, 3)) for three in shown]
     cards = zip(rows, reasons, strips, strict=True)
-    write_page(page, "strangest.html", page.parent, title=title, scoring=scoring, cards=cards, mark="<p")
+    write_page(page, "strangest.html", page.parent, title=title, scoring=scoring, cards=cards)
 
 
 @torch.no_grad()

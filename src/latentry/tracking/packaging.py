@@ -35,11 +35,12 @@ NOT_FOR_SERVING = (
 
 @contextmanager
 def packaged(folder: Path, config: dict[str, Any], trained_on: np.ndarray, model: Model) -> Iterator[Path]:
-    """A temporary MLflow model. `trained_on` has the digests of the training images."""
+    """Yield a temporary MLflow model. `trained_on` has the digests of the training images."""
     libraries = sorted({"mlflow", "numpy", "pydantic", "safetensors", "torch", *config["requirements"]})
     # One signature serves every operation, so its four axes are free: serving.py checks them.
     anything = Schema([TensorSpec(np.dtype("float32"), (-1, -1, -1, -1))])
     operation = ParamSpec("operation", "string", "reconstruct" if config["kind"] == "vae" else "sample")
+    config = config.get("sampler", {}) | config  # a sampler can have classes where its VAE has none
     labels = [ParamSpec("labels", "string", [], (-1,))] if "classes" in config else []
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*input example")  # one would put a training image in the model

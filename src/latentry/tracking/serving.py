@@ -1,9 +1,9 @@
-"""What `mlflow.pyfunc.load_model` and `mlflow models serve` run. Inputs and outputs have four axes.
+"""Answer `mlflow.pyfunc.load_model` and `mlflow models serve`. Inputs and outputs have four axes.
 
 reconstruct: images to reconstructions. encode: images to centres, then deviations, joined on axis 1. decode: latents to
 images. sample: seeds (N, 1, 1, 1) to an image each. Latents are padded with axes of 1, as (N, D, 1, 1).
 score: images to neg_elbo, anomaly and p_value, as (N, 3, 1, 1).
-A conditional model has the param `labels`: a list of class names, with one for each input or one for all.
+A model with classes has the param `labels`: a list of class names, with one for each input or one for all.
 """
 
 from functools import cached_property
@@ -16,13 +16,13 @@ from mlflow.exceptions import MlflowException
 
 from latentry.anomaly.scorer import Scorer
 from latentry.anomaly.statistics import statistics
-from latentry.diffusion.denoiser import Pipeline, load_any
+from latentry.diffusion.denoiser import load_any
 from latentry.models.classes import Labels
 from latentry.models.vae import VAE
 
 
 class Served:
-    def __init__(self, model: VAE | Pipeline) -> None:
+    def __init__(self, model: VAE) -> None:
         self.model = model
 
     @torch.no_grad()
@@ -40,11 +40,9 @@ class Served:
         if operation == "sample":
             if given.shape[1:] != (1, 1, 1):
                 raise ValueError(f"sample takes a seed for each image, as (N, 1, 1, 1), not {tuple(given.shape)}.")
-            each = [None] * len(given) if labels is None else model.known_classes.numbers(labels, len(given)).tolist()
+            each = [None] * len(given) if labels is None else model.sample_classes.numbers(labels, len(given)).tolist()
             pairs = zip(given.flatten(), each, strict=True)
             return torch.cat([model.sample(1, int(seed), labels=label) for seed, label in pairs])
-        if not isinstance(model, VAE):
-            raise ValueError("A denoiser only answers the operation `sample`. Its autoencoder answers the others.")
         if operation == "reconstruct":
             return model.reconstruct(given, labels)
         if operation == "encode":
@@ -54,10 +52,11 @@ class Served:
         if operation == "decode":
             return model.decode_mean(given.squeeze(tuple(range(1 + len(model.latent_shape), 4))), labels=labels)
         if operation == "score":
-            return self._score(model, given)
+            return self._score(given)
         raise ValueError(f"The operation must be reconstruct, encode, decode, sample or score, not {operation!r}.")
 
-    def _score(self, vae: VAE, x: torch.Tensor) -> torch.Tensor:
+    def _score(self, x: torch.Tensor) -> torch.Tensor:
+        vae = self.model
         if x.shape[1:] != vae.shape or not len(x) or not ((x >= 0) & (x <= 1)).all():
             raise ValueError(f"score takes images of shape (N, {', '.join(map(str, vae.shape))}), as floats in [0, 1].")
         scores = self.scorer(statistics(vae, (255 * x).round().to(torch.uint8).numpy()))
@@ -65,7 +64,7 @@ class Served:
 
     @cached_property
     def scorer(self) -> Scorer:
-        if not isinstance(self.model, VAE) or self.model.reference is None:
+        if self.model.reference is None:
             raise ValueError("This model carries no reference to compare images with. Train it again.")
         return Scorer(self.model.reference)
 

@@ -1,5 +1,6 @@
-"""The commands that make images with a model: sample, reconstruct, interpolate and decode."""
+"""Make images with a model: sample, reconstruct, interpolate and decode."""
 
+import math
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
@@ -8,21 +9,25 @@ import numpy as np
 import torch
 from PIL import Image
 
-from latentry.cli.commands import own_size
-from latentry.components.distributions import StandardNormal
+from latentry.config.schema import Shape
 from latentry.console import progress, say
-from latentry.data.latents import are_sized, read_labels, read_latents
+from latentry.data.fetched import printable
+from latentry.data.images import OWN_SIZE
 from latentry.data.opening import readable_images
 from latentry.data.pixels import FixedPixels
-from latentry.diffusion.denoiser import GUIDANCE, Pipeline, load_any
+from latentry.diffusion.denoiser import load_any
 from latentry.errors import UserError
+from latentry.export.animation import FRAMES, OVERSAMPLING, eased, write_gif
+from latentry.export.latents import LATENTS, decoded_images
 from latentry.fileio import new_files, new_result
 from latentry.models import interpolation
-from latentry.models.saved import load_vae
 from latentry.models.vae import VAE
 from latentry.project.device import project_device
-from latentry.reporting.grids import image_grid, to_image
+from latentry.reporting.grids import image_grid, pairs_in_rows, to_image
 from latentry.tracking.locate import model_folder
+
+PIXELS_SHOWN = 32_000_000  # by `reconstruct` at the images' own size, whose one PNG holds twice as many
+STEPS_IN_A_ROW = 12
 
 
 def sample(
@@ -35,91 +40,130 @@ def sample(
     guidance: float | None,
     trust: bool,
 ) -> None:
-    _require_png(out)
-    with model_folder(model) as folder:
-        loaded = load_any(folder, trust).to(project_device())
-    if temperature != 1 and (isinstance(loaded, Pipeline) or not isinstance(loaded.prior(), StandardNormal)):
-        raise UserError("--temperature scales a standard normal prior, and this model has another. Leave it out.")
-    if guidance is not None and not (isinstance(loaded, Pipeline) and loaded.classes):
-        raise UserError("--guidance is for a conditional denoiser, and this model is not one. Leave it out.")
-    with progress("Sampling", total=count, unit=" images") as bar:
-        samples = (
-            loaded.sample(
-                count, seed, advance=bar.update, labels=label, guidance=GUIDANCE if guidance is None else guidance
-            )
-            if isinstance(loaded, Pipeline)
-            else loaded.sample(count, seed, temperature, label)
-        )
-    _save(image_grid(samples, int(np.ceil(count**0.5))), out)
+    _require_suffix(out, ".png")
+    with new_result(out) as draft:
+        vae = open_model(model, trust)
+        if guidance is not None:
+            if vae.sampler is None or not (hasattr(vae.sampler, "guidance") and vae.sample_classes):
+                raise UserError("--guidance is for a conditional denoiser, and this model is not one. Leave it out.")
+            vae.sampler.guidance = guidance  # type: ignore[assignment]
+        try:
+            samples = vae.sample(count, seed, temperature, label)
+        except ValueError as refusal:
+            raise UserError(str(refusal)) from None
+        image_grid(samples, math.ceil(count**0.5)).save(draft / out.name)
+    say(f"Wrote {out}.")
 
 
 def reconstruct(
     model: str, sources: list[str], out: Path, count: int, own: bool | None, label: str | None, trust: bool
 ) -> None:
-    _require_png(out)
-    vae = _load(model, trust)
-    if own_size.keeps_size(vae, own):
-        _save(own_size.reconstructed(vae, sources, count, label), out)
-        return
-    x, labels = _read(vae, sources, count, label)
-    pairs = torch.stack([x, vae.reconstruct(x, labels).cpu()], 1).flatten(0, 1)
-    _save(image_grid(pairs, 2 * int(np.ceil((len(x) / 2) ** 0.5))), out)
+    _require_suffix(out, ".png")
+    with new_result(out) as draft:
+        vae = open_model(model, trust)
+        if keeps_size(vae, own):
+            grid = _pairs_at_own_size(vae, sources, count, label)
+        else:
+            x, labels = _read(vae, sources, count, label)
+            pairs = torch.stack([x, vae.reconstruct(x, labels).cpu()], 1).flatten(0, 1)
+            grid = image_grid(pairs, 2 * math.ceil((len(x) / 2) ** 0.5))
+        grid.save(draft / out.name)
+    say(f"Wrote {out}.")
+
+
+def _pairs_at_own_size(vae: VAE, sources: list[str], count: int, label: str | None) -> Image.Image:
+    pairs: list[tuple[Image.Image, Image.Image]] = []
+    fixed, room = FixedPixels(vae.pixels), PIXELS_SHOWN
+    with ExitStack() as stack:
+        images = readable_images(sources, reading_shape(vae, True), vae.about.get("bit_depth"), stack)
+        for one in progress("Reconstructing", islice(images, count), unit=" images"):
+            room -= one.pixels[0].size
+            if room < 0 and pairs:
+                say(f"One PNG has room for only the first {len(pairs):,}. `encode` and `decode` take any number.")
+                break
+            x = fixed(one.pixels[None])
+            pairs.append((to_image(x[0]), to_image(vae.reconstruct(x, label_of(vae, one.item.label, label))[0])))
+    return pairs_in_rows(pairs)
 
 
 @torch.no_grad()
 def interpolate(
-    model: str, sources: list[str], out: Path, steps: int, spherical: bool, seed: int, label: str | None, trust: bool
+    model: str,
+    sources: list[str],
+    out: Path,
+    steps: int | None,
+    spherical: bool,
+    seed: int,
+    label: str | None,
+    trust: bool,
 ) -> None:
-    _require_png(out)
-    vae = _load(model, trust)
-    if sources:
-        x, labels = _read(vae, sources, 3, label)
-        ends = vae.encode(x, labels).centre
-        if len(ends) != 2:
-            raise UserError("Give two images to move between, or none to move between two samples from the prior.")
-    else:
-        ends = vae.sample_latents(2, generator := torch.Generator().manual_seed(seed))
-        labels = vae.known_classes.to_sample(label, 1, generator).expand(2)
-    path = (interpolation.spherical if spherical else interpolation.linear)(ends[0], ends[1], steps)
-    _save(image_grid(vae.decode_mean(path, labels=labels[interpolation.nearer_end(steps)]), steps), out)
+    animated = _require_suffix(out, ".png", ".gif") == ".gif"
+    steps = steps or (FRAMES if animated else STEPS_IN_A_ROW)
+    with new_result(out) as draft:
+        vae = open_model(model, trust)
+        if sources:
+            x, labels = _read(vae, sources, 3, label)
+            if len(x) != 2:
+                raise UserError("Give two images to move between, or none to move between two samples.")
+            ends = vae.encode(x, labels).centre
+        else:
+            generator = torch.Generator().manual_seed(seed)
+            labels = vae.known_classes.to_sample(label if vae.classes else None, 1, generator).expand(2)
+            ends = vae.sample_latents(2, generator.manual_seed(seed), labels if vae.classes else label)
+        between = interpolation.spherical if spherical else interpolation.linear
+        path = eased(between(*ends, OVERSAMPLING * steps), steps) if animated else between(*ends, steps)
+        images = vae.decode_mean(path, labels=labels[interpolation.nearer_end(steps)])
+        if animated:
+            write_gif(images, draft / out.name)
+        else:
+            image_grid(images, steps).save(draft / out.name)
+    say(f"Wrote {out}.")
 
 
 def decode_latents(model: str, latents: Path, out: Path, label: str | None, trust: bool) -> None:
-    vae = _load(model, trust)
-    if are_sized(folder := latents if latents.is_dir() else latents.parent):
-        own_size.decode(vae, folder, out, label)
-        return
-    centres = read_latents(latents / "latents.npy" if latents.is_dir() else latents, vae.about)[:, 0]
-    given = read_labels(folder, len(centres)) if vae.classes and label is None else label
-    labels = vae.known_classes.numbers(given, len(centres))
-    with new_files(out) as draft, progress("Decoding", total=len(centres), unit=" images") as bar:
-        for start in range(0, len(centres), vae.batch_size):
-            rows = slice(start, start + vae.batch_size)
-            for row, image in enumerate(vae.decode_mean(centres[rows], labels=labels[rows]), start):
-                to_image(image).save(draft / f"{row:06}.png")
-                bar.update()
-    say(f"Wrote {len(centres):,} images to {out}.")
+    count, images = decoded_images(open_model(model, trust), latents / LATENTS if latents.is_dir() else latents, label)
+    with new_files(out) as draft:
+        for row, image in enumerate(progress("Decoding", images, count, " images")):
+            to_image(image).save(draft / f"{row:06}.png")
+    say(f"Wrote {count:,} images to {out}.")
 
 
-def _load(model: str, trust: bool) -> VAE:
+def open_model(model: str, trust: bool) -> VAE:
+    """Load a model onto the project's device, with a progress bar for the tiles of a large image."""
     with model_folder(model) as folder:
-        return load_vae(folder, trust).to(project_device())
+        vae = load_any(folder, trust).to(project_device())
+    vae.tiling.watch = lambda tiles: progress("Tiles", tiles, unit=" tiles")
+    return vae
+
+
+def keeps_size(vae: VAE, asked: bool | None) -> bool:
+    """Decide whether images keep their size, as --own-size or --resize says, or else as the model was trained."""
+    if asked and not vae.any_size:
+        raise UserError(
+            f"This model takes only images of {vae.shape[1]} x {vae.shape[2]}. Leave out --own-size, or train a "
+            "model.network that takes any size, such as autoencoder-kl."
+        )
+    return vae.any_size and bool(vae.about.get("own_resolution")) if asked is None else asked
+
+
+def reading_shape(vae: VAE, own_size: bool) -> Shape:
+    return (vae.shape[0], *OWN_SIZE) if own_size else vae.shape
+
+
+def label_of(vae: VAE, name: str, given: str | None) -> int:
+    """Return the model's number for the `given` class, or else for the class `name`. Without classes, it is -1."""
+    return int(vae.known_classes.for_images(np.zeros(1, int), [printable(name)] if name else [], given))
 
 
 def _read(vae: VAE, sources: list[str], limit: int, label: str | None) -> tuple[torch.Tensor, torch.Tensor]:
-    """The first `limit` images of files, folders, arrays or data sets, and their labels, as the model takes them."""
+    """Return the first `limit` images of the sources, and their labels, as the model takes them."""
     with ExitStack() as stack:
         found = list(islice(readable_images(sources, vae.shape, vae.about.get("bit_depth"), stack), limit))
-    labels = torch.tensor([own_size.label_of(vae, one.item, label) for one in found])
+    labels = torch.tensor([label_of(vae, one.item.label, label) for one in found])
     return FixedPixels(vae.pixels)(np.stack([one.pixels for one in found])), labels
 
 
-def _require_png(out: Path) -> None:
-    if out.suffix.lower() != ".png":
-        raise UserError(f"The image grid is a PNG, so --out must end in .png, not {out.name}.")
-
-
-def _save(image: Image.Image, out: Path) -> None:
-    with new_result(out) as draft:
-        image.save(draft / out.name)
-    say(f"Wrote {out}.")
+def _require_suffix(out: Path, *suffixes: str) -> str:
+    if out.suffix.lower() not in suffixes:
+        raise UserError(f"--out must end in {' or '.join(suffixes)}, not {out.name}.")
+    return out.suffix.lower()

@@ -9,9 +9,9 @@ from latentry.console import say
 from latentry.data.fetched import printable
 from latentry.data.manifest import inert
 from latentry.data.opening import open_images
+from latentry.diffusion.denoiser import load_any
 from latentry.errors import UserError
 from latentry.fileio import new_result
-from latentry.models.saved import load_vae
 from latentry.project.device import project_device
 from latentry.reporting.strangest import write_strangest
 from latentry.tracking.locate import registered, resolved
@@ -24,7 +24,7 @@ def score(model: str, source: str, out: Path, reference: str | None, trust: bool
     page = out.with_suffix(".html")
     with new_result(out, page) as draft, ExitStack() as stack, memory_advice():
         with resolved(model) as (folder, origin):
-            vae = load_vae(folder, trust).to(project_device())
+            vae = load_any(folder, trust).to(project_device())
         if origin and vae.trained_on is None:  # 0.2.0 kept the digests in the registry alone
             with registered(f"{origin['name']}/{origin['version']}") as (registry, version):
                 vae.trained_on = registry.trained_on(version)
