@@ -21,6 +21,7 @@ SPLIT_WORDS = {
 NEVER_ALONE = {"dev", "validate", "eval", "evaluation", "tests", "tst"}  # splits only beside another split
 FILLER = "(?:data|dataset|set|split|image|img|photo|pic|picture|sample|file|folder|dir|public|private|final|[abvxy])s?"
 SPELLING = re.compile(f"(?:{FILLER})?({'|'.join(SPLIT_WORDS)})(?:{FILLER})?")
+IMAGE_FOLDERS = {"images", "image", "imgs", "img", "photos", "pictures", "data"}  # names that say nothing of a class
 
 Folder = tuple[str, ...]
 
@@ -215,7 +216,7 @@ def _labels(paths: list[Folder], found: dict[Folder, str]) -> list[str]:
     }
     trained = {name for path, name in label.items() if _enclosing(path, found) in ("", "train")}
     # val/images/ beside train/cat/images/ holds images of no class
-    label |= {path: "" for path, name in label.items() if name not in trained and re.fullmatch(FILLER, name.lower())}
+    label |= {path: "" for path, name in label.items() if name not in trained and name.lower() in IMAGE_FOLDERS}
     labels = [label.get(path, NO_CLASS) for path in paths]
     labelled = len(set(labels) - {NO_CLASS, ""}) > 1 and 2 * labels.count(NO_CLASS) < len(labels)
     return labels if labelled else [""] * len(paths)

@@ -74,7 +74,8 @@ def source_of_files(
     facts: dict[str, Facts] | None = None,
 ) -> Source:
     """Survey a folder's or a zip's `files`, which open by name. Metadata files among them give labels and splits."""
-    described, notes = {}, []
+    described: dict[str, dict[str, Any]] = {}
+    notes = []
     for name in files:
         if posixpath.basename(name).lower() in METADATA:
             try:

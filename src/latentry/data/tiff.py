@@ -29,7 +29,7 @@ def is_beyond_pillow(image: TiffImagePlugin.TiffImageFile, file: IO[bytes]) -> b
         max(tags.get(TiffImagePlugin.BITSPERSAMPLE, [1])) > 8
         or tags.get(TiffImagePlugin.COMPRESSION) == COMPRESSION.WEBP
         or EXTRASAMPLE.UNSPECIFIED in tags.get(TiffImagePlugin.EXTRASAMPLES, ())
-        or _channel_pages(_opened(file)) is not None
+        or (TiffImagePlugin.IMAGEDESCRIPTION in tags and _channel_pages(_opened(file)) is not None)
     )
 
 

@@ -122,7 +122,7 @@ def keep_drawn_splits(source: Source, params: Params) -> Source:
     """Go on drawing a split that was drawn before the source began to give it, so that its images stay held out."""
     if source.published or source.ambiguity:
         return source
-    kept = fileio.read_json(DRAWN) if DRAWN.exists() else []
+    kept = fileio.read_json(file) if (file := find(str(DRAWN))).exists() else []
     if new := [split for split in _drawn_earlier(params) if split in source.given_splits and split not in kept]:
         fileio.write_json(DRAWN, kept := [*kept, *new])
     if not (both := [split for split in SPLITS if split in source.given_splits and split in kept]):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from latentry.data import archives
 from latentry.data.layout import split_of_shard
@@ -42,7 +43,7 @@ class Parquet(PathReader):
             names = dict(enumerate(classes["names"])) if "names" in classes else None  # -1 stands for no label
             batches = file.iter_batches(BATCH_ROWS, columns=list(columns.values()))
             for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
-                record = {"split": split} | {role: row[column] for role, column in columns.items()}
+                record: dict[str, Any] = {"split": split} | {role: row[column] for role, column in columns.items()}
                 image = record["image"].get("bytes") if isinstance(record["image"], dict) else record["image"]
                 if not isinstance(image, bytes | None):
                     raise UserError(
