@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import requests
@@ -16,7 +15,7 @@ from playwright.sync_api import Page, sync_playwright
 IMAGES = Path(__file__).parents[1] / "docs/images"
 RUNS = ((), ("tune.trials=0", "train.epochs=5"), ("model.width=16",))  # the changes that each adds
 PORT = 5731
-WIDTH = 1500
+WIDTH = 1280
 # MLflow's settings for someone who has been here before.
 SETTINGS = {
     "mlflow.workflowType_v1": '"machine_learning"',
@@ -26,12 +25,13 @@ SETTINGS = {
 
 def make_project(folder: Path) -> None:
     subprocess.run(["latentry", "init", folder], check=True)
+    subprocess.run(["git", "config", "user.name", "you"], cwd=folder, check=True)
     for changes in RUNS:
         subprocess.run(["dvc", "exp", "run", *(f"--set-param={change}" for change in changes)], cwd=folder, check=True)
 
 
-def save(page: Page, name: str, height: int, width: int = WIDTH) -> None:
-    page.set_viewport_size({"width": width, "height": height})
+def save(page: Page, name: str, height: int) -> None:
+    page.set_viewport_size({"width": WIDTH, "height": height})
     page.mouse.move(0, 0)
     page.wait_for_timeout(3000)
     page.screenshot(path=(path := IMAGES / f"mlflow-{name}.png"))
@@ -46,7 +46,7 @@ def take(page: Page, address: str) -> None:
     page.get_by_role("button", name="Trained models").click()
     page.get_by_text("Search trials").click()
     page.get_by_text("trial 0").first.wait_for()
-    save(page, "trials", 740, width=2100)
+    save(page, "trials", 740)
 
     server = address.partition("/#")[0]
     (model,) = requests.get(f"{server}/api/2.0/mlflow/registered-models/search", timeout=60).json()["registered_models"]
@@ -72,18 +72,9 @@ def main(project: Path) -> None:
                 page = browser.new_page(viewport={"width": WIDTH, "height": 800})
                 page.set_default_timeout(120_000)
                 page.add_init_script(f"Object.assign(localStorage, {SETTINGS})")
-                while not answers() and ui.poll() is None:
-                    time.sleep(0.5)
                 take(page, address)
         finally:
             ui.terminate()
-
-
-def answers() -> bool:
-    try:
-        return requests.get(f"http://127.0.0.1:{PORT}/health", timeout=60).ok
-    except requests.ConnectionError:
-        return False
 
 
 if __name__ == "__main__":
