@@ -1,4 +1,4 @@
-"""`make seeds`: the quickstart's spread over seeds, search included. The gate's default tolerance comes from it."""
+"""`make seeds` measures the quickstart's variation over seeds, from which the ELBO's default tolerances come."""
 
 import statistics
 from pathlib import Path
@@ -24,5 +24,5 @@ with scratch_project():
 print("\n| Validation | Mean | Standard deviation | Range | Default tolerance |\n|---|--:|--:|--:|--:|")
 for key, share in TOLERANCES.items():
     values = [result[key] for result in results]
-    mean, spread, width = statistics.mean(values), statistics.stdev(values), max(values) - min(values)
-    print(f"| {ROWS[key]} | {mean:.2f} | {spread:.2f} | {width:.2f} | {share:.1%}, {share * mean:.2f} |")
+    mean, std, width = statistics.mean(values), statistics.stdev(values), max(values) - min(values)
+    print(f"| {ROWS[key]} | {mean:.2f} | {std:.2f} | {width:.2f} | {share:.1%}, {share * mean:.2f} |")
