@@ -162,13 +162,13 @@ cluster.shutdown()
 
 
 def test_a_search_on_two_nodes_survives_losing_one(project, tmp_path):
-    space = {"model": {"latent_size": [4, 8]}}
+    set_params(project, objective__beta=1, objective__schedule="linear", train__learning_rate=6e-3)
     set_params(
         project,
         tune__trials=3,
         tune__search="random",
         tune__share=1,
-        tune__space=space,
+        model__latent_size=[4, 8],
         train__epochs=25,
         train__batch_size=4,
     )
