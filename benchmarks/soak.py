@@ -22,7 +22,8 @@ from latentry.tracking import store
 
 SETTINGS = (
     *("model.network=residual-mlp", "model.width=48", "model.blocks=1", "train.epochs=20", "train.batch_size=32"),
-    *("objective.warmup=0.8", "tune.trials=2", "tune.space={model: {latent_size: [4]}}", "train_2d.steps=200"),
+    *("objective.warmup=0.8", "tune.trials=2", "model.latent_size=[24, 4]", "train_2d.steps=200"),
+    *("objective.beta=1", "objective.schedule=linear", "train.learning_rate=6e-3"),
     "evaluate.nll_samples=5",
 )
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)

@@ -31,6 +31,8 @@ TINY = (
     "evaluate.nll_samples=5",
     "registry.name=digits",
 )
+# The quickstart's lists, each at its first value, so that a test searches only what it names.
+PINNED = ("model.latent_size=24", "objective.beta=1", "objective.schedule=linear", "train.learning_rate=6e-3")
 # A recipe for diffusion, without the networks that it would download.
 OFFLINE = {"objective.losses": "{}", "selection.rule": "psnr", "evaluate.metrics": "[]", "generate.kid": "false"}
 
@@ -42,7 +44,7 @@ def shared(name):
 
 
 def make_project(folder, images, *settings, labels=None, recipe="quickstart"):
-    """A project whose images are in a file that git tracks."""
+    """Make a project whose images are in a file that git tracks."""
     folder.mkdir(parents=True, exist_ok=True)
     np.savez(folder / "digits.npz", images=images, **({} if labels is None else {"labels": labels}))
     with contextlib.redirect_stdout(io.StringIO()):
@@ -63,7 +65,7 @@ def set_params(folder, **changes):
         *sections, key = name.split("__")
         place = values
         for section in sections:
-            place = place[section]
+            place = place.setdefault(section, {})
         place[key] = value
     yaml.dump(values, folder / "params.yaml")
 

@@ -4,7 +4,7 @@ import shutil
 
 import pandas as pd
 import pytest
-from projects import all_runs, champion, commit, make_project, ran, read, set_params, shell, weights
+from projects import PINNED, all_runs, champion, commit, make_project, ran, read, set_params, shell, weights
 
 ALWAYS = ["check", "register"]
 
@@ -12,8 +12,8 @@ ALWAYS = ["check", "register"]
 @pytest.fixture(scope="module")
 def first_run(tmp_path_factory, digits, digit_labels):
     """Its untuned beta is poor, and one of its three trials diverges."""
-    space = "tune.space={objective: {beta: [1]}, train: {learning_rate: [6e-3, 1e4]}}"
-    settings = ("tune.trials=3", "tune.share=0.7", "tune.budget=2.1", "objective.beta=30", space)
+    space = (*PINNED, "objective.beta=[30, 1]", "train.learning_rate=[6e-3, 1e4]")
+    settings = ("tune.trials=3", "tune.share=0.7", "tune.budget=2.1", *space)
     folder = make_project(tmp_path_factory.mktemp("dvc"), digits[:600], *settings, labels=digit_labels[:600])
     return folder, shell(folder, "dvc", "repro")
 

@@ -4,18 +4,18 @@ import shutil
 import sys
 
 import pytest
-from projects import REPOSITORY, all_runs, commit, make_project, read, shell
+from projects import PINNED, REPOSITORY, all_runs, commit, make_project, read, shell
 
 SETTINGS = (
     "model.prior=mixture_prior:Mixture",
-    "model.modes=3",
+    "model.modes=[3, 4]",
     "model.network=gated_network:Gated",
     "model.hidden=32",
     "objective.losses.total_correlation:TotalCorrelation=0.1",
     "evaluate.metrics=[edge_metric:EdgeError]",
     "tune.trials=2",
     "tune.search=random",
-    "tune.space={model: {modes: [3, 4]}}",
+    *PINNED,
     "train_2d.steps=2",
 )
 SERVE = """

@@ -9,13 +9,15 @@ import signal
 import pandas as pd
 import psutil
 import pytest
-from projects import all_runs, champion, make_project, ran, read, set_params, shell, weights
+from projects import PINNED, all_runs, champion, make_project, ran, read, set_params, shell, weights
 from servers import alive, background, descendants, wait_for
 
+from latentry.project.graph import read_stages
 from latentry.tracking import store
 
 pytestmark = pytest.mark.slow
 LONG = ("train.epochs=40", "train.batch_size=4", "objective.warmup=0.9", "tune.trials=3", "tune.share=0.05")
+SEARCHED = "model.latent_size=[24, 4, 8]"
 FAULTY = """import os, pathlib, torch
 class Once(torch.nn.Module):
     def __init__(self, latent_shape):
@@ -24,7 +26,8 @@ class Once(torch.nn.Module):
         self.calls = 0
     def forward(self):
         self.calls += 1
-        if self.calls == 8 and os.environ.get("RANK") == "1" and not os.path.exists({mark!r}):
+        second = torch.distributed.is_initialized() and torch.distributed.get_rank() == 1
+        if self.calls == 8 and second and not os.path.exists({mark!r}):
             pathlib.Path({mark!r}).touch()
             {fault}
         return torch.distributions.Independent(torch.distributions.Normal(self.mean, 1.0), 1)
@@ -33,9 +36,7 @@ class Once(torch.nn.Module):
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory, digits):
-    folder = make_project(
-        tmp_path_factory.mktemp("unbroken"), digits[:500], *LONG, "tune.space={model: {latent_size: [4, 8]}}"
-    )
+    folder = make_project(tmp_path_factory.mktemp("unbroken"), digits[:500], *LONG, *PINNED, SEARCHED)
     start = shutil.copytree(folder, tmp_path_factory.mktemp("start") / "project")
     shell(folder, "dvc", "repro")
     return start, folder
@@ -88,23 +89,24 @@ def test_an_abandoned_run_does_not_stay_running(unbroken, tmp_path):
     assert [run.info.status for run in all_runs(folder) if run.info.status != "FINISHED"] == ["KILLED"]
 
 
-def test_an_edit_during_training_is_not_locked_and_a_killed_dvc_leaves_a_named_process(unbroken, tmp_path):
-    folder = shutil.copytree(unbroken[1], tmp_path / "project")
-    lock = (folder / "dvc.lock").read_text()
-    set_params(folder, train__epochs=100_000)
-    with background(folder, "dvc", "repro", "--single-item", "train") as dvc:
+def test_an_edit_during_training_is_not_locked_and_a_killed_dvc_leaves_a_named_process(digits, tmp_path):
+    folder = make_project(tmp_path / "project", digits[:200], "train.epochs=100000")
+    with background(folder, "dvc", "repro", "train") as dvc:
         wait_for((folder / ".checkpoints/train.unrecorded").exists, "training")
         dvc.terminate()
         dvc.wait(60)
         (stage,) = re.findall(r"`kill (\d+)`", shell(folder, "dvc", "repro", status=None))
         assert psutil.Process(int(stage)).cmdline()[-1] == "train"
-    set_params(folder, train__epochs=40, seed=1)
-    with (tmp_path / "log").open("w") as log, background(folder, "dvc", "repro", "-s", "train", log=log) as dvc:
-        wait_for(lambda: read(folder / ".checkpoints/train.json")[0]["inputs"]["seed"] == 1, "training")
+    set_params(folder, train__epochs=30, seed=1)
+    with (tmp_path / "log").open("w") as log, background(folder, "dvc", "repro", "train", log=log) as dvc:
+        wait_for(lambda: "Device: " in (tmp_path / "log").read_text() or dvc.poll(), "training")
         set_params(folder, seed=2)
         assert dvc.wait(600) != 0
     assert "seed in params.yaml changed while train ran" in (tmp_path / "log").read_text()
-    assert (folder / "dvc.lock").read_text() == lock
+    assert "train" not in read_stages(folder / "dvc.lock")
+    set_params(folder, seed=1)
+    assert "nothing is trained again" in shell(folder, "dvc", "repro", "train")
+    assert read_stages(folder / "dvc.lock")["train"]["params"]["params.yaml"]["seed"] == 1
 
 
 @pytest.mark.parametrize("fault", ["raise ValueError('only here')", "os._exit(1)"])
@@ -112,7 +114,7 @@ def test_an_error_on_one_rank_ends_the_run_and_a_dead_rank_is_replaced(fault, pr
     (project / "faulty.py").write_text(FAULTY.format(fault=fault, mark=str(project / "happened")))
     set_params(project, train__workers=2, train__epochs=1, model__prior="faulty:Once")
     if "raise" in fault:  # it happens once, so a second attempt would succeed
-        assert "faulty.py, line 11: ValueError: only here" in shell(project, "latentry", "train", status=1)
+        assert "faulty.py, line 12: ValueError: only here" in shell(project, "latentry", "train", status=1)
     else:
         assert "Kept epoch 1" in shell(project, "latentry", "train")
     assert (project / "happened").exists()
@@ -162,14 +164,14 @@ def test_a_result_from_the_run_cache_is_registered(digits, tmp_path):
 
 def test_asha_with_optuna_and_a_search_in_which_all_fail(unbroken, tmp_path):
     folder = shutil.copytree(unbroken[1], tmp_path / "project")
-    space = {"train": {"learning_rate": {"low": 1e-6, "high": 1e-3, "log": True}}}
+    rates = {"start": 6e-3, "low": 1e-6, "high": 1e-3, "log": True}
     changes = {"tune__search": "asha", "tune__trials": 6, "tune__share": 0.25, "train__batch_size": 32}
-    set_params(folder, **changes, tune__space=space, objective__warmup=0.45)
+    set_params(folder, **changes, model__latent_size=24, train__learning_rate=rates, objective__warmup=0.45)
     shell(folder, "latentry", "tune")
     table = pd.read_csv(folder / "reports/search.csv")
     stopped = table[table["status"] == "stopped"]
     assert (len(table), read(folder / "models/search/winner.json")) == (6, {"train.learning_rate": 6e-3})
     assert len(stopped) > 0
     assert (stopped["epochs"] == 8).all()  # of 10: the only rung after the warm-up, which takes 4.5
-    set_params(folder, train__learning_rate=1e4, tune__trials=1)
+    set_params(folder, train__learning_rate=[1e4, 1e5], tune__trials=1)
     assert "The first: The loss became" in shell(folder, "latentry", "tune", status=1)

@@ -10,7 +10,8 @@ from latentry.config.file import read_params
 from latentry.config.imports import code_of, import_object
 from latentry.config.schema import Params
 from latentry.data import location
-from latentry.project import fetched_earlier, paths
+from latentry.project import paths
+from latentry.project.fetched_earlier import fetch_fingerprint, keep_for_fetch
 from latentry.project.parent import as_trained, parent_note
 
 
@@ -40,12 +41,8 @@ READ_PARENT = ("validate", "tune", "train")
 
 def write_fingerprints(params: Params) -> None:
     """Write each stage's file in .stamps: a line for its results version, and then `inputs_fingerprint`."""
-    earlier = fetched_earlier.earlier_fingerprint(params)
-    if earlier:
-        print(f"data.source {params.data.source} is not on this machine, so the images fetched earlier are used.")
     found = {stage: inputs_fingerprint(stage, params) for stage in STAGES}
-    source = found["fetch"].split()[0]
-    fetched_earlier.set_aside(needed=earlier is not None or fetched_earlier.is_of_other_files(params, source))
+    keep_for_fetch(params, found["fetch"])
     paths.FINGERPRINTS.mkdir(exist_ok=True)
     for stage, fingerprint in found.items():
         (paths.FINGERPRINTS / stage).write_text(f"{results_version(stage, params)}\n{fingerprint}\n")
@@ -62,16 +59,6 @@ def results_version(stage: str, params: Params) -> str:
 def inputs_fingerprint(stage: str, params: Params) -> str:
     """Fingerprint the user's code and files that `stage` reads, for the params as params.yaml has them."""
     return fetch_fingerprint(params) if stage == "fetch" else users_fingerprint(stage, as_trained(params))
-
-
-def fetch_fingerprint(params: Params) -> str:
-    """A line for the source's images, and one for how they are read."""
-    source = fetched_earlier.earlier_fingerprint(params) or location.source_fingerprint(params.data.source)
-    return f"{source}\n{fileio.digest(fetched_earlier.fetch_settings(params))}"
-
-
-def code_fingerprint(stage: str, params: Params) -> str:
-    return results_version(stage, params)
 
 
 def stage_fingerprint(stage: str) -> tuple[str, str]:

@@ -12,7 +12,6 @@ PARAMS = Path("params.yaml")
 FINGERPRINTS = Path(".stamps")  # the fingerprints that DVC watches
 CHECKPOINTS = Path(".checkpoints")
 
-DOWNLOADS = Path("data/downloads")
 FETCHED = Path("data/fetched")
 FETCHED_FROM = FETCHED / "source.json"
 MANIFEST = Path("data/manifest.csv")

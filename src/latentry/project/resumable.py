@@ -5,12 +5,10 @@ A finished run is kept too, so running its stage again costs no training. .check
 
 import json
 import shutil
-import subprocess
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
-from os import environ
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +18,7 @@ from latentry.config.file import read_params
 from latentry.config.schema import Params
 from latentry.console import say
 from latentry.project import paths
-from latentry.project.fingerprints import results_version, stage_fingerprint, users_fingerprint
+from latentry.project.fingerprints import results_version, users_fingerprint
 from latentry.project.parent import as_trained
 
 HOW_COMPUTED = ("train.accumulate", "train.workers", "train.device", "train.cuda_graph")
@@ -130,23 +128,5 @@ def _write_runs(stage: str, runs: list[ResumableRun]) -> None:
     fileio.write_json(paths.CHECKPOINTS / f"{stage}.json", [asdict(run) | {"folder": str(run.folder)} for run in runs])
 
 
-def resumable_run(stage: str, inputs: Any, storage: Path | None = None) -> Any:
-    return resumable(stage, inputs[0], inputs[1], storage)
-
-
 def discard(*stages: str) -> None:
     pass
-
-
-def provenance(stage: str, data_fingerprint: str) -> dict[str, str]:
-    """The tags that say where a run came from."""
-    commit = subprocess.run(["git", "rev-parse", "--verify", "-q", "HEAD"], capture_output=True, text=True, check=False)
-    tags = {
-        "stage": stage,
-        "data_fingerprint": data_fingerprint,
-        "code_fingerprint": stage_fingerprint(stage)[0],
-        "mlflow.source.git.commit": commit.stdout.strip(),
-        "mlflow.source.name": f"latentry {stage.replace('_', '-')}",
-        "dvc_experiment": environ.get("DVC_EXP_NAME", ""),
-    }
-    return {name: value for name, value in tags.items() if value}

@@ -12,7 +12,6 @@ from ruamel.yaml.error import YAMLError
 from latentry import fileio
 from latentry.config.file import load_yaml, read_params
 from latentry.config.imports import without_reloading
-from latentry.config.schema import Params
 from latentry.config.validation import flatten
 from latentry.errors import UserError
 from latentry.project import paths
@@ -81,12 +80,19 @@ def _unchanged_inputs(stage: str) -> Iterator[None]:
         yield
         return
     before, params = _locked_params(stage), read_params(paths.PARAMS)
-    if not _is_as_checked(files[0], params):
+    checked = files[0].read_text().splitlines()[1:]
+
+    def is_as_checked() -> bool:
+        with suppress(UserError):  # the user's code no longer imports
+            return inputs_fingerprint(files[0].name, params).splitlines() == checked
+        return False
+
+    if not is_as_checked():
         raise UserError(f"Code, files or params that {stage} uses have changed since `check` ran. Run `dvc repro`.")
     yield
     after = _locked_params(stage)
     changed = [name for name in before | after if before.get(name, ...) != after.get(name, ...)]
-    if changed or not _is_as_checked(files[0], params):
+    if changed or not is_as_checked():
         what = f"{changed[0]} in {paths.PARAMS}" if changed else "Your code or one of your files"
         raise UserError(
             f"{what} changed while {stage} ran, so its result is not recorded. Run `dvc repro` to use the change. "
@@ -101,9 +107,3 @@ def _locked_params(stage: str) -> dict[str, Any]:
         values = flatten(load_yaml(paths.PARAMS.read_bytes()) or {})
         return {name: value for name, value in values if f"{name}.".startswith(listed)}
     return {}
-
-
-def _is_as_checked(fingerprint: Path, params: Params) -> bool:
-    with suppress(UserError):  # the user's code no longer imports
-        return fingerprint.read_text().splitlines()[1:] == inputs_fingerprint(fingerprint.name, params).splitlines()
-    return False

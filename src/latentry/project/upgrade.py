@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 from latentry import fileio
 from latentry.config.file import load_yaml
 from latentry.errors import UserError
-from latentry.project import merging, paths
+from latentry.project import merging, paths, wheel
 from latentry.project.graph import (
     GRAPH,
     LOCK,
@@ -40,16 +40,19 @@ def upgrade() -> None:
         require_idle()
         files = _merged_files(stages, release) if (release := _earlier_release(stages)) else {}
         changed = {path: text for path, text in files.items() if text != _read(path)}
-        if not changed:
-            print("The project's files are up to date.")
-            return
         for path, text in changed.items():
             lines = (_read(path).splitlines(), text.splitlines())
             print(*difflib.unified_diff(*lines, f"a/{path}", f"b/{path}", lineterm=""), sep="\n")
-        if LOCK.exists():
+        if changed and LOCK.exists():
             changed[LOCK] = _upgraded_lock(changed.get(paths.PARAMS, _read(paths.PARAMS)))
         _write(changed)
-        print(f"Upgraded {', '.join(map(str, changed))}. Run `dvc repro`, and commit the changes.")
+        names = [str(path) for path in changed]
+        if wheel.renew_requirements(paths.root()):
+            names += [wheel.REQUIREMENTS, f"{wheel.FOLDER}/"]
+        if names:
+            print(f"Upgraded {', '.join(names)}. Run `dvc repro`, and commit the changes.")
+        else:
+            print("The project's files are up to date.")
 
 
 def support_earlier_release() -> None:
