@@ -76,6 +76,7 @@ anomalies: install
 bench: install
 	@python scripts/install.py bench
 	python benchmarks/speed.py
+	python benchmarks/replay.py
 
 search seeds growth added_image soak components gradients classes: install
 	python benchmarks/$@.py

@@ -17,7 +17,7 @@ __all__ = ["evaluate", "fit", "load", "score"]
 
 
 def load(name: str | os.PathLike[str], trust: bool = False) -> "VAE":
-    """The VAE in a folder, or in the registry: `models:/NAME@ALIAS` or `models:/NAME/VERSION`.
+    """Open the VAE in a folder, or in the registry: `models:/NAME@ALIAS` or `models:/NAME/VERSION`.
 
     A model with a user's own components runs their code. That needs `trust`, unless this project's params name them.
     """
@@ -59,7 +59,7 @@ def evaluate(
     labels: "ArrayLike | None" = None,
     split: str | None = None,
 ) -> dict[str, Any]:
-    """The metrics of all of `images`, as metrics.json has them for the test split.
+    """Return the metrics of all of `images`, as metrics.json has them for the test split.
 
     `params` are those of the `evaluate` section, such as {"evaluate.nll_samples": 500}. With `split="test"`,
     only the images that `fit` and the pipeline hold out for that split are scored.
@@ -71,7 +71,7 @@ def evaluate(
 
 
 def score(vae: "VAE", images: "Images", reference: "Images | None" = None) -> "pd.DataFrame":
-    """A row for each image, in order: `path`, `neg_elbo`, `anomaly` (higher is stranger), `p_value` and `status`.
+    """Return a row for each image: `path`, `neg_elbo`, `anomaly` (higher is stranger), `p_value` and `status`.
 
     `reference` has normal images that the model was not trained on. By default, its validation images stand for them.
     """

@@ -20,7 +20,7 @@ def say_device(name: str) -> None:
 def progress(
     label: str, items: Iterable[Any] | None = None, total: int | None = None, unit: str = "it", at_once: bool = False
 ) -> tqdm:
-    """A bar that appears once work has lasted a second. In a log file it is redrawn rarely.
+    """Return a bar that appears once work has lasted a second. In a log file it is redrawn rarely.
 
     `at_once` is for Python callers, whose notebook is no terminal and no log either.
     """

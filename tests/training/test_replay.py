@@ -1,5 +1,6 @@
 import contextlib
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from latentry.components.networks.mlp import Mlp
 from latentry.config.recipes import recipe_params
 from latentry.config.schema import Params
 from latentry.models.saved import weights_of
-from latentry.training import checkpoint, loop, replay
+from latentry.training import checkpoint, loop, replay, vae_plan
 from latentry.training.plan import split
 
 RECORDED = json.loads((Path(__file__).parents[1] / "fixtures/seeded-losses.json").read_text())
@@ -23,7 +24,7 @@ CASES["bfloat16"] = CASES["conv"] | {"train.precision": "bfloat16"}
 
 @pytest.fixture
 def data(digits, monkeypatch):
-    monkeypatch.setattr(loop, "FEWEST_STEPS", 1)
+    monkeypatch.setattr(loop, "STEPS_TO_REPLAY", 1)
     middles = digits[:, :, 10:18, 10:18]
     return middles[:50].copy(), middles[-8:].copy()
 
@@ -97,7 +98,7 @@ def test_a_step_that_cannot_be_recorded_stays_eager(why, data, monkeypatch):
 
 
 def test_a_loss_term_that_starts_late_does_start(digits, monkeypatch):
-    monkeypatch.setattr(loop, "FEWEST_STEPS", 1)
+    monkeypatch.setattr(loop, "STEPS_TO_REPLAY", 1)
     late = {"objective.losses": {"patchgan": 1}, "objective.patchgan_width": 2, "objective.patchgan_start": 0.5}
     images = digits[:40, :, 6:22, 6:22].copy()
     before, after = loop_for(Params().replace(CASES["logistic"] | late), images, images[:2]).epochs()
@@ -109,5 +110,17 @@ def test_a_users_component_is_never_replayed():
         pass
 
     sizes = ((1, 4, 4), 4, 2, (1, 4, 4))
-    assert replay.can_replay(Mlp(*sizes))
-    assert not replay.can_replay(torch.nn.Sequential(Own(*sizes)))
+    assert vae_plan._can_replay(Mlp(*sizes))
+    assert not vae_plan._can_replay(torch.nn.Sequential(Own(*sizes)))
+
+
+@pytest.mark.parametrize("lacking", ["a module", "a name"])
+def test_a_torch_without_the_private_interfaces_trains_eagerly(lacking, data, monkeypatch):
+    eager = loop_for(small(train__batch_size=16), *data)
+    eager.step = eager.plan.step
+    if lacking == "a module":
+        monkeypatch.setitem(sys.modules, "latentry.training.replay", None)
+    else:
+        monkeypatch.setattr(replay, "_out_variant", lambda op: op.a_name_that_is_gone)
+    assert list((run := loop_for(small(train__batch_size=16), *data)).epochs()) == list(eager.epochs())
+    assert not is_replayed(run)

@@ -35,7 +35,7 @@ class Component(nn.Module):
     @classmethod
     @cache
     def inputs(cls) -> tuple[str, ...]:
-        """What `forward` asks for, in the kinds that are given their inputs by name."""
+        """Return the names that `forward` asks for, in the kinds that are given their inputs by name."""
         arguments = list(inspect.signature(cls.forward).parameters.values())[1:]
         return tuple(one.name for one in arguments if one.default is one.empty and one.kind != one.VAR_POSITIONAL)
 
@@ -45,19 +45,19 @@ class Component(nn.Module):
 
 
 def zeroed(layer: nn.Module) -> nn.Module:
-    """For a branch that should start by adding nothing."""
+    """Set a layer's weights to zero, for a branch that should start by adding nothing."""
     for weight in layer.parameters():
         weight.data.zero_()
     return layer
 
 
 def in_float32(like: Tensor) -> torch.autocast:
-    """For matrix products that a density is read from."""
+    """Turn autocast off, for matrix products that a density is read from."""
     return torch.autocast(like.device.type, enabled=False)
 
 
 def require_few(what: str, sides: tuple[int, ...]) -> None:
-    """For a map whose positions are sampled one at a time."""
+    """Refuse a map that is too large for its positions to be sampled one at a time."""
     if (count := torch.Size(sides).numel()) > MAX_IN_ORDER:
         raise UserError(
             f"{what} one at a time, and at most {MAX_IN_ORDER:,} (64 x 64), not {count:,}. Lower data.size."

@@ -11,7 +11,7 @@ FIRST_REACH = 3
 
 
 class MaskedConv(nn.Conv2d):
-    """It sees `reach` rows above and as many columns to each side, and in its own row what lies to the left."""
+    """A convolution that sees `reach` rows above, as many columns to each side, and the left of its own row."""
 
     def __init__(self, inputs: int, outputs: int, reach: int, itself: bool) -> None:
         super().__init__(inputs, outputs, (reach + 1, 2 * reach + 1))
@@ -23,7 +23,7 @@ class MaskedConv(nn.Conv2d):
         return self.within(F.pad(x, self.margins))
 
     def within(self, x: Tensor) -> Tensor:
-        """For an input that has its margins."""
+        """Convolve an input that already has its margins."""
         return F.conv2d(x, self.weight * self.mask, self.bias)
 
 
@@ -40,7 +40,7 @@ class Causal(nn.Module):
         self.skips = nn.ModuleList(nn.Conv2d(skipped, width, 1) for _ in self.later if skipped)
 
     def forward(self, x: Tensor, skipped: Tensor | None = None) -> Tensor:
-        """(N, width, H, W). `skipped` is a map that every layer reads."""
+        """Return features (N, width, H, W). `skipped` is a map that every layer reads."""
         hidden = self.first(_marked(x).contiguous(memory_format=torch.channels_last))
         for number, layer in enumerate(self.later):
             hidden = hidden + self.skips[number](skipped) if self.skips else hidden
@@ -48,7 +48,7 @@ class Causal(nn.Module):
         return hidden
 
     def in_order(self, x: Tensor, skipped: Tensor | None = None) -> Iterator[tuple[int, int, Tensor]]:
-        """Each row and column, and the output there as (N, width). Fill that position of `x` before going on.
+        """Yield each row and column, and the output there as (N, width). Fill that position of `x` before going on.
 
         Every layer keeps its last two rows, so a whole map costs as much arithmetic as one `forward`.
         """
@@ -69,5 +69,5 @@ class Causal(nn.Module):
 
 
 def _marked(x: Tensor) -> Tensor:
-    """With a channel of ones, which tells the image from its margins."""
+    """Add a channel of ones, which tells the image from its margins."""
     return F.pad(x, (0, 0, 0, 0, 0, 1), value=1)

@@ -7,7 +7,7 @@ SMALL_MAPS = 256  # positions in a batch, up to which oneDNN's set-up outweighs 
 
 
 class Convolution(nn.Conv2d):
-    """It keeps a map's sides, but for the stride. Training in float32 on a CPU takes a quicker way to the same sums.
+    """A convolution that keeps a map's sides, but for the stride, and that trains faster in float32 on a CPU.
 
     The output is channels-last, or `by_channel`: with each channel contiguous, as arithmetic on a few of them needs.
     """

@@ -24,11 +24,11 @@ class Prior(Distribution):
     arg_constraints: ClassVar = {}
 
     def generate(self, count: int, generator: torch.Generator) -> Tensor:
-        """`count` latents, from a generator on the CPU."""
+        """Sample `count` latents, from a generator on the CPU."""
         raise NotImplementedError
 
     def kl_from(self, q: "Posterior") -> Tensor | None:
-        """KL(q || p) for each unit, as (batch, units), where it has a closed form."""
+        """Return KL(q || p) for each unit, as (batch, units), where it has a closed form."""
         return None
 
     @torch.no_grad()
@@ -38,7 +38,7 @@ class Prior(Distribution):
 
 
 class Posterior(Distribution):
-    """q(z|x). It needs `device`, `from_noise` and `log_prob`."""
+    """The distribution q(z|x). A subclass needs `device`, `from_noise` and `log_prob`."""
 
     arg_constraints: ClassVar = {}
     has_rsample = True
@@ -51,7 +51,7 @@ class Posterior(Distribution):
         return PosteriorSample(self, prior, self.from_noise(noise))
 
     def kl_per_unit(self) -> Tensor | None:
-        """The KL to its standard prior, as (batch, units), where it has a closed form."""
+        """Return the KL to its standard prior, as (batch, units), where it has a closed form."""
         return None
 
     def rsample(self, sample_shape: torch.Size = torch.Size()) -> Tensor:  # type: ignore[override]  # noqa: B008
@@ -59,17 +59,17 @@ class Posterior(Distribution):
 
     @property
     def plain(self) -> Distribution:
-        """The distribution by whose type torch looks up a KL."""
+        """Return the distribution by whose type torch looks up a KL."""
         return self
 
     @property
     def centre(self) -> Tensor:
-        """The latent that stands for an image: the one sampled with no noise."""
+        """Return the latent that stands for an image, which is the one sampled with no noise."""
         return self.from_noise(torch.zeros(self.batch_shape + self.event_shape, device=self.device))
 
     @property
     def mean(self) -> Tensor:
-        """An estimate, as is `variance`, from a few fixed samples."""
+        """Estimate the mean from a few fixed samples, as `variance` does the variance."""
         return self._fixed_samples.mean(0)
 
     @property
@@ -84,13 +84,13 @@ class Posterior(Distribution):
 
 @cache
 def _moment_noise(shape: torch.Size) -> Tensor:
-    """Kept, so that an exported graph holds it as a constant."""
+    """Return fixed noise for estimating moments. It is cached, so that an exported graph holds it as a constant."""
     half = torch.randn(MOMENT_SAMPLES // 2, 1, *shape, generator=torch.Generator().manual_seed(0))
     return torch.cat([half, -half]) / half.square().mean(0).sqrt()
 
 
 class PosteriorSample:
-    """Latents `z` from `q`, (samples, batch, *event), and what they cost. Each cost is worked out when first asked for.
+    """A sample of latents `z` from `q`, (samples, batch, *event), whose costs are computed when first asked for.
 
     A posterior that gets one of them on the way to `z` sets it.
     """
@@ -107,19 +107,19 @@ class PosteriorSample:
 
     @cached_property
     def log_ratio(self) -> Tensor:
-        """log p(z) - log q(z|x), as (samples, batch)."""
+        """Return log p(z) - log q(z|x), as (samples, batch)."""
         return self.prior.log_prob(self.z) - self.log_q
 
     @cached_property
     def unit_kl(self) -> Tensor | None:
-        """(batch, units), if the KL has a closed form that splits by unit."""
+        """Return the KL as (batch, units), if it has a closed form that splits by unit."""
         if isinstance(self.prior, Prior):
             return self.prior.kl_from(self.q)
         return registered_unit_kl(self.q.plain, self.prior.base_dist) if isinstance(self.prior, Independent) else None
 
     @property
     def kl(self) -> Tensor:
-        """(batch,): in closed form where there is one, and otherwise sampled."""
+        """Return each image's KL, in closed form where there is one, and otherwise sampled."""
         if self.unit_kl is not None:
             return self.unit_kl.sum(1)
         with suppress(NotImplementedError):
@@ -128,7 +128,7 @@ class PosteriorSample:
 
 
 def registered_unit_kl(q: Distribution, unit_prior: Distribution) -> Tensor | None:
-    """From torch's table of KLs, which a user can add to with `torch.distributions.register_kl`."""
+    """Look up each unit's KL in torch's table, which a user can add to with `torch.distributions.register_kl`."""
     if isinstance(q, Independent) and not (q.base_dist.event_shape or unit_prior.event_shape):
         with suppress(NotImplementedError):
             return kl_divergence(q.base_dist, unit_prior).flatten(1)
@@ -136,7 +136,10 @@ def registered_unit_kl(q: Distribution, unit_prior: Distribution) -> Tensor | No
 
 
 class Joint(Independent):
-    """torch's Independent, for subclasses that have constructors of their own. Validation would wait for the device."""
+    """An Independent distribution for subclasses with their own constructors.
+
+    It skips validation, which waits for the device.
+    """
 
     def __init__(self, base: Distribution, axes: int) -> None:
         super().__init__(base, axes, validate_args=False)
@@ -158,7 +161,7 @@ class StandardNormal(Joint, StandardPrior):
         super().__init__(Normal(zeros, zeros + 1, validate_args=False), len(shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        """For the latents of a crop too."""
+        """Return the log-density of latents, which can also be those of a crop."""
         return (-0.5 * value.square() - HALF_LOG_TAU).flatten(-len(self.event_shape)).sum(-1)
 
     def generate(self, count: int, generator: torch.Generator) -> Tensor:
@@ -166,19 +169,19 @@ class StandardNormal(Joint, StandardPrior):
 
 
 def as_uniform(noise: Tensor) -> Tensor:
-    """Standard normal noise as uniform noise, strictly between 0 and 1."""
+    """Turn standard normal noise into uniform noise, strictly between 0 and 1."""
     return (0.5 + 0.5 * torch.erf(noise / math.sqrt(2))).clamp(1e-7, 1 - 1e-7)
 
 
 def with_event_dims(distribution: Distribution, count: int) -> Distribution:
-    """A distribution for each value, such as a bare Normal, as one over whole latents or images."""
+    """Turn a distribution for each value, such as a bare Normal, into one over whole latents or images."""
     missing = count - len(distribution.event_shape)
     return Independent(distribution, missing, validate_args=False) if missing > 0 else distribution
 
 
 @contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    """For code that samples from torch's global generators. They are left as they were."""
+    """Seed torch's global generators within the block, and restore them afterwards."""
     gpu = device if device and device.type != "cpu" else None
     with torch.random.fork_rng([gpu] if gpu else [], device_type=gpu.type if gpu else "cuda"):
         (torch if gpu else torch.default_generator).manual_seed(seed)
@@ -187,7 +190,7 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
 
 @contextmanager
 def unvalidated() -> Iterator[None]:
-    """Without torch's checks of distributions, which wait for the device and would raise on a NaN."""
+    """Turn off torch's checks of distributions, which wait for the device and would raise on a NaN."""
     try:
         Normal(0.0, -1.0)
         validating = False

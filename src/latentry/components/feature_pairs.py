@@ -17,7 +17,7 @@ SMALLEST_VIEW = 16  # along the shorter side, since the last map is 16 times sma
 
 
 class FeaturePair(NamedTuple):
-    """One depth's maps, (batch, channels, rows, columns), with a vector of length 1 at each position."""
+    """The two maps of one depth, (batch, channels, rows, columns), with a vector of length 1 at each position."""
 
     images: Tensor
     reconstructions: Tensor

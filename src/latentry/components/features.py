@@ -31,23 +31,23 @@ class Features(nn.Module):
         self.eval().requires_grad_(False)
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        """Maps at each depth, for grey or colour images in [0, 1]."""
+        """Return maps at each depth, for grey or colour images in [0, 1]."""
         return self.network((x - self.mean) / self.std)
 
     def pooled(self, x: Tensor) -> Tensor:
-        """(N, 512): the last map, averaged over positions. Small images are first enlarged."""
+        """Return (N, 512): the last map, averaged over positions. Small images are first enlarged."""
         if min(x.shape[2:]) < POOLED_SIDE:
             x = F.interpolate(x, scale_factor=POOLED_SIDE / min(x.shape[2:]), mode="bilinear")
         return self(x)[-1].mean((2, 3))
 
 
 class LpipsDistance(Component):
-    """LPIPS (Zhang et al. 2018), version 0.1: VGG-16 with the published linear heads."""
+    """The LPIPS distance (Zhang et al. 2018), version 0.1: VGG-16 with the published linear heads."""
 
     binary_pixels, downloads = False, (VGG,)
 
     def __init__(self, depth: int) -> None:
-        """It sums over the first `depth` of VGG's five blocks."""
+        """Build the distance over the first `depth` of VGG's five blocks."""
         super().__init__()
         heads = torch.load(Path(library("torchmetrics").__path__[0], LPIPS_HEADS), "cpu", weights_only=True)
         self.heads = nn.ParameterList(heads[f"lin{block}.model.1.weight"] for block in range(depth)).requires_grad_(

@@ -13,7 +13,7 @@ FlowSteps = Annotated[int, Field(ge=1, le=32)]
 
 
 def transforms(size: int, context: int, steps: int, width: int) -> nn.Module:
-    """They start as the identity. Forwards they take one pass each, and backwards one for every unit."""
+    """Build transforms that start as the identity. Each takes one pass forwards, and one for every unit backwards."""
     with unvalidated():  # importing zuko would turn torch's checks off for the whole program
         import zuko
 
@@ -25,5 +25,5 @@ def transforms(size: int, context: int, steps: int, width: int) -> nn.Module:
 
 
 def _widen(_module: nn.Module, _inputs: Any, output: Tensor) -> Tensor:
-    """In bfloat16, a scale and its logarithm would not agree."""
+    """Cast a layer's output to float32, since in bfloat16 a scale and its logarithm would not agree."""
     return output.float()

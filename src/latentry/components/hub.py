@@ -19,12 +19,12 @@ class HubNetwork(NamedTuple):
     without: str  # what to change in params.yaml so that it is not needed
 
     def folder(self) -> Path | None:
-        """In the cache, if it is all there."""
+        """Return the network's folder in the cache, if it is all there."""
         config, weights = (cached_file(self.name, file) for file in ("config.json", "model.safetensors"))
         return config.parent if config and weights else None
 
     def load(self, **options: Any) -> Any:
-        """As timm makes it from `options`, and frozen."""
+        """Load the network as timm makes it from `options`, and freeze it."""
         if (folder := self.folder()) is None:
             print(f"Downloading {self.name} ({self.megabytes} MB) from huggingface.co, once.", file=sys.stderr)
         source = f"local-dir:{folder}" if folder else f"hf-hub:{self.name}"
@@ -45,6 +45,6 @@ def cached_file(name: str, file: str) -> Path | None:
 
 @cache
 def _created(create: Callable[..., Any], source: str, **options: Any) -> Any:
-    """Cached, since a metric is built for every validation, and VGG-16 takes seconds."""
+    """Create a network once, since a metric is built for every validation, and VGG-16 takes seconds."""
     with torch.random.fork_rng([]):
         return create(source, True, **options).eval().requires_grad_(False)

@@ -11,7 +11,7 @@ Classes = Annotated[int, Field(ge=2, le=4096)]
 
 
 def bounded(x: Tensor, low: float, high: float) -> Tensor:
-    """`clamp`, whose gradient takes four passes where this takes one."""
+    """Clamp `x`, with a gradient that takes one pass where that of `clamp` takes four."""
     return F.hardtanh(x, low, high)
 
 

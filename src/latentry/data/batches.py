@@ -26,14 +26,14 @@ class ImageBatches:
 
     @property
     def shape(self) -> Shape:
-        """Of one image in a batch."""
+        """Return the shape of one image in a batch."""
         channels, height, width = self.image_shape
         side = self.train.crop_side if self.train.crop_side and self.any_size else max(height, width)
         return channels, min(side, height), min(side, width)
 
     @property
     def visits(self) -> int:
-        """To each image in an epoch: crops enough to cover it."""
+        """Count the visits to each image in an epoch, which are as many as the crops that would cover it."""
         return round(self.image_shape[1] * self.image_shape[2] / (self.shape[1] * self.shape[2]))
 
     @property
@@ -54,14 +54,14 @@ class ImageBatches:
 
 
 def automatic_crop(count: int, shape: Shape) -> int | None:
-    """Crops add variety to a few images, and keep several in a batch when they are large."""
+    """Choose the side of training crops, which add variety to a few images and keep several large ones in a batch."""
     if (side := max(shape[1:])) > LARGE_CROP * 3 // 2:
         return LARGE_CROP
     return SMALL_CROP if side > LARGE_CROP or (side > SMALL_CROP and count < FEW_IMAGES) else None
 
 
 def whole_or_cropped(levels: Tensor, rows: Tensor, crops: Crops, generator: torch.Generator) -> Tensor:
-    """For each image, itself or one of its stored crops, all equally likely. Only those chosen are read."""
+    """Pick each image or one of its stored crops, all equally likely. Only the crops that are picked are read."""
     start, stop = crops.bounds(rows.numpy(force=True))
     chosen = torch.randint(1 << 30, rows.shape, generator=generator, device=levels.device).numpy(force=True)
     chosen = start + chosen % (stop - start + 1)
@@ -70,7 +70,7 @@ def whole_or_cropped(levels: Tensor, rows: Tensor, crops: Crops, generator: torc
 
 
 def random_crops(levels: Tensor, side: int, generator: torch.Generator) -> Tensor:
-    """A window of at most `side` x `side` from each image. torchvision's would be one window for all."""
+    """Cut a window of at most `side` x `side` from each image. torchvision would cut one window for all."""
     count, _, height, width = levels.shape
     rows, columns = min(side, height), min(side, width)
     top, left = (
@@ -91,5 +91,5 @@ def random_flips(levels: Tensor, generator: torch.Generator) -> Tensor:
 
 
 def _transforms() -> ModuleType:
-    """torchvision takes over a second to import, so only a run that uses it pays for that."""
+    """Import torchvision's transforms, which take over a second, only in a run that uses them."""
     return import_module("torchvision.transforms.v2.functional")

@@ -8,7 +8,7 @@ from latentry.config.schema import Pixels
 
 
 def preprocess(levels: Tensor, pixels: Pixels, generator: torch.Generator) -> Tensor:
-    """For training: floats in [0, 1], on the device of `levels`. `dynamic` pixels are 1 with chance level / 255."""
+    """Turn levels into floats in [0, 1] for training. A `dynamic` pixel is 1 with chance level / 255."""
     if pixels == "levels":
         return levels / 255
     if pixels == "threshold":
@@ -26,7 +26,10 @@ def preprocess(levels: Tensor, pixels: Pixels, generator: torch.Generator) -> Te
 
 
 class FixedPixels:
-    """For evaluation: call it on a split's batches in order. Each image gets the same noise, whatever the batches."""
+    """The pixel treatment of evaluation.
+
+    Called on a split's batches in order, it gives an image the same noise in any batch.
+    """
 
     SEED = 1
 

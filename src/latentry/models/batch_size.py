@@ -7,7 +7,7 @@ BYTES_FOR_ONE_BATCH, MOST_BATCHES = 2 << 30, 32  # with room for the trials that
 
 
 def batch_size(values: int, device: torch.device) -> int:
-    """For images of this many values. A GPU takes several of the CPU's batches, by its memory."""
+    """Choose a batch size for images of this many values. A GPU takes several of the CPU's batches, by its memory."""
     batches = max(1, min(MOST_BATCHES, _memory(device) // BYTES_FOR_ONE_BATCH))
     return max(1, min(batches * MOST_IMAGES, batches * VALUES_PER_BATCH // values))
 

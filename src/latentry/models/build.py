@@ -31,7 +31,10 @@ def build_vae(
     training_shape: Shape | None = None,
     classes: Classes = NO_CLASSES,
 ) -> VAE:
-    """With untrained weights. `settings` are the network's, where they don't follow from `model` and the shapes."""
+    """Build a VAE with untrained weights.
+
+    `settings` are the network's, where they don't follow from `model` and the shapes.
+    """
     chosen = model_components(model, pixels != "levels")
     own = [one.name for one in chosen.values() if ":" in one.name]
     likelihood = chosen["likelihood"].build(image_shape=shape)
@@ -100,7 +103,7 @@ def latent_shape_of(params: Params, shape: Shape) -> tuple[int, ...]:
 def _network_for(
     posterior: PosteriorModule, chosen: SelectedComponent, skip: bool, context: dict[str, Any], joined: bool
 ) -> Network:
-    """With `joined`, the decoder's inputs end with a class's embedding."""
+    """Build the network around a posterior. With `joined`, the decoder's inputs end with a class's embedding."""
     latents = math.prod(posterior.position_shape) + EMBEDDING_SIZE * joined
     context = context | {"encoder_outputs": posterior.encoder_outputs, "decoder_inputs": latents}
     wide = max(chosen.values.get("model.width", 0), latents) > SMALL_WIDTH
@@ -124,7 +127,7 @@ def initial_vae(
     training_shape: Shape | None = None,
     classes: Classes = NO_CLASSES,
 ) -> VAE:
-    """The model that training starts from: seeded weights, or those of `model.pretrained`."""
+    """Return the model that training starts from: seeded weights, or those of `model.pretrained`."""
     with seeded(seed):
         if not model.pretrained:
             return build_vae(model, shape, pixels, None, training_shape, classes)

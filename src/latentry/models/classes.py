@@ -21,7 +21,7 @@ class LabelError(UserError, ValueError):
 
 @dataclass(frozen=True)
 class Classes:
-    """Empty for a model that is not conditional."""
+    """The names and sizes of the classes that a model or its sampler knows, if there are any."""
 
     names: tuple[str, ...] = ()
     counts: tuple[int, ...] = ()  # of training images
@@ -47,16 +47,19 @@ class Classes:
         return len(self.names)
 
     def __str__(self) -> str:
-        more = f" and {len(self) - NAMES_SHOWN:,} more, all in its config.json" * (len(self) > NAMES_SHOWN)
+        more = f" and {len(self) - NAMES_SHOWN:,} more, all in its config.json" if len(self) > NAMES_SHOWN else ""
         return f"The model's classes are {', '.join(self.names[:NAMES_SHOWN])}{more}."
 
     def largest(self, count: int) -> list[str]:
-        """The names of at most `count` classes, those with the most training images, in label order."""
+        """Return the names of at most `count` classes, those with the most training images, in label order."""
         places = sorted(range(len(self)), key=lambda place: -self.counts[place])[:count]
         return [self.names[place] for place in sorted(places) if self.counts[place]]
 
     def numbers(self, labels: Labels | None, count: int) -> Tensor:
-        """(count,), on the CPU. -1 stands for no label, which is all that a model without classes takes."""
+        """Turn labels into class numbers (count,), on the CPU.
+
+        -1 stands for no label, which is all that a model without classes takes.
+        """
         given = labels.numpy(force=True) if isinstance(labels, Tensor) else np.array(-1 if labels is None else labels)
         if given.shape not in ((), (count,)):
             raise LabelError(f"Give one label, or one for each of the {count:,} images, not shape {given.shape}.")
@@ -78,7 +81,7 @@ class Classes:
         return torch.from_numpy(given.astype(np.int64)).expand(count)
 
     def to_sample(self, labels: Labels | None, count: int, generator: torch.Generator) -> Tensor:
-        """`labels`, or without them a class for each sample, each as likely as it was in training."""
+        """Return `labels` as numbers or, without them, a class for each sample, as often as training had it."""
         if self and labels is None and count:
             return torch.multinomial(torch.tensor(self.counts, dtype=torch.float64), count, True, generator=generator)
         numbers = self.numbers(labels, count)
@@ -87,7 +90,10 @@ class Classes:
         return numbers
 
     def matched(self, labels: np.ndarray, names: Sequence[str]) -> np.ndarray:
-        """The labels of a source whose classes are `names`, as this model numbers them. Without classes, unchanged."""
+        """Renumber the labels of a source whose classes are `names` as this model does.
+
+        Without classes, they stay as they are.
+        """
         if not self:
             return labels
         if not names or (labels < 0).any():
@@ -102,7 +108,7 @@ class Classes:
         return self._by_name(found)[rows]
 
     def for_images(self, labels: np.ndarray, names: Sequence[str], instead: str | None = None) -> Tensor:
-        """What a command gives the model with a source's images: their own labels, or one class `instead`."""
+        """Return what a command gives the model with a source's images: their own labels, or one class `instead`."""
         return self.numbers(self.matched(labels, names) if self and instead is None else instead, len(labels))
 
     def _by_name(self, given: np.ndarray) -> np.ndarray:

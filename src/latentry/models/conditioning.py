@@ -14,7 +14,7 @@ EMBEDDING_SIZE = 16
 
 
 class Conditioning(nn.Module):
-    """Each class has a learned embedding. It joins the latent at every position, and shifts the encoder's output.
+    """A learned embedding for each class. It joins the latent at every position, and shifts the encoder's output.
 
     A network that declares `takes_embedding` is handed it instead, and `encoder_outputs` is then None.
     """
@@ -38,7 +38,7 @@ class Conditioning(nn.Module):
         return network.decode(torch.cat([z, _at_positions(embedding, z)], 1))
 
     def inherited(self, weights: Mapping[str, Tensor], parents: Classes) -> dict[str, Tensor]:
-        """A parent VAE's `weights`, with its embeddings matched by name. A new class keeps its fresh one."""
+        """Return a parent VAE's `weights`, with its embeddings matched by name. A new class keeps its fresh one."""
         table, key = self.embedding.weight.detach().clone(), "conditioning.embedding.weight"
         theirs = dict(zip(parents.names, weights[key], strict=True))
         for place, name in enumerate(self.classes.names):
@@ -50,5 +50,5 @@ class Conditioning(nn.Module):
 
 
 def _at_positions(values: Tensor, like: Tensor) -> Tensor:
-    """(batch, channels), repeated over the rows and columns that `like` has, if any."""
+    """Repeat `values` (batch, channels) over the rows and columns that `like` has, if any."""
     return values[(..., *[None] * (like.dim() - 2))].expand(-1, -1, *like.shape[2:])

@@ -17,7 +17,7 @@ PRIOR_INPUTS = ("network", "posterior", "device")
 
 @torch.no_grad()
 def check_contracts(vae: VAE, chosen: Mapping[str, SelectedComponent]) -> None:
-    """It also settles the facts that the components left undeclared."""
+    """Refuse components that break their contracts, and settle the facts that they left undeclared."""
     network, posterior, prior, likelihood = (
         chosen[kind].label for kind in ("network", "posterior", "prior", "likelihood")
     )
@@ -33,7 +33,7 @@ def check_contracts(vae: VAE, chosen: Mapping[str, SelectedComponent]) -> None:
                     f"The encoder of {network} must give one tensor of `encoder_outputs` values, not a "
                     f"{type(encoded).__name__}. Join means and log variances with torch.cat([mean, log_variance], 1)."
                 )
-            hint = " For latents on a map, declare `spatial = True`." * (encoded.dim() == 4 and not positions)
+            hint = " For latents on a map, declare `spatial = True`." if encoded.dim() == 4 and not positions else ""
             _require_shape(
                 f"The encoder of {network}", encoded.shape, (len(x), module.encoder_outputs, *positions), hint
             )
@@ -69,7 +69,7 @@ def check_contracts(vae: VAE, chosen: Mapping[str, SelectedComponent]) -> None:
 
 
 def ramps(vae: VAE) -> Tensor:
-    """Two ramps from black to white, at the levels that the model's pixels have."""
+    """Return two ramps from black to white, at the levels that the model's pixels have."""
     ramp = torch.linspace(0, 1, torch.Size(vae.shape).numel(), device=vae.device).view(vae.shape)
     top = 255 if vae.pixels == "levels" else 1
     return (torch.stack([ramp, 1 - ramp]) * top).round() / top
@@ -100,7 +100,7 @@ def _check_likelihood(vae: VAE, output: Tensor, label: str) -> None:
 
 
 def _support(distribution: Distribution) -> constraints.Constraint | None:
-    """That of one value, if the distribution states it."""
+    """Return the support of one value, if the distribution states it."""
     try:
         support = distribution.support
     except (NotImplementedError, AssertionError):

@@ -11,7 +11,9 @@ MOST_DIMENSIONS = 256
 
 
 def embedding(vae: VAE, centres: Tensor) -> Tensor:
-    """(N, D) for `centres` (N, *latent_shape). A hierarchy gives its top units, and a map is averaged to a coarser one.
+    """Turn `centres` (N, *latent_shape) into embeddings (N, D).
+
+    A hierarchy gives its top units, and a map is averaged down.
 
     A plain vector stays whole, since its units have no order.
     """

@@ -5,12 +5,15 @@ from torch import Tensor
 
 
 def linear(start: Tensor, end: Tensor, steps: int) -> Tensor:
-    """(steps, *event), from `start` to `end` in a straight line."""
+    """Return a straight path (steps, *event) from `start` to `end`."""
     return torch.lerp(start, end, _shares(start, steps))
 
 
 def spherical(start: Tensor, end: Tensor, steps: int) -> Tensor:
-    """Along an arc (White 2016). It stays as far from the origin as the prior's mass does; a line cuts inside."""
+    """Return a path along an arc (White 2016).
+
+    It stays as far from the origin as the prior's mass does, where a line cuts inside.
+    """
     angle = torch.cosine_similarity(start.flatten(), end.flatten(), 0).clamp(-1, 1).acos()
     if angle.sin() < 1e-3:
         return linear(start, end, steps)
@@ -19,19 +22,19 @@ def spherical(start: Tensor, end: Tensor, steps: int) -> Tensor:
 
 
 def nearer_end(steps: int) -> list[int]:
-    """For each step of a path: 0 for its start, or 1 for its end."""
+    """Return, for each step of a path, 0 if it is nearer the start and 1 if it is nearer the end."""
     return [2 * step // steps for step in range(steps)]
 
 
 def traversal(z: Tensor, unit: int, steps: int) -> Tensor:
-    """Copies of `z` with one coordinate swept from -3 to 3. In a spatial latent, `unit` is a whole channel."""
+    """Return copies of `z` with one coordinate swept from -3 to 3. In a spatial latent, `unit` is a whole channel."""
     path = z.expand(steps, *z.shape).clone()
     path[:, unit] = 6 * _shares(z[unit], steps) - 3
     return path
 
 
 def plane(steps: int) -> Tensor:
-    """(steps * steps, 2): a grid over -3..3, in reading order."""
+    """Return a grid over -3..3 in reading order, as (steps * steps, 2)."""
     axis = torch.linspace(-3, 3, steps)
     return torch.cartesian_prod(axis.flip(0), axis).flip(1)
 

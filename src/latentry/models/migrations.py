@@ -7,7 +7,10 @@ T = TypeVar("T")
 
 
 def current_config(config: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 lacks the params that choose components, and their defaults describe it."""
+    """Return an older config as today's.
+
+    Format 1 lacks the params that choose components, and their defaults describe it.
+    """
     if config["format_version"] >= 3 or not isinstance(config.get("model", {}), dict):
         return config
     model, settings = dict(config.get("model", {})), config.get("autoencoder")

@@ -25,7 +25,7 @@ def precomputed_column(loss: str) -> str:
 
 @dataclass
 class Outputs:
-    """In nats, the negative ELBO of each image is distortion.mean(0) + sample.kl."""
+    """The terms of a batch. In nats, the negative ELBO of each image is distortion.mean(0) + sample.kl."""
 
     batch: Mapping[str, Tensor]  # `images` as the model sees them, and any other columns of their split
     sample: PosteriorSample

@@ -29,7 +29,7 @@ REBUILD_SEED = 2**32 - 1  # unlike the seed of any run; the CPU generator reads 
 
 
 def weights_of(module: nn.Module) -> bytes:
-    """Each tensor is copied, since safetensors refuses tied weights."""
+    """Serialise a module's weights. Each tensor is copied, since safetensors refuses tied weights."""
     state = module.state_dict().items()
     return safetensors.torch.save(
         {name: value.cpu().clone(memory_format=torch.contiguous_format) for name, value in state}
@@ -52,7 +52,10 @@ def save_vae(vae: VAE, folder: Path) -> None:
 
 
 def load_vae(folder: Path, trust: bool = False) -> VAE:
-    """With `trust`, the user's components come from the copy of their code in the folder, if it has one."""
+    """Open a saved VAE.
+
+    With `trust`, the user's components come from the copy of their code in the folder, if it has one.
+    """
     config = read_config(folder)
     if config.get("kind") != "vae":
         raise UserError(f"{folder} holds a {config.get('kind')}, not a VAE.")
@@ -91,7 +94,7 @@ def load_vae(folder: Path, trust: bool = False) -> VAE:
 
 
 def require_reloadable(vae: VAE) -> None:
-    """Before training: built afresh from its code and given its weights, a model must give the same results."""
+    """Refuse, before training, a model that would give other results once it is rebuilt from its code and weights."""
     model = validated(Model, vae.about["model"])
     if own := _own_components(model):
         with suppress(FileNotFoundError), seeded(REBUILD_SEED), importable(vae.code):  # a data file is not copied
@@ -117,18 +120,16 @@ def _require_named_by_project(own: list[str], config: dict[str, Any]) -> None:
     except UserError:  # it is some other tool's params.yaml
         trusted = set()
     if others := [name for name in own if name not in trusted]:
-        copy = f" Its {CODE}/ folder has a copy to read first, which `latentry pull` fetches." * bool(
-            config.get("code")
-        )
+        copy = f" Its {CODE}/ folder has a copy to read first, which `latentry pull` fetches."
         raise UserError(
             f"Loading this model would import and run {', '.join(map(ascii, others))}. If you trust that code, pass "
-            f"trust=True, or --trust to a command.{copy}"
+            f"trust=True, or --trust to a command.{copy if config.get('code') else ''}"
         )
 
 
 @torch.no_grad()
 def _check_values(vae: VAE) -> list[float]:
-    """The terms of two fixed images, by which loading tells a harmless edit of a component from one that matters."""
+    """Return the terms of two fixed images, by which loading tells whether an edit of a component matters."""
     noise = torch.randn(1, 2, *vae.latent_shape, generator=torch.Generator().manual_seed(0)).to(vae.device)
     training = vae.training
     with seeded(0), unvalidated():

@@ -8,7 +8,7 @@ LEARNING_RATE_WARMUP = 0.03
 
 
 def kl_weight(objective: Objective, progress: float) -> float:
-    """The weight on the KL term: it rises from 0 to beta over `warmup` of the run, or of each cycle."""
+    """Return the weight on the KL term, which rises from 0 to beta over `warmup` of the run, or of each cycle."""
     if objective.schedule == "constant" or progress > warmup_end(objective):
         return objective.beta
     if objective.schedule == "cyclical":
@@ -20,7 +20,7 @@ def kl_weight(objective: Objective, progress: float) -> float:
 
 
 def warmup_end(objective: Objective) -> float:
-    """The progress after which the weight stays at beta. Always below 1."""
+    """Return the progress after which the weight stays at beta. It is always below 1."""
     if objective.schedule == "constant" or objective.warmup == 0:
         return 0.0
     cycles = objective.cycles if objective.schedule == "cyclical" else 1
@@ -28,7 +28,7 @@ def warmup_end(objective: Objective) -> float:
 
 
 def learning_rate(train: Train, step: int, steps: int) -> float:
-    """The learning rate of step `step` (from 1) of `steps`. `linear` rises briefly, then falls towards 0."""
+    """Return the learning rate of step `step` (from 1) of `steps`. `linear` rises briefly, then falls towards 0."""
     if train.rate_schedule == "constant":
         return train.learning_rate
     rise = math.ceil(LEARNING_RATE_WARMUP * steps)

@@ -45,7 +45,7 @@ class Tiling:
         return tuple(math.ceil(side / self.factor) for side in size)
 
     def encode(self, encoder: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        """The last row and column of `x` are repeated up to a multiple of the factor."""
+        """Encode images, whose last row and column are repeated up to a multiple of the factor."""
 
         def padded(tile: Tensor) -> Tensor:
             return encoder(F.pad(tile, (0, -tile.shape[3] % self.factor, 0, -tile.shape[2] % self.factor), "replicate"))
@@ -53,7 +53,7 @@ class Tiling:
         return self._join(padded, x, self.factor, 1)
 
     def decode(self, decoder: Callable[[Tensor], Tensor], z: Tensor, size: Size | None) -> Tensor:
-        """`size` is that of the images that `z` was encoded from. Without it, any padding stays."""
+        """Decode latents to `size`, that of the images that they were encoded from. Without it, any padding stays."""
         if size is not None and self.positions(size) != z.shape[2:]:
             rows, columns = z.shape[2:]
             raise ValueError(f"Latents of {rows} x {columns} are not those of images whose size is {tuple(size)}.")
@@ -61,7 +61,10 @@ class Tiling:
         return self._join(decoder, z, 1, self.factor)[..., :height, :width]
 
     def _join(self, function: Callable[[Tensor], Tensor], whole: Tensor, before: int, after: int) -> Tensor:
-        """A latent position is `before` values wide in the input of `function`, and `after` in its output."""
+        """Apply `function` by tiles and blend the results.
+
+        A latent position is `before` values wide in its input, and `after` in its output.
+        """
         positions = [math.ceil(side / before) for side in whole.shape[2:]]
         tiles, joined = list(product(*(self._spans(count, after) for count in positions))), None
         for (top, down), (left, across) in self.watch(tiles):
@@ -85,7 +88,10 @@ class Tiling:
         return joined
 
     def _spans(self, positions: int, scale: int) -> Iterator[tuple[int, Tensor]]:
-        """Along one side: each tile's first position, and its weights, `scale` to a position. They add up to 1."""
+        """Yield each tile's first position along one side, and its weights, `scale` to a position.
+
+        The weights add up to 1.
+        """
         margin, fade, tile = (math.ceil(pixels / min(self.factor, 8)) for pixels in (MARGIN, FADE, TILE))
         overlap, tile = 2 * margin + fade, max(tile, math.ceil(self.least_tile / self.factor))
         count = max(math.ceil((positions - overlap) / (tile - overlap)), 1)

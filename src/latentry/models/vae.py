@@ -32,7 +32,7 @@ SAMPLER_BATCH = 256
 
 
 class VAE(nn.Module):
-    """Images are floats in [0, 1], (N, C, H, W). With `any_size`, H and W are free.
+    """A variational autoencoder of float images in [0, 1], (N, C, H, W). With `any_size`, H and W are free.
 
     A conditional model also takes `labels`: a class for each image or one for all, by name or by place in `classes`.
     """
@@ -65,7 +65,7 @@ class VAE(nn.Module):
 
     @property
     def classes(self) -> list[str]:
-        """Their names, in label order. Empty unless the model is conditional."""
+        """Return the names of the classes in label order, which are none unless the model is conditional."""
         return list(self.known_classes.names)
 
     @property
@@ -89,25 +89,25 @@ class VAE(nn.Module):
 
     @property
     def batch_size(self) -> int:
-        """How many images to pass at once outside training."""
+        """Return how many images to pass at once outside training."""
         values = math.prod(self.shape) * max(1, self.likelihood.widest // WIDEST_AT_FULL_BATCH)
         return batch_size(values, self.device)
 
     @property
     def any_size(self) -> bool:
-        """Whether it encodes and decodes images of other sizes than `shape`."""
+        """Tell whether the model encodes and decodes images of other sizes than `shape`."""
         return self.network.any_size and not self.likelihood.sequential
 
     def latent_shape_for(self, shape: Shape) -> tuple[int, ...]:
-        """For an image or a crop of this shape."""
+        """Return the latent's shape for an image or a crop of this shape."""
         return self.posterior_module.latent_shape(self.network.positions_for(shape))
 
     def forward(self, x: Tensor | np.ndarray, labels: Labels | None = None) -> Tensor:
-        """The reconstructions of the posteriors' centres, as `reconstruct` gives them, but with gradients."""
+        """Return the reconstructions of the posteriors' centres, as `reconstruct` gives them, but with gradients."""
         return self.decode(self.encode(x, labels).centre, labels, x.shape[2:]).mean.clamp(0, 1).to(self.dtype)
 
     def encode(self, x: Tensor | np.ndarray, labels: Labels | None = None) -> Posterior:
-        """q(z|x)."""
+        """Return the posterior q(z|x)."""
         x = _as_batch("images", x, self.shape, self.any_size)
         if not x.is_floating_point() or not ((x >= 0) & (x <= 1)).all():
             found = f"{x.dtype} from {x.min():g} to {x.max():g}"
@@ -120,14 +120,17 @@ class VAE(nn.Module):
     def decode(
         self, z: Tensor | np.ndarray, labels: Labels | None = None, size: Size | int | None = None
     ) -> Distribution:
-        """p(x|z). Its mean is the image. `size` is the images' (H, W), where the latents' shape leaves that open."""
+        """Return p(x|z), whose mean is the image.
+
+        `size` is the images' (H, W), where the latents' shape leaves that open.
+        """
         z = _as_batch("latents", z, self.latent_shape, self.any_size)
         return self.likelihood.distribution(
             self._at_size(z, self._numbers(labels, len(z)), size, lambda output: output)
         )
 
     def prior(self) -> Distribution:
-        """p(z)."""
+        """Return the prior p(z)."""
         return with_event_dims(self.prior_as_given(), len(self.latent_shape))
 
     def prior_as_given(self) -> Distribution:
@@ -183,7 +186,7 @@ class VAE(nn.Module):
         labels: Labels | None = None,
         size: Size | int | None = None,
     ) -> Tensor:
-        """The mean of p(x|z) within [0, 1], for any number of latents. A PixelCNN samples from `generator`."""
+        """Return the mean of p(x|z) within [0, 1], for any number of latents. A PixelCNN samples from `generator`."""
         if not isinstance(generator, torch.Generator | None):
             raise TypeError("The second argument of decode_mean is a generator. Give `labels` and `size` by name.")
         batches = self._batches(_as_batch("latents", z, self.latent_shape, self.any_size), labels, self.latent_shape)
@@ -192,7 +195,7 @@ class VAE(nn.Module):
 
     @torch.no_grad()
     def reconstruct(self, x: Tensor | np.ndarray, labels: Labels | None = None) -> Tensor:
-        """The images of the posteriors' centres."""
+        """Return the images of the posteriors' centres."""
         batches = self._batches(_as_batch("images", x, self.shape, self.any_size), labels, self.shape)
         return torch.cat(
             [self.decode_mean(self.encode(some, own).centre, None, own, some.shape[2:]) for some, own in batches]
@@ -205,7 +208,7 @@ class VAE(nn.Module):
         save_vae(self, Path(folder).expanduser())
 
     def encoded(self, x: Tensor, labels: Tensor | None = None) -> Any:
-        """What the posterior is made from, without the checks of `encode`, which wait for the device.
+        """Return what the posterior is made from, without the checks of `encode`, which wait for the device.
 
         Here and below, `labels` are class numbers (batch,) on the model's device. A model without classes ignores them.
         """
@@ -214,7 +217,7 @@ class VAE(nn.Module):
         return encoded.float() if isinstance(encoded, Tensor) else encoded
 
     def output(self, z: Tensor, labels: Tensor | None = None) -> Tensor:
-        """The likelihood's parameters for latents (..., batch, *latent_shape)."""
+        """Return the likelihood's parameters for latents (..., batch, *latent_shape)."""
         output = self._padded_output(z, labels)
         for axis in (-2, -1) if self.network.any_size else ():
             if self.shape[axis] % self.tiling.factor and z.shape[axis] == self.latent_shape[axis]:
@@ -238,7 +241,7 @@ class VAE(nn.Module):
         return replace(found, batch=batch)
 
     def outputs(self, x: Tensor, noise: Tensor, labels: Tensor | None = None, pathwise: bool = True) -> Outputs:
-        """Each image's terms at the latents that `noise` (samples, batch, *event) picks."""
+        """Return each image's terms at the latents that `noise` (samples, batch, *event) picks."""
         sample = self.posterior_module.distribution(self.encoded(x, labels)).sample_with(noise, self.prior())
         if not pathwise:
             sample.z = sample.z.detach()
@@ -268,14 +271,16 @@ class VAE(nn.Module):
         size = max(1, self.batch_size * math.prod(usual) // math.prod(rows.shape[1:]))
         return zip(rows.split(size), self._numbers(labels, len(rows)).split(size), strict=True)
 
-    def _at_size(self, z: Tensor, labels: Tensor, size: Size | int | None, then: Callable[[Tensor], Tensor]) -> Tensor:
-        """`then` of the decoder's output. It is applied to each tile, since a mixture's parameters are large."""
+    def _at_size(
+        self, z: Tensor, labels: Tensor, size: Size | int | None, postprocess: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """Decode `z` at `size`, applying `postprocess` to each tile, since a mixture's parameters are large."""
         z, size = z.to(self.device, torch.float32), (size, size) if isinstance(size, int) else size
         if z.shape[1:] == self.latent_shape and (size is None or tuple(size) == self.shape[1:]):
-            return then(self.output(z, labels))
+            return postprocess(self.output(z, labels))
         if not self.any_size:
             raise ValueError(f"This model gives images of {self.shape[1]} x {self.shape[2]} alone. Leave out `size`.")
-        return self.tiling.decode(lambda tile: then(self._padded_output(tile, labels)), z, size)
+        return self.tiling.decode(lambda tile: postprocess(self._padded_output(tile, labels)), z, size)
 
 
 def _as_batch(name: str, given: Tensor | np.ndarray, shape: tuple[int, ...], any_size: bool) -> Tensor:

@@ -13,7 +13,10 @@ from latentry.training.devices import describe, pick_device
 
 
 def project_device(params: Params | None = None) -> torch.device:
-    """That of `train.device`, which it names on stderr. A command has no params: it follows the nearest params.yaml."""
+    """Pick the device of `train.device`, and name it on stderr.
+
+    A command has no params, so it follows the nearest params.yaml.
+    """
     if params is None:
         params = Params()
         with suppress(UserError):  # there is none, or it is another program's

@@ -19,7 +19,7 @@ WITHOUT_MOMENTUM = {"optimiser": "adam", "adam_beta1": 0.0, "adam_beta2": 0.99, 
 
 
 class AdversarialPlan(VaePlan):
-    """Both players learn from the same reconstructions, in one backward pass."""
+    """A plan in which the model and a discriminator learn from the same reconstructions, in one backward pass."""
 
     def start(self) -> None:
         (self.chosen, self.discriminator), *_ = self.objective.adversarial

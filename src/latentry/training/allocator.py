@@ -18,7 +18,7 @@ _users: list[None] = []
 
 @contextmanager
 def reused_memory() -> Iterator[None]:
-    """What was kept goes back to the system when the last such block ends."""
+    """Keep freed memory for reuse within the block. It goes back to the system when the last such block ends."""
     if platform.libc_ver()[0] != "glibc":
         yield
         return

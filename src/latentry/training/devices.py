@@ -14,7 +14,7 @@ NO_KERNELS = ("no kernel image", "invalid device function")  # in the words of C
 
 
 def pick_device(wanted: str = "auto") -> torch.device:
-    """`auto` passes over a card that this build of torch cannot run on."""
+    """Pick the device. `auto` passes over a card that this build of torch cannot run on."""
     if wanted in ("auto", "cuda") and torch.cuda.is_available():
         if _has_kernels():
             # float32 must mean float32, and equal params equal weights.
@@ -30,7 +30,7 @@ def pick_device(wanted: str = "auto") -> torch.device:
 
 
 def describe(device: torch.device, wanted: str = "cpu") -> str:
-    """With the reason, if `wanted` is auto and a card was passed over."""
+    """Name the device, with the reason if `wanted` is auto and a card was passed over."""
     if device.type == "cuda":
         return f"cuda ({torch.cuda.get_device_name(device)})"
     passed_over = wanted == "auto" and torch.cuda.is_available()
@@ -38,7 +38,7 @@ def describe(device: torch.device, wanted: str = "cpu") -> str:
 
 
 def _has_kernels() -> bool:
-    """`is_available` asks only the driver, so this runs a kernel."""
+    """Run a kernel to see whether the card works, since `is_available` asks only the driver."""
     try:
         with warnings.catch_warnings(action="ignore"):  # torch's own, about the same, takes a page
             return bool(torch.ones((), device="cuda").item())
@@ -58,14 +58,17 @@ def _no_kernels() -> str:
 
 
 def uses_bfloat16(precision: str, device: torch.device) -> bool:
-    """`auto` takes bfloat16 on CPUs that have it in hardware. On a GPU it is the user's choice."""
+    """Tell whether to train in bfloat16.
+
+    `auto` does on CPUs that have it in hardware, and on a GPU it is the user's choice.
+    """
     if precision == "auto":
         return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     return precision == "bfloat16"
 
 
 def resident(data: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """The training set on the device if it fits with room to spare. Otherwise it is streamed from where it is."""
+    """Move the training set to the device if it fits with room to spare. Otherwise it is streamed from where it is."""
     if device.type == "cpu":
         return data
     room = torch.cuda.mem_get_info()[0] if device.type == "cuda" else torch.mps.recommended_max_memory()
@@ -74,7 +77,7 @@ def resident(data: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 @contextmanager
 def memory_advice() -> Iterator[None]:
-    """Around all heavy work: it reuses the memory that it frees, and running out becomes a short message."""
+    """Surround heavy work, so that it reuses the memory that it frees, and running out becomes a short message."""
     try:
         with reused_memory():
             yield

@@ -15,7 +15,10 @@ class Average:
         self.state: dict[str, Tensor] = {name: tensor.clone() for name, tensor in self.live.items()}
 
     def update(self, step: int) -> None:
-        """Early on it spans a tenth of the steps so far, so that it forgets the untrained weights."""
+        """Update the average.
+
+        Early on it spans a tenth of the steps so far, so that it forgets the untrained weights.
+        """
         lerp = get_ema_multi_avg_fn(min(self.decay, step / (step + 10)))
         lerp(list(self.state.values()), list(self.live.values()), None)
 

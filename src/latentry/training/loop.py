@@ -7,8 +7,9 @@ the seed, the epoch and the block alone, so a run that resumes after any block e
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +26,10 @@ from latentry.training.cuda_graph import GraphedStep
 from latentry.training.devices import memory_advice, resident
 from latentry.training.ema import Average
 from latentry.training.plan import TrainingPlan, length, split
-from latentry.training.replay import FEWEST_STEPS, ReplayedStep
 
 BLOCK_VALUES = {"cpu": 1 << 20, "cuda": 1 << 26, "mps": 1 << 24}
 BLOCK_STEPS = 256
+STEPS_TO_REPLAY = 100  # a shorter run would not earn back the recording
 VALIDATIONS = 8  # in a run without `train.epochs`. The steps between two of them then count as an epoch
 FEW_SKIPPED, MOST_SKIPPED_SHARE = 3, 0.02  # past both, the run has diverged
 
@@ -71,8 +72,9 @@ class Loop:
             self.visits = math.ceil(self.per_epoch * plan.batch_size / length(plan.data))
         plan.start()
         self.step = GraphedStep(plan) if train.cuda_graph and self.device.type == "cuda" else plan.step
-        if plan.replayable and self.device.type == "cpu" and plan.group.size == 1 and self.steps >= FEWEST_STEPS:
-            self.step = ReplayedStep(plan)
+        if plan.replayable and self.device.type == "cpu" and plan.group.size == 1 and self.steps >= STEPS_TO_REPLAY:
+            with suppress(ImportError):  # a torch without the private modules that it needs trains eagerly
+                self.step = import_module("latentry.training.replay").ReplayedStep(plan)
         self.average = Average(plan.model, train.ema) if train.ema else None
         self.state = TrainingState(batch_size=plan.batch_size)
         self.kept: dict[str, Tensor] = {}
@@ -87,7 +89,10 @@ class Loop:
             self.state, self.kept = TrainingState(**facts), groups.get("kept", {})
 
     def epochs(self, advance: Callable[[int], object] = int) -> Iterator[Epoch]:
-        """A resumed run first repeats its earlier records. `advance` is told the steps done so far."""
+        """Train, and yield each epoch's record.
+
+        A resumed run first repeats its earlier ones. `advance` is told the steps done.
+        """
         yield from list(self.state.history)
         torch.set_flush_denormal(True)  # Adam's idle moments decay into denormals, on which a CPU crawls
         try:
@@ -159,7 +164,7 @@ class Loop:
         return epoch
 
     def _validate(self, average: Average | None) -> tuple[float, dict[str, float], dict[str, Tensor], bool]:
-        """The score, its metrics, the weights that they are of, and whether those are the averaged ones."""
+        """Return the score, its metrics, the weights that they are of, and whether those are the averaged ones."""
         with average.applied() if average else nullcontext():
             score, held_out = self.plan.group.once(self.plan.validate)
             self._require_finite(sum(held_out.values()))

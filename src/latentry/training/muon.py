@@ -17,12 +17,15 @@ WIDE = 8  # columns for each row, as in a 3 x 3 kernel
 
 
 def suits(weight: Tensor) -> bool:
-    """Kernels and square matrices. The oblong matrices at a network's ends gain little and cost the most."""
+    """Tell whether Muon takes a weight, as it does kernels and square matrices.
+
+    Oblong ones gain little and cost the most.
+    """
     return weight.dim() == 4 or (weight.dim() == 2 and weight.shape[0] == weight.shape[1])
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
-    """(B, M, N) with every singular value moved to about 1."""
+    """Move every singular value of the matrices (B, M, N) to about 1."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT).mT
     a, b, c = NEWTON_SCHULZ
@@ -36,7 +39,10 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 
 
 def _through_gram(x: Tensor, iterations: int) -> Tensor:
-    """The same iterations. Each multiplies `x` by a polynomial in its Gram matrix, so only the ends need `x` itself."""
+    """Run the same iterations on the Gram matrix.
+
+    Each multiplies `x` by a polynomial in it, so only the ends need `x`.
+    """
     a, b, c = NEWTON_SCHULZ
     gram, product = x.bmm(x.mT), None
     for left in reversed(range(iterations)):

@@ -13,7 +13,7 @@ from latentry.training.process_group import ProcessGroup
 
 class Optimiser:
     def __init__(self, weights: Iterable[Tensor], train: Train, learning_rate: Tensor, half: bool) -> None:
-        """`learning_rate` is a tensor, which the plan fills before each step."""
+        """Set up the update rules. `learning_rate` is a tensor, which the plan fills before each step."""
         self.weights = [weight for weight in weights if weight.requires_grad]
         self.clip_norm, self.learning_rate, self.group = train.clip_norm, learning_rate, ProcessGroup()
         hidden = [weight for weight in self.weights if train.optimiser == "muon" and suits(weight)]
@@ -34,7 +34,10 @@ class Optimiser:
             weight.grad = None
 
     def step(self) -> Tensor | None:
-        """With clipping, a step whose gradient is not finite is skipped. It gives whether the step was taken."""
+        """Update the weights.
+
+        With clipping, skip a step whose gradient is not finite, and return whether it was taken.
+        """
         for weight in self.weights:
             if weight.grad is None:  # the loss does not use it, or the last batch had no image for this rank
                 weight.grad = torch.zeros_like(weight)
@@ -45,7 +48,10 @@ class Optimiser:
         return taken
 
     def _clip(self, limit: float) -> Tensor:
-        """A skipped step has no gradient and a learning rate of 0, since a GPU cannot branch without waiting."""
+        """Clip the gradients.
+
+        A skipped step gets none and a learning rate of 0, since a GPU cannot branch without waiting.
+        """
         taken = torch.nn.utils.clip_grad_norm_(self.weights, limit, foreach=not self.weights[0].is_mps).isfinite()
         for weight in self.weights:
             weight.grad.nan_to_num_(0, 0, 0)  # type: ignore[union-attr]

@@ -52,31 +52,31 @@ class TrainingPlan:
         return [Optimiser(some, self.train, learning_rate, self.half) for some in self.parameter_groups()]
 
     def parameter_groups(self) -> list[Iterable[Tensor]]:
-        """The weights of each optimiser."""
+        """Return the weights of each optimiser."""
         return [[*self.model.parameters(), *self.auxiliary.parameters()]]
 
     def batch(self, examples: Batch, generator: torch.Generator) -> Batch:
-        """All that `loss` needs for some examples of `data`, random numbers included, on their device."""
+        """Return all that `loss` needs for some examples of `data`, random numbers included, on their device."""
         raise NotImplementedError
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The loss of a batch, and its metrics summed over the batch."""
+        """Return the loss of a batch, and its metrics summed over the batch."""
         raise NotImplementedError
 
     def validate(self) -> tuple[float, dict[str, float]]:
-        """A score, lower being better, and the metrics behind it."""
+        """Return a score, lower being better, and the metrics behind it."""
         raise NotImplementedError
 
     def schedule(self, progress: float) -> dict[str, float]:
-        """Numbers that follow the run's progress. `loss` reads them from `scheduled`."""
+        """Return numbers that follow the run's progress. `loss` reads them from `scheduled`."""
         return {}
 
     def warmed_up(self, progress: float) -> bool:
-        """Whether weights from now on may be kept or judged."""
+        """Tell whether weights from now on may be kept or judged."""
         return True
 
     def divergence_advice(self) -> str:
-        """Which param to change if the loss is not finite."""
+        """Say which param to change if the loss is not finite."""
         raise NotImplementedError
 
     def set_scheduled(self, values: dict[str, float]) -> None:
@@ -87,7 +87,7 @@ class TrainingPlan:
         self.descend(self.optimisers[0], self.loss, batch)
 
     def descend(self, optimiser: Optimiser, loss: Callable[[Batch], tuple[Tensor, Tensor]], batch: Batch) -> None:
-        """One update, with the batch shared out between ranks and micro-batches."""
+        """Make one update, with the batch shared out between ranks and micro-batches."""
         optimiser.zero_grad()
         count = self.train.accumulate * self.group.size
         micro_batches = [batch] if count == 1 else split(batch, -(-length(batch) // count))
@@ -105,19 +105,19 @@ class TrainingPlan:
         self.sums += sums
 
     def take_sums(self) -> list[float]:
-        """The metrics summed since the last call. This waits for the device."""
+        """Return the metrics summed since the last call. This waits for the device."""
         sums = self.group.sum(self.sums).tolist()
         self.sums.zero_()
         return sums
 
     def take_skipped(self) -> list[int]:
-        """The steps skipped since the last call, and their examples. This waits for the device."""
+        """Return the steps skipped since the last call, and their examples. This waits for the device."""
         skipped = self.skipped.long().tolist()
         self.skipped.zero_()
         return skipped
 
     def state(self) -> dict[str, Tensor]:
-        """Its own tensors, besides the model's: copy into them to restore. Frozen weights need no saving."""
+        """Return the plan's tensors besides the model's, to copy into when resuming. Frozen weights need no saving."""
         frozen = {name for name, weight in self.auxiliary.named_parameters() if not weight.requires_grad}
         own = {
             f"auxiliary.{name}": tensor for name, tensor in self.auxiliary.state_dict().items() if name not in frozen

@@ -11,7 +11,7 @@ from typing import Any
 from weakref import WeakKeyDictionary, finalize
 
 import torch
-from torch import Tensor, UntypedStorage, nn
+from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -19,7 +19,6 @@ from latentry.components.distributions import seeded
 from latentry.data.batches import Batch
 from latentry.training.plan import TrainingPlan, length, split
 
-FEWEST_STEPS = 100  # a shorter run would not earn back the recording
 MOST_BYTES = 256 << 20  # that a step writes, which bounds the recording's memory
 MOST_BYTES_A_KERNEL = 100_000  # on average. Larger kernels leave too little time between them to save
 
@@ -28,13 +27,8 @@ _COPIES = (torch.ops.aten._to_copy.default, torch.ops.aten.clone.default)
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
-def can_replay(model: nn.Module) -> bool:
-    """Other people's modules may do what no recording sees, such as count their calls."""
-    return all(type(module).__module__.startswith(("latentry.", "torch.")) for module in model.modules())
-
-
 class ReplayedStep:
-    """Every full batch is replayed, or none is, so it makes no difference where a run resumes."""
+    """A step that replays every full batch or none, so that it makes no difference where a run resumes."""
 
     def __init__(self, plan: TrainingPlan) -> None:
         self.plan = plan
@@ -56,7 +50,10 @@ class ReplayedStep:
 
 
 def _record(plan: TrainingPlan, batch: Batch) -> list[Kernel]:
-    """It leaves the plan as it was. There are no kernels if the step would gain nothing, or reads a tensor's values."""
+    """Record a step's kernels, leaving the plan as it was.
+
+    There are none if it would gain nothing, or reads a tensor's values.
+    """
     changed = [*plan.model.state_dict().values(), *plan.state().values(), *plan.scheduled.values()]
     changed += [plan.sums, plan.skipped]
     if sum(tensor.nbytes for tensor in changed) > MOST_BYTES:
@@ -64,15 +61,22 @@ def _record(plan: TrainingPlan, batch: Batch) -> list[Kernel]:
     before = [tensor.clone() for tensor in changed]
     with seeded(0):
         plan.step(split(batch, 2)[0])  # what a component makes on first use is no part of a step
-        with _Recorder() as recorder:
-            plan.step(batch)
-    torch._foreach_copy_(changed, before)
+        try:
+            with _Recorder() as recorder:
+                plan.step(batch)
+        except (AttributeError, TypeError):  # the recorder uses torch's private names, which a release can change
+            return []
+        finally:
+            torch._foreach_copy_(changed, before)
     small = recorder.written <= min(MOST_BYTES, MOST_BYTES_A_KERNEL * len(recorder.kernels))
     return recorder.kernels if small and not recorder.reads_values else []
 
 
 class _Recorder(TorchDispatchMode):
-    """Each storage that the step makes has a buffer as its stand-in, which passes to another once it is freed."""
+    """A recorder of kernels.
+
+    Each storage that the step makes gets a buffer, which passes to another once it is freed.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -108,7 +112,7 @@ class _Recorder(TorchDispatchMode):
         self.written += storage.nbytes()
 
     def _bound(self, x: Tensor) -> Tensor:
-        """The same view, of the buffer if there is one. It is free of autograd."""
+        """Return the same view, of the buffer if there is one, and free of autograd."""
         storage = self.buffers.get(x.untyped_storage(), x.untyped_storage())
         return x.new_empty(0).set_(storage, x.storage_offset(), x.shape, x.stride())
 
@@ -118,7 +122,7 @@ def _storages(values: Any) -> list[UntypedStorage]:
 
 
 def _writing(outputs: list[Any], op: Any, args: Any, kwargs: Any) -> Kernel:
-    """`op`, with its results put in `outputs`."""
+    """Return a kernel that runs `op` and puts its results in `outputs`."""
     if op in _COPIES:
         return partial(outputs[0].copy_, args[0])
     variant, names = _out_variant(op)
@@ -135,7 +139,7 @@ def _writing(outputs: list[Any], op: Any, args: Any, kwargs: Any) -> Kernel:
 
 @cache
 def _out_variant(op: Any) -> tuple[Any, list[str]]:
-    """The overload of `op` that takes the same arguments and a tensor for each result, and those tensors' names."""
+    """Return the overload of `op` that also takes a tensor for each result, and those tensors' names."""
     inputs = [(argument.name, argument.type) for argument in op._schema.arguments]
     for name in op.overloadpacket.overloads():
         variant = getattr(op.overloadpacket, name)

@@ -11,7 +11,7 @@ BLOW_UP = 3  # times the least validation loss. Overfitting adds less
 
 
 class TrainingRun:
-    """Each phase trains weights of its own, with those of the phases before it held still."""
+    """A run of phases, each of which trains weights of its own, with those of the phases before it held still."""
 
     def __init__(
         self, phases: Sequence[TrainingPlan], seed: int, share: float = 1, checkpoint: Path | None = None

@@ -21,7 +21,6 @@ from latentry.models.outputs import Outputs
 from latentry.models.vae import VAE
 from latentry.training.divergence import advice
 from latentry.training.plan import TrainingPlan, length
-from latentry.training.replay import can_replay
 from latentry.training.sampler import quick_sampler
 
 MOST_VIEWS_PER_EPOCH = 4  # crops lengthen an epoch, but not so far that a run has too few for its curves
@@ -42,7 +41,7 @@ class VaePlan(TrainingPlan):
         require_rule_labels(params, train, validation)
         self.auxiliary = self.objective = TrainingLoss(params.objective, vae, losses(params), length(self.data))
         self.starts = self.objective.starts
-        self.replayable = can_replay(vae) and not params.objective.loss_weights  # a loss term may start late
+        self.replayable = _can_replay(vae) and not params.objective.loss_weights  # a loss term may start late
         self.batches = ImageBatches(params.train, vae.shape, vae.pixels, vae.network.has("takes_crops"))
         self.batch_size, self.visits, self.metric_names = (
             self.batches.size,
@@ -101,3 +100,8 @@ class VaePlan(TrainingPlan):
 
     def divergence_advice(self) -> str:
         return advice(self.params)
+
+
+def _can_replay(model: nn.Module) -> bool:
+    """Tell whether all modules are latentry's or torch's. Others may do what no recording sees, such as count calls."""
+    return all(type(module).__module__.startswith(("latentry.", "torch.")) for module in model.modules())

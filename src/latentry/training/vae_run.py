@@ -37,7 +37,7 @@ PRIOR_PHASE = {"objective.beta": 1, "objective.schedule": "constant", "objective
 
 
 class VaeRun(TrainingRun):
-    """Once `epochs()` has ended, `vae` is the trained model."""
+    """A run that trains a VAE. Once `epochs()` has ended, `vae` is the trained model."""
 
     def __init__(
         self,
@@ -110,7 +110,7 @@ class VaeRun(TrainingRun):
 
 
 def _with_crop(params: Params, images: np.ndarray) -> Params:
-    """With `train.crop: auto` settled. It crops only for a model that takes a crop as it is."""
+    """Resolve `train.crop: auto`, which crops only for a model that takes a crop as it is."""
     if params.train.crop != "auto":
         return params
     chosen = model_components(params.model, params.pixels != "levels")

@@ -30,24 +30,24 @@ class Likelihood(Component):
         return with_event_dims(self(output), 3)
 
     def log_prob(self, output: Tensor, x: Tensor) -> Tensor:
-        """log p(x|z) summed over pixels. `output` may have an axis of samples in front."""
+        """Return log p(x|z) summed over pixels. `output` may have an axis of samples in front."""
         leading = output.shape[:-3]
         images = x.expand(*leading, -1, -1, -1).flatten(0, -4)
         return self.distribution(output.flatten(0, -4)).log_prob(images).view(leading)
 
     def log_prob_by_pixel(self, output: Tensor, x: Tensor) -> Tensor | None:
-        """(batch, H, W), which sums to log p(x|z). None if it does not split by pixel."""
+        """Return log p(x|z) by pixel, (batch, H, W), or None if it does not split so."""
         p = self.distribution(output)
         while isinstance(p, Independent):
             p = p.base_dist
         return None if p.event_shape else p.log_prob(x).sum(1)
 
     def mean_image(self, output: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        """`generator` is for a likelihood that must sample pixels to get a mean."""
+        """Return the mean of p(x|z). `generator` is for a likelihood that must sample pixels to get one."""
         return self.distribution(output).mean
 
     def output_for(self, mean_image: Tensor) -> Tensor | None:
-        """An output that predicts `mean_image`, for a decoder to start from."""
+        """Return an output that predicts `mean_image`, for a decoder to start from."""
         return None
 
     def start_at(self, error: float) -> None:

@@ -33,7 +33,7 @@ class _BernoulliLogProb(torch.autograd.Function):
 
 
 class Bernoulli(Likelihood):
-    """Binary pixels from logits: log p = x * logit - softplus(logit)."""
+    """A likelihood of binary pixels, from logits: log p = x * logit - softplus(logit)."""
 
     measure, binary_pixels = "mass", True
 

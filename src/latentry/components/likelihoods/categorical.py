@@ -34,7 +34,7 @@ class _Levels(Distribution):
 
 
 class Softmax(Likelihood):
-    """Any mass at each level. One matrix turns 16 decoder outputs into the 256 logits, to keep the decoder small."""
+    """A likelihood with any mass at each level. One matrix turns 16 decoder outputs into the 256 logits."""
 
     measure, binary_pixels = "mass", False
     parameters_per_value, widest = FEATURES, 256

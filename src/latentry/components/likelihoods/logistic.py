@@ -10,7 +10,7 @@ from latentry.components.likelihoods.base import Likelihood
 
 
 def log_sigmoid(t: Tensor) -> Tensor:
-    """min(t, 0) + log sigmoid(|t|). torch's own goes through log1p, which is ten times as slow on some CPUs."""
+    """Compute min(t, 0) + log sigmoid(|t|). torch's own goes through log1p, which is ten times as slow on some CPUs."""
     size = t.abs()
     return (t - size) / 2 + size.sigmoid().log()
 
@@ -27,7 +27,7 @@ class DiscretisedLogistic(Distribution):
 
     @property
     def mean(self) -> Tensor:
-        """The logistic's centre, within the pixel range."""
+        """Return the logistic's centre, within the pixel range."""
         return self.centre.clamp(0, 1)
 
     def sample(self, sample_shape: torch.Size = torch.Size()) -> Tensor:  # type: ignore[override]  # noqa: B008

@@ -23,6 +23,6 @@ class LogisticMixture(Likelihood):
         return Independent(mixture, 3, validate_args=False)
 
     def output_for(self, mean_image: Tensor) -> Tensor:
-        """The centres start apart, or the logistics would stay alike."""
+        """Return an output whose centres start apart, since the logistics would otherwise stay alike."""
         centres = torch.cat([2 * mean_image - 1 + shift for shift in torch.linspace(-1, 1, MODES)])
         return torch.cat([torch.zeros_like(centres), centres, torch.full_like(centres, -2.0)])

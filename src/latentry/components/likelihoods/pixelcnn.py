@@ -66,12 +66,12 @@ class PixelCNN(Likelihood):
         self.within.start_at(error)
 
     def mean_image(self, output: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        """Each value's mean given the sampled ones before it. Without a generator, all share one fixed noise."""
+        """Return each value's mean given the sampled ones before it. Without a generator, all share one fixed noise."""
         shape = (len(output) if generator else 1, len(self.heads), *output.shape[2:])
         return self.generate(output, torch.rand(shape, generator=generator or torch.Generator().manual_seed(0)))[1]
 
     def conditionals(self, output: Tensor, x: Tensor) -> Tensor:
-        """The output for the likelihood within, at every position of `x` at once."""
+        """Return the output for the likelihood within, at every position of `x` at once."""
         leading = torch.broadcast_shapes(output.shape[:-3], x.shape[:-3])
         seen = x.expand(*leading, -1, -1, -1) if self.causal.skips else x
         skipped = output.expand(*leading, -1, -1, -1).reshape(-1, *output.shape[-3:]) if self.causal.skips else None
@@ -83,7 +83,7 @@ class PixelCNN(Likelihood):
 
     @torch.no_grad()
     def generate(self, output: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:
-        """The images that `uniform` noise picks, and the mean of each value given those before it."""
+        """Return the images that `uniform` noise picks, and the mean of each value given those before it."""
         x = output.new_zeros(len(output), len(self.heads), *output.shape[2:])
         means, uniform = x.clone(), uniform.to(x.device)
         levels = torch.linspace(0, 1, 2 if self.within.binary_pixels else 256, device=x.device)
@@ -97,7 +97,7 @@ class PixelCNN(Likelihood):
         return x, means
 
     def _value(self, context: Tensor, output: Tensor, x: Tensor, channel: int) -> Tensor:
-        """The output for the likelihood within, for one channel. All have their channels last."""
+        """Return the inner likelihood's output for one channel. All tensors have their channels last."""
         hidden = self.lift(output.contiguous()) + context
         if channel:
             hidden = hidden + self.earlier[channel - 1](x[..., :channel].contiguous())
@@ -113,7 +113,10 @@ class InOrder(Distribution):
 
     @property
     def mean(self) -> Tensor:
-        """That of one sample of the pixels. Over that sample's noise, it would average to the true mean."""
+        """Return the mean along one sample of the pixels.
+
+        Over that sample's noise, it would average to the true mean.
+        """
         return self.likelihood.mean_image(self.output)
 
     def log_prob(self, value: Tensor) -> Tensor:

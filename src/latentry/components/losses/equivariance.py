@@ -14,7 +14,7 @@ SMALLEST_SCALE, FEWEST_POSITIONS = 0.25, 2
 
 
 class Equivariance(Loss):
-    """Half the squared error of that decoding, over the squared error of the batch's plain reconstructions.
+    """A term of half the squared error of that decoding, over the squared error of the batch's plain reconstructions.
 
     At a weight of 1 it therefore pulls as hard as the reconstruction term of a Gaussian likelihood.
     """

@@ -8,7 +8,7 @@ from latentry.components.losses.base import FeatureLoss
 
 
 class FeatureMatching(FeatureLoss):
-    """It starts late, since the pixels alone teach the rough shapes, in steps that cost a third as much."""
+    """A term that starts late, since the pixels alone teach the rough shapes, in steps that cost a third as much."""
 
     start = 0.25
 

@@ -11,7 +11,10 @@ from latentry.config.schema import Params
 
 
 class Lpips(LpipsDistance, Loss):
-    """VGG-16 costs several times a small autoencoder, so a CPU gains from a late start and from fewer blocks."""
+    """The LPIPS term.
+
+    VGG-16 costs several times a small autoencoder, so a CPU gains from a late start and fewer blocks.
+    """
 
     per_value = True
 

@@ -16,7 +16,7 @@ SLOPE, WIDEST = 0.2, 8
 
 
 class PatchGan(Loss):
-    """It gives a logit for each patch: of 34 pixels a side with 2 layers, and of 70 with 3.
+    """A discriminator with a logit for each patch: of 34 pixels a side with 2 layers, and of 70 with 3.
 
     It has no batch norm, so that an image's term does not depend on the others in its batch.
     """
@@ -48,14 +48,14 @@ class PatchGan(Loss):
             require_eager("objective.patchgan_start", params)
 
     def logits(self, x: Tensor) -> Tensor:
-        """(batch, patches), above 0 where a patch looks real."""
+        """Return logits (batch, patches), which are above 0 where a patch looks real."""
         return self.layers(2 * x - 1).float().flatten(1)
 
     def forward(self, reconstructions: Tensor) -> Tensor:
         return -self.logits(reconstructions).mean(1)
 
     def discriminator_loss(self, images: Tensor, reconstructions: Tensor) -> Tensor:
-        """1 for a discriminator that cannot tell them apart, and 0 for one that always can."""
+        """Return 1 for a discriminator that cannot tell them apart, and 0 for one that always can."""
         return (F.relu(1 - self.logits(images)) + F.relu(1 + self.logits(reconstructions))).mean(1) / 2
 
 

@@ -17,7 +17,7 @@ class Perceptual(Loss):
         self.features = Features()
 
     def forward(self, images: Tensor, reconstructions: Tensor) -> Tensor:
-        """The squared distance between unit-length features, averaged over positions and four depths."""
+        """Return the squared distance between unit-length features, averaged over positions and four depths."""
         maps = zip(self.features(reconstructions)[:4], self.features(images)[:4], strict=True)
         gaps = [(F.normalize(a.float()) - F.normalize(b.float())).square().sum(1).mean((1, 2)) for a, b in maps]
         return torch.stack(gaps).mean(0)

@@ -11,7 +11,7 @@ WIDTH, SLOPE = 64, 0.2
 
 
 class ProjectedGan(FeatureLoss):
-    """Each depth has a discriminator of its own, which gives a logit for each patch."""
+    """A discriminator for each depth of the features, which gives a logit for each patch."""
 
     adversarial, adaptive_weight = True, False
     start = 0.38  # just after the third of a run's eight validations

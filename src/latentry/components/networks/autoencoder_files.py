@@ -25,7 +25,7 @@ def is_hub_name(name: str) -> bool:
 
 
 def cached_autoencoder(name: str) -> Path | None:
-    """Its folder in huggingface.co's cache, which can be read with no request."""
+    """Return an autoencoder's folder in huggingface.co's cache, which can be read with no request."""
     names = (WEIGHTS, WEIGHTS.replace(".", ".fp16.")) if is_hub_name(name) else ()
     found = (cached_file(name, folder + file) for folder in ("", "vae/") for file in names)
     return next((file.parent for file in found if file and file.with_name("config.json").exists()), None)
@@ -93,7 +93,10 @@ def _from_file(file: Path) -> tuple[Any, dict[str, Any]]:
 
 
 def _settings_of(weights: dict[str, Tensor]) -> dict[str, Any]:
-    """Such a file always has 32 groups in a norm. It does not say by what its diffusion models scale the latents."""
+    """Infer the settings of a single-file autoencoder.
+
+    It always has 32 groups in a norm, and records no scale of its latents.
+    """
     widths: list[int] = []
     while (conv := weights.get(f"encoder.down.{len(widths)}.block.0.conv1.weight")) is not None:
         widths.append(len(conv))

@@ -18,7 +18,7 @@ NORM_GROUPS, LOG_VARIANCES = 32, (-30, 20)  # as in diffusers
 
 
 class Autoencoder(Network):
-    """With `settings`, as a pretrained model has, it is diffusers' own module. Without, it is a `SmallAutoencoder`."""
+    """An autoencoder that is diffusers' own module if it has `settings`, and else a `SmallAutoencoder`."""
 
     needs = ("posterior.diagonal_gaussian",)
     requirements = ("diffusers",)

@@ -18,7 +18,7 @@ FIRST_LOG_VARIANCE = -6
 
 
 def conv3x3(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
-    """It starts by keeping the variance of its input. With a stride, its caller pads."""
+    """Build a convolution that starts by keeping the variance of its input. With a stride, its caller pads."""
     conv = nn.Conv2d(inputs, outputs, 3, stride, padding=int(stride == 1))
     nn.init.kaiming_uniform_(conv.weight, nonlinearity="linear")
     nn.init.zeros_(conv.bias)  # type: ignore[arg-type]
@@ -45,7 +45,7 @@ class Downsample(nn.Module):
 
 
 class Upsample(nn.Module):
-    """Nearest-neighbour enlarging and a convolution, as one transposed convolution of 4/9 the cost."""
+    """A nearest-neighbour enlargement and a convolution, computed as one transposed convolution at 4/9 of the cost."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -59,10 +59,13 @@ class Upsample(nn.Module):
 
 
 class SmallAutoencoder(nn.Module):
-    """Each half is a convolution, then a level for each resolution, and a convolution. A level ends by resampling."""
+    """An autoencoder whose halves have a level for each resolution between two convolutions.
+
+    A level ends by resampling.
+    """
 
     def __init__(self, inputs: int, outputs: int, latents: int, widths: Sequence[int], blocks: int) -> None:
-        """`widths` are those of each resolution, from the image's to the latent's."""
+        """Build both halves. `widths` are those of each resolution, from the image's to the latent's."""
         super().__init__()
         self.widths, self.blocks = widths, blocks
         moments = conv3x3(widths[-1], 2 * latents)

@@ -61,11 +61,11 @@ class Network(Component):
 
     @property
     def last_layer(self) -> Tensor | None:
-        """The weight of the decoder's last layer, at which an adversarial term is balanced against the others."""
+        """Return the weight of the decoder's last layer, at which an adversarial term is balanced against the rest."""
         return None
 
     def positions_for(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """The rows and columns of the latent of an image or a crop of this shape."""
+        """Return the rows and columns of the latent of an image or a crop of this shape."""
         if not self.spatial:
             return tuple(shape[1:]) if self.own_posterior else ()
         training, weight = self.training, next(self.parameters())
@@ -80,14 +80,14 @@ class Network(Component):
         """Make the untrained decoder give about `output`, where the network allows it."""
 
     def add_skips(self, latents: int, slices: list[slice]) -> None:
-        """With `takes_skips`: let `slices` of the latent into the decoder again, in turn."""
+        """Let `slices` of the latent into the decoder again, in turn. It is called with `takes_skips` alone."""
 
     def add_embedding(self, size: int) -> None:
-        """With `takes_embedding`: make the layers that it needs, unless the constructor has."""
+        """Make the layers that `takes_embedding` needs, unless the constructor has."""
 
     @classmethod
     def read_pretrained(cls, name: str) -> Pretrained:
-        """With `takes_pretrained`, as is `freeze_encoder`."""
+        """Read a pretrained network. Like `freeze_encoder`, it is called with `takes_pretrained` alone."""
         raise NotImplementedError
 
     def freeze_encoder(self) -> None:

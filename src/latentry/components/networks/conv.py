@@ -15,7 +15,10 @@ LARGEST_MAP = 8
 
 
 class Conv(SequentialNetwork):
-    """For images of any size. It halves the map until its longer side is at most 8, and dense layers follow."""
+    """A network for images of any size.
+
+    It halves the map until its longer side is at most 8, and dense layers follow.
+    """
 
     def __init__(
         self,
@@ -58,7 +61,7 @@ class Conv(SequentialNetwork):
 
 
 class _Flatten(nn.Module):
-    """In channels-last order, which needs no copy."""
+    """A layer that flattens a map in channels-last order, which needs no copy."""
 
     def forward(self, x: Tensor) -> Tensor:
         return x.permute(0, 2, 3, 1).flatten(1)

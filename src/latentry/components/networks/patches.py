@@ -20,7 +20,7 @@ def conv3x3(inputs: int, outputs: int) -> nn.Module:
 
 
 class Stages:
-    """Residual blocks at one size of map. `down` and `up` hold those that halve and double it."""
+    """A set of residual blocks at one size of map. `down` and `up` hold those that halve and double it."""
 
     def __init__(self, width: int, blocks: int, halvings: int, smallest: tuple[int, ...]) -> None:
         self.width, self.blocks = width, blocks
@@ -45,7 +45,7 @@ class Stages:
 
 
 def patches_of(x: Tensor, stride: int) -> Tensor:
-    """Padded to a multiple of `stride`."""
+    """Cut images into patches, after padding them to a multiple of `stride`."""
     padding = (0, -x.shape[3] % stride, 0, -x.shape[2] % stride)
     patches = F.pixel_unshuffle(F.pad(x, padding) if any(padding) else x, PATCH)
     return patches.contiguous(memory_format=torch.channels_last)

@@ -43,7 +43,7 @@ class PosteriorModule(Component):
 
     @cached_property
     def position_shape(self) -> tuple[int, ...]:
-        """Of a latent vector, or of a spatial latent at one position."""
+        """Return the shape of a latent vector, or of a spatial latent at one position."""
         return (self.latent_size,)
 
     @cached_property
@@ -61,40 +61,40 @@ class PosteriorModule(Component):
         return _standard_normal(shape, device)
 
     def embed(self, z: Tensor) -> Tensor:
-        """What the decoder is given for latents (batch, *event): as many values, on axis 1."""
+        """Return what the decoder is given for latents (batch, *event): as many values, on axis 1."""
         return z
 
     def skip_slices(self) -> list[slice]:
-        """The slices of a latent that enter the decoder again, in turn, even without `model.skip`."""
+        """Return the slices of a latent that enter the decoder again, in turn, even without `model.skip`."""
         return []
 
     def by_position(self, unit_kl: Tensor, positions: tuple[int, ...]) -> list[Tensor]:
-        """The KL of each unit, (batch, units), as maps (batch, rows, columns) that each cover the image."""
+        """Return the KL of each unit, (batch, units), as maps (batch, rows, columns) that each cover the image."""
         return [unit_kl.view(len(unit_kl), -1, *(positions or (1, 1))).sum(1)]
 
     def extra_loss_weights(self) -> dict[str, float]:
-        """For the `extra_losses` of its samples."""
+        """Return the weights of the `extra_losses` of its samples."""
         return {}
 
     def diagnostics(self, posteriors: Iterable[Posterior], unit_kl: np.ndarray | None) -> dict[str, float]:
-        """Metrics of its own, from the posteriors of a split's batches and the mean KL of each unit."""
+        """Compute metrics of its own, from the posteriors of a split's batches and the mean KL of each unit."""
         return kl_by("level", self.level_sizes, unit_kl)
 
 
 def kl_by(name: str, sizes: Sequence[int], unit_kl: np.ndarray | None) -> dict[str, float]:
-    """The KL of consecutive runs of units, numbered from 1."""
+    """Return the KL of consecutive runs of units, numbered from 1."""
     runs = np.split(unit_kl, np.cumsum(sizes)[:-1]) if sizes and unit_kl is not None else []
     return {f"kl_{name}_{number}": float(units.sum()) for number, units in enumerate(runs, 1)}
 
 
 @cache
 def _standard_normal(shape: tuple[int, ...], device: torch.device) -> Prior:
-    """Making it anew would cost a small model 2% of each step."""
+    """Return a cached standard normal, since making it anew would cost a small model 2% of each step."""
     return StandardNormal(shape, device)
 
 
 class GeneralPosterior(Posterior):
-    """Any torch distribution as a function of the noise: through its inverse CDF, or with the noise as seed."""
+    """A posterior that makes any torch distribution a function of the noise: by its inverse CDF, or by seeding."""
 
     def __init__(self, q: Distribution, module: PosteriorModule, encoded: Tensor) -> None:
         self.q = with_event_dims(q, len(q.batch_shape + q.event_shape) - 1)

@@ -30,7 +30,7 @@ def _to_length(vectors: Tensor) -> Tensor:
 
 
 def _best(vectors: Tensor, among: Tensor) -> Tensor:
-    """For each of `vectors` (N, size), the row of `among` that points most its way."""
+    """Find, for each of `vectors` (N, size), the row of `among` that points most its way."""
     with torch.no_grad(), in_float32(vectors):
         # An exported graph cannot have a number of chunks that follows the batch size.
         chunks = [vectors] if torch.compiler.is_exporting() else vectors.split(max(1, SCORES_AT_ONCE // len(among)))
@@ -54,7 +54,7 @@ class Codebook(PosteriorModule):
         return _to_length(self.table.view(self.classes, -1))
 
     def codes(self, z: Tensor) -> Tensor:
-        """Latents (..., size, H, W) as their nearest codes, (..., H, W)."""
+        """Turn latents (..., size, H, W) into their nearest codes, (..., H, W)."""
         rows = z.movedim(-3, -1)
         return _best(rows.flatten(0, -2), self.vectors).view(rows.shape[:-1])
 
@@ -68,14 +68,14 @@ class Codebook(PosteriorModule):
         return EvenCodes(self, shape)
 
     def embed(self, z: Tensor) -> Tensor:
-        """The nearest codes, which are all that the decoder knows. It matters for an interpolation, say."""
+        """Replace latents by their nearest codes, which are all that the decoder knows, as an interpolation needs."""
         return self.latents(self.codes(z)).detach() + (z - z.detach())
 
     def extra_loss_weights(self) -> dict[str, float]:
         return {"commitment": self.commitment, "codebook": 1.0}
 
     def diagnostics(self, posteriors: Iterable[Posterior], unit_kl: np.ndarray | None) -> dict[str, float]:
-        """The share of codes that some image uses, and the exponential of the entropy of how often each is used."""
+        """Return the share of codes that some image uses, and the perplexity of their use."""
         counts = np.zeros(self.classes)
         for q in posteriors:
             counts += np.bincount(cast(Quantised, q).codes.flatten().cpu().numpy(), minlength=self.classes)
@@ -98,7 +98,7 @@ class Quantised(Posterior):
         return torch.zeros_like(self.mean)
 
     def from_noise(self, noise: Tensor) -> Tensor:
-        """The code's vector, through which the gradient passes straight to the encoder."""
+        """Return the code's vector, through which the gradient passes straight to the encoder."""
         return (self.mean.detach() + (self.wanted - self.wanted.detach())).expand_as(noise)
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -115,7 +115,7 @@ class Quantised(Posterior):
         return sample
 
     def _revival(self) -> Tensor:
-        """Each code that this batch left unused is pulled to the encoder's nearest output, until it is chosen again.
+        """Pull each code that this batch left unused towards the encoder's nearest output, until it is chosen again.
 
         Zheng and Vedaldi (2023) move them there. As a term of the loss it needs no counts, so it survives resuming and
         several workers as they are.
@@ -126,14 +126,14 @@ class Quantised(Posterior):
 
 
 class EvenCodes(Prior):
-    """Every code is as likely as any other."""
+    """A prior under which every code is as likely as any other."""
 
     def __init__(self, book: Codebook, shape: tuple[int, ...]) -> None:
         self.book = book
         super().__init__(event_shape=torch.Size(shape), validate_args=False)
 
     def cost(self, codes: Tensor) -> Tensor:
-        """Nats for each of `codes`, (N, H, W)."""
+        """Return nats for each of `codes`, (N, H, W)."""
         return torch.full(codes.shape, math.log(self.book.classes), device=codes.device)
 
     def log_prob(self, value: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ class Exponential(Factorised):
         super().__init__(distributions.Exponential((-log_mean).exp(), validate_args=False))
 
     def kl_per_unit(self) -> Tensor:
-        """To the exponential of mean 1: mean - 1 - log mean."""
+        """Return the KL to the exponential of mean 1, which is mean - 1 - log mean."""
         return (self.mean - 1 - self.log_mean).flatten(1)
 
 

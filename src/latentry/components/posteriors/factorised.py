@@ -21,5 +21,5 @@ class Factorised(Joint, Posterior):  # type: ignore[override]
         return self.base_dist.icdf(as_uniform(noise))
 
     def kl_per_unit(self) -> Tensor:
-        """To N(0, 1): E z^2 / 2 + log(2 pi) / 2 - entropy."""
+        """Return the KL to N(0, 1), which is E z^2 / 2 + log(2 pi) / 2 - entropy."""
         return (0.5 * (self.mean.square() + self.variance) + HALF_LOG_TAU - self.base_dist.entropy()).flatten(1)

@@ -12,7 +12,7 @@ from latentry.components.posteriors.factorised import Factorised
 
 
 class DiagonalGaussian(Factorised):
-    """N(mean, diag(exp(log_variance)))."""
+    """The distribution N(mean, diag(exp(log_variance)))."""
 
     def __init__(self, mean: Tensor, log_variance: Tensor) -> None:
         self.log_variance, self.scale = log_variance, (0.5 * log_variance).exp()
@@ -36,7 +36,7 @@ def gaussian_log_q(noise: Tensor, log_variance: Tensor) -> Tensor:
 
 
 class _Kl(torch.autograd.Function):
-    """Autograd would take twice as many passes."""
+    """The Gaussian KL with a gradient of its own, for which autograd would take twice as many passes."""
 
     @staticmethod
     def forward(ctx: Any, mean: Tensor, scale: Tensor, log_variance: Tensor) -> Tensor:
@@ -50,7 +50,7 @@ class _Kl(torch.autograd.Function):
 
 
 def gaussian_kl(mean: Tensor, scale: Tensor, log_variance: Tensor) -> Tensor:
-    """To N(0, 1), in nats."""
+    """Return the KL to N(0, 1), in nats."""
     return _Kl.apply(mean, scale, log_variance)
 
 

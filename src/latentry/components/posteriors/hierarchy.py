@@ -24,7 +24,10 @@ from latentry.errors import UserError
 
 
 class Descent(NamedTuple):
-    """Over all levels, each (..., size). The last two are the posterior's for u, given the levels above."""
+    """The values of a pass over all levels, each (..., size).
+
+    The last two are the posterior's for u, given the levels above.
+    """
 
     u: Tensor
     z: Tensor
@@ -33,7 +36,7 @@ class Descent(NamedTuple):
 
 
 class _Level(nn.Module):
-    """Its two heads start at zero, so a new hierarchy is the plain VAE, and no level starts out ignored."""
+    """A level whose two heads start at zero, so that a new hierarchy is the plain VAE and ignores no level."""
 
     def __init__(self, above: int, size: int, width: int) -> None:
         super().__init__()
@@ -78,7 +81,10 @@ class Hierarchy(PosteriorModule):
         return [slice(*pair) for pair in pairwise(accumulate(self.level_sizes))]
 
     def descend(self, given: Tensor, encoded: Tensor | None = None, is_noise: bool = False) -> Descent:
-        """`given` is u, or the noise that gives it. Without `encoded` the posterior is left out."""
+        """Walk down the levels.
+
+        `given` is u, or the noise that gives it. Without `encoded` the posterior is left out.
+        """
         steps: list[Descent] = []
         state = given.new_zeros(())
         if encoded is not None:
@@ -107,7 +113,7 @@ class TopDown(Posterior):
         return self.hierarchy.descend(noise, self.encoded, is_noise=True).u
 
     def sample_with(self, noise: Tensor, prior: Distribution) -> PosteriorSample:
-        """A unit's KL is in closed form, given the sampled levels above."""
+        """Sample latents, with each unit's KL in closed form given the sampled levels above."""
         u, _, mean, log_variance = self.hierarchy.descend(noise, self.encoded, is_noise=True)
         sample = PosteriorSample(self, prior, u)
         sample.log_q = gaussian_log_q(noise, log_variance).sum(-1)

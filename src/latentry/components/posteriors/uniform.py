@@ -11,7 +11,7 @@ from latentry.components.posteriors.factorised import Factorised
 
 
 class Uniform(Factorised):
-    """Flat on an interval, with the mean and variance given."""
+    """A flat distribution on an interval, with the mean and variance given."""
 
     def __init__(self, mean: Tensor, log_variance: Tensor) -> None:
         self.middle, self.half = mean, math.sqrt(3) * (0.5 * log_variance.clamp(min=-20)).exp()
@@ -21,7 +21,7 @@ class Uniform(Factorised):
         return self.middle + self.half * torch.erf(noise / math.sqrt(2))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        """Both ends count as inside, since a sample can round to either."""
+        """Return the log-density. Both ends count as inside, since a sample can round to either."""
         inside = (self.base_dist.low <= value) & (value <= self.base_dist.high)
         return torch.where(inside, -(2 * self.half).log(), -math.inf).flatten(-len(self.event_shape)).sum(-1)
 

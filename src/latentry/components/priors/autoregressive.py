@@ -14,7 +14,7 @@ EMBEDDING, LAYERS = 16, 4
 
 
 class CodesInOrder(EvenCodes):
-    """Each code given those before it in reading order."""
+    """A distribution of each code given those before it in reading order."""
 
     def __init__(self, book: Codebook, shape: tuple[int, ...], prior: "Autoregressive") -> None:
         super().__init__(book, shape)

@@ -24,7 +24,7 @@ class FullGaussian(Prior):
         return self.centre + torch.linalg.solve_triangular(self.whiten.T, noise, upper=True, left=False)
 
     def kl_from(self, q: Posterior) -> Tensor | None:
-        """A unit's share is its KL to the prior given the units before it."""
+        """Return the KL by unit. A unit's share is its KL to the prior given the units before it."""
         if not isinstance(q, Factorised):
             return None
         with in_float32(self.centre):
