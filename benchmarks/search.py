@@ -29,8 +29,7 @@ def search(data, changes, released=False):
     """Over the seeds: the mean negative ELBO of the chosen setting's full run, and the mean cost in full runs."""
     found, costs = [], []
     for seed in SEEDS:
-        space = {f"tune.space.{name}": values for name, values in GRID.items()}
-        params = params_of(data).replace(space | changes | {"seed": seed})
+        params = params_of(data).replace(changes | {"seed": seed}).model_copy(update={"space": GRID})
         trials, outcome = replay(params, lambda *trial: run(data, *trial))
         winner = by_choice(trials)[0] if released else outcome.winner  # 0.2.0 took the best, however small its lead
         found.append(truth(data, winner[0].choice))

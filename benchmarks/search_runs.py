@@ -25,6 +25,7 @@ GRID = {
 }
 SETTINGS = [dict(zip(GRID, values, strict=True)) for values in itertools.product(*GRID.values())]
 SHARED = {
+    "data.pixels": "dynamic",
     "model.network": "residual-mlp",
     "model.width": 64,
     "model.blocks": 1,

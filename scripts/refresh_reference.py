@@ -12,49 +12,14 @@ from latentry.cli import app
 from latentry.config.combinations import PROPERTIES
 from latentry.config.components import KINDS, REQUIRED, SelectedComponent, built_ins, components
 from latentry.config.file import MAX_BYTES, MAX_VALUES
-from latentry.config.recipes import recipe_params
-from latentry.config.schema import MAX_EPOCHS, Params
+from latentry.config.recipes import TEMPLATE
+from latentry.config.schema import Params
 from latentry.config.validation import hints
-from latentry.project.paths import TEMPLATES
 
 FOLDER = Path(__file__).parents[1] / "docs" / "reference"
 GENERATED = "<!-- Written by `make reference`. Edit the code, not this page. -->"
 TYPES = {"integer": "whole number", "string": "text", "boolean": "true or false", "array": "list", "object": "mapping"}
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤"}
-# What a param is, where its line in the template of params.yaml has no comment, or one that needs the value beside it.
-MEANINGS = {
-    "objective.patchgan_width": "the channels of the discriminator's first layer",
-    "objective.patchgan_layers": "how often the discriminator halves an image",
-    "checks.min_images": "the fewest images that pass",
-    "checks.max_blank_share": "the largest share of blank images that passes",
-    "checks.max_unreadable_share": "the largest share of unreadable files that passes",
-    "model.latent_size": "the values in a latent vector, or the channels of a spatial latent",
-    "model.likelihood": "auto is bernoulli for binary pixels; for levels, logistic, or gaussian with autoencoder-kl",
-    "model.downsample": "how many times smaller a side spatial latents are",
-    "model.flow_steps": "the flow's masked transforms",
-    "model.pseudo_inputs": "the VampPrior's learned images",
-    "model.width": "of the network's layers",
-    "model.pixelcnn_width": "of the PixelCNN's layers",
-    "objective.cycles": "of the cyclical schedule",
-    "objective.bound": "the ELBO, or the importance-weighted bound over objective.samples",
-    "train.batch_size": "images in a step; null takes about 16,000 pixels, so that a step costs the same at any size",
-    "train.clip_norm": "the largest norm of a gradient; null for no clipping",
-    "train.device": "auto takes CUDA, then Apple's GPU, then the CPU",
-    "train.epochs": f"at most {MAX_EPOCHS:,}, unless train.max_steps ends the run; 0 only with model.pretrained",
-    "train.learning_rate": "at the peak of its schedule",
-    "train.weight_decay": "of every parameter that has two or more axes",
-    "train.adam_beta1": "the decay of Adam's first moment",
-    "train.adam_beta2": "the decay of Adam's second moment",
-    "selection.kl_budget": "the most KL that the rule allows, in nats",
-    "selection.budget_per": "what selection.kl_budget is for",
-    "tune.space": "lists and ranges to [search](../search.md) instead of those in the params' own places",
-    "evaluate.nll_samples": "K, the importance samples per image in the NLL",
-    "cluster.cpus_per_trial": "threads for each trial",
-    "denoiser.width": "of the U-Net's layers",
-    "denoiser.blocks": "at each stage of the U-Net",
-    "denoiser.steps": "of training",
-    "denoiser.learning_rate": "at the peak of its schedule",
-}
 
 
 def table(header, rows):
@@ -63,10 +28,9 @@ def table(header, rows):
 
 
 def comments():
-    """The comment beside each key of the template, by dotted name."""
-    text = "".join((TEMPLATES / name).read_text(encoding="utf-8") for name in ("params.yaml", "params-diffusion.yaml"))
+    """Return the comment beside each key of the template, by dotted name."""
     found, section = {}, ""
-    for indent, key, rest in re.findall(r"(?m)^(  )?(\w+):(.*)$", text):
+    for indent, key, rest in re.findall(r"(?m)^(  )?(\w+):(.*)$", TEMPLATE):
         section = section if indent else key
         found[f"{section}.{key}" if indent else key] = rest.partition("# ")[2]
     return found
@@ -88,19 +52,16 @@ def shown(value):
 
 
 def params_page():
-    said, new = comments(), recipe_params("quickstart", {}).replace({"tune.space": {}}).flat()
+    said, defaults = comments(), Params().flat()
 
     def cells(name, hint, default):
-        meaning = MEANINGS.get(name) or said.get(name, "")
-        return [f"`{name}`", shown(default), allowed(TypeAdapter(hint).json_schema()), meaning]
+        return [f"`{name}`", shown(default), allowed(TypeAdapter(hint).json_schema()), said[name]]
 
     sections = {}
     for name, hint in hints(Params).items():
-        default = REQUIRED if name == "tune.space" else new.get(name, {})
-        sections.setdefault(name.partition(".")[0], []).append(cells(name, hint, default))
-    absent = [f"`{name}` is {shown(value)}" for name, value in Params().flat().items() if new[name] != value]
+        sections.setdefault(name.partition(".")[0], []).append(cells(name, hint, defaults.get(name, {})))
 
-    every = [SelectedComponent.of(kind, name, {}) for kind in KINDS if kind != "source" for name in built_ins(kind)]
+    every = [SelectedComponent.of(kind, name, {}) for kind in KINDS for name in built_ins(kind)]
     every += components(Params().replace({"model.hierarchy": 2, "model.pixelcnn": 1}))
     options = {}
     for one in every:
@@ -110,9 +71,10 @@ def params_page():
 
     parts = [
         f"# Params\n\n{GENERATED}",
-        "These are the keys of `params.yaml`, with their values in a new `quickstart` project. "
-        "Where that has a list to [search](../search.md), this is its first entry. "
-        f"In a file that leaves them out, {', '.join(absent)}, and `tune.space` is empty.",
+        "These are the keys of `params.yaml`, with the value that each has in a file that leaves it out. "
+        "A new project's file has the common ones, those that its recipe sets, and the options of its components. "
+        "Add any other to its section. To set one for a single experiment, write `dvc exp run -S +train.flip=true`: "
+        "DVC wants the `+` for a key that the file lacks.",
         f"The file is YAML 1.2, of at most {MAX_BYTES >> 10} kB, and its aliases may expand to {MAX_VALUES:,} values. "
         "DVC reads the file before latentry can refuse it, so if `dvc repro` hangs at its start, run `latentry check`. "
         "It may have [sections of your own](../extend.md#add-a-stage-of-your-own).",

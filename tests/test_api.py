@@ -69,7 +69,7 @@ def test_auto_pixels_follow_the_images(digits):
         ({"labels": [1, 2]}, "for each image"),
         ({"images": np.ones((50, 4, 4), np.uint8)}, "all but black"),
         ({"params": {"train.init_from": "bsae"}}, "There is no folder bsae"),
-        ({}, "too few different images"),
+        ({}, "at least 20 images"),
         ({"images": [np.zeros((4, 4)), np.zeros((5, 5))]}, "differ in size"),
     ],
 )

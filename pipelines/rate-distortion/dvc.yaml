@@ -14,11 +14,12 @@ plots:
       y: {reports/curves.csv: kl_weight}
 
 stages:
-  # Refuses bad params before any work. A fingerprint in .stamps changes when its stage's code or outside files do.
+  # Refuses bad params before any work. A fingerprint in .stamps follows your code, outside files and a results version.
   check:
     cmd: latentry check
     always_changed: true
     outs: [.stamps]
+    meta: {release: 0.4.0}  # of latentry. `latentry upgrade` starts from its templates
   fetch:
     cmd: latentry fetch
     deps: [.stamps/fetch]

@@ -1,119 +1,65 @@
 # Change a value and run `dvc repro`: only the stages that it affects run again.
+# A param that is not here has its default. latentry's docs/reference/params.md lists them all.
 # In model, objective and train, a list or a range such as {start: 2, low: 1, high: 4} is searched, starting from
-# its first entry. A single value is never changed.
-seed: 0                      # of training and search, never of the splits or the evaluation
+# its first entry, unless tune.trials is 0. A single value is never changed.
+seed: 0                      # The seed of training and search. Splits and evaluation have their own.
 
 data:
-  source: mnist              # mnist, fashion-mnist, kmnist, cifar10, or a path: folder, zip, .npy, .npz
-  pixels: auto               # dynamic or threshold (both binary), levels (all 256), or auto, which follows the images
-  size: null                 # a side, or [height, width]; null keeps a common size up to 128, else takes 64
-  channels: null             # 1 or 3; null follows the images
-  bit_depth: null            # the bits that 16-bit images fill, such as 12; null takes it from the brightest value
-  crops: 0                   # more views of each larger image to train on, from its own resolution down; or auto
+  source: mnist              # The images: mnist, fashion-mnist, kmnist, cifar10, or a path such as a folder or a zip.
+  pixels: auto               # Pixels are binary (dynamic or threshold) or keep all 256 levels. auto follows the images.
+  size: null                 # A side, or [height, width]. null keeps a common size up to 128, and otherwise takes 64.
+  channels: null             # Images are converted to 1 or 3 channels. null follows the images.
+  crops: 0                   # Training also sees this many crops of each larger image. It may be auto.
 
 checks:
-  min_images: 20
-  max_blank_share: 0.01
-  max_unreadable_share: 0.05
-  max_class_ratio: 20        # largest class over smallest; null for any
+  min_images: 20             # The pipeline stops on fewer images than this.
+  max_unreadable_share: 0.05 # The pipeline stops if a larger share of the files cannot be read.
 
-# A network, posterior, prior or likelihood of your own is module:Class, and its options go here too.
-model:
-  network: mlp               # conv, residual-mlp, mlp; ladder (a spatial hierarchy); conv-grid, autoencoder-kl (a map)
-  latent_size: 32            # channels, for a map of latents; those of the top level, for the ladder
-  width: 256
-  blocks: 2                  # residual blocks at each stage; mlp has none
-  likelihood: auto           # bernoulli for binary pixels; for levels, logistic, coupled-logistic, logistic-mixture, categorical or gaussian
-  pixel_scale: null          # the gaussian's standard deviation, for pixels in [0, 1]; null learns it
-  pixel_modes: null          # logistics in the mixture of coupled-logistic; null is 3 for grey and 1 for colour
-  downsample: 4              # spatial latents: 4 or 8
-  architecture: small        # autoencoder-kl: small (no norms, quick on a CPU) or stable-diffusion
-  pretrained: null           # autoencoder-kl: a folder or hub name to start from
-  posterior: gaussian        # gaussian, iaf, uniform, exponential, categorical, or codebook (a VQ-VAE)
-  prior: standard            # standard, full-gaussian, vamp, flow, or autoregressive (over a codebook's codes)
-  sampler: prior             # What samples are drawn from: the prior, or a mixture or flow-matching fitted to the latents.
-  hierarchy: 1               # top-down levels, which share latent_size
-  skip: false                # let the latent into every block of the decoder
-  conditional: false         # give the model each image's class, so that it can sample the one you ask for
-  pixelcnn: 0                # masked layers by which a pixel sees those before it; 0 for independent pixels
-  pixelcnn_width: 32
-  classes: 16                # of a categorical latent, or codes in a codebook
-  pseudo_inputs: 100         # vamp
-  flow_steps: 2              # iaf and flow
-  latent_width: 128          # of the networks in iaf, flow, autoregressive and a hierarchy
+model:                       # A component of your own is named module:Class, and its options go here too.
+  network: mlp               # resnet, conv, residual-mlp, mlp give a vector; ladder, conv-grid, autoencoder-kl a map.
+  latent_size: 32            # The values in a latent vector, or the channels of a map of latents.
+  width: 256                 # The network's channels or hidden units follow from this.
+  likelihood: auto           # auto is bernoulli for binary pixels, and otherwise the network's own choice.
+  posterior: gaussian        # q(z|x) is gaussian, iaf, uniform, exponential, categorical, or codebook (a VQ-VAE).
+  prior: standard            # p(z) is standard, full-gaussian, vamp, flow, or autoregressive (over a codebook's codes).
+  sampler: prior             # Samples come from the prior, or from a mixture or flow-matching fitted after training.
+  conditional: false         # true gives the encoder and the decoder each image's class.
 
 objective:
-  beta: [1.0, 0.5, 0.8, 2.0] # the weight on the KL term; metrics are always at weight 1
-  schedule: constant         # how the weight rises from 0: constant, linear, sigmoid or cyclical
-  warmup: 0.05               # the rise's share of the run, or of each cycle
-  cycles: 4
-  free_bits: 0.0             # nats per latent unit that cost nothing
-  perceptual: 0.0            # the weight, per pixel value, of a loss on pretrained features
-  losses: {}                 # extra loss terms and their weights, such as {lpips: 1, patchgan: 0.5, my_losses:Smoothness: 0.1}
-  lpips_start: 0.0           # the share of the run that passes before lpips joins the loss
-  lpips_depth: 5             # the blocks of VGG-16 in that loss: 5 is LPIPS as published, and 3 takes half the time
-  patchgan_start: 0.8        # the share of the run that passes before the discriminator joins the loss
-  patchgan_width: 32         # the channels of the discriminator's first layer
-  patchgan_layers: 2         # how often the discriminator halves an image
-  bound: elbo                # or iwae, the importance-weighted bound over `samples`
-  samples: 1                 # latents for each image in a training step
-  estimator: pathwise        # of the encoder's gradient: pathwise (Gumbel-softmax for categorical) or score
-  temperature: 1.0           # of the Gumbel-softmax
-  commitment: 0.25           # the weight that holds the encoder to its codebook
+  beta: 1.0                  # The weight of the KL term. Metrics are always at weight 1.
+  schedule: constant         # How that weight rises from 0: constant, linear, sigmoid or cyclical.
+  warmup: 0.05               # The rise takes this share of the run, or of each cycle.
+  losses: {}                 # Extra loss terms and their weights, such as {l1: 1, my_losses:Smoothness: 0.1}.
 
 train:
-  epochs: 20
-  max_steps: null            # ends the run sooner than its epochs would
-  budget: null               # so does this: the millions of pixels to train on, which its time follows
-  batch_size: 128            # null takes about 16,000 pixels, so that a step costs the same at any size
-  accumulate: 1              # micro-batches that a batch is passed in, to save memory
-  optimiser: adam            # muon (for hidden layers, with Adam for the rest) or adam
-  learning_rate: 1e-3
-  rate_schedule: constant    # linear (a brief rise, then down to 0) or constant
-  weight_decay: 0.0
-  adam_beta1: 0.9
-  adam_beta2: 0.999
-  clip_norm: null            # null for no clipping. With it, a step whose gradient is not finite is skipped
-  ema: null                  # the decay of an average of the weights, which is kept if it validates better
-  crop: null                 # the side of random training crops, or auto, which crops large images where it can
-  flip: false                # random left-right flips
-  init_from: null            # a saved model to go on from, with its `model` params: a folder or NAME@ALIAS
-  freeze_encoder: false      # with model.pretrained: diffusion models made for it keep working
-  device: auto               # auto, cpu, cuda or mps
-  precision: auto            # float32 or bfloat16; auto is bfloat16 only on CPUs that have it in hardware
-  cuda_graph: false          # replay each step as one CUDA graph
-  workers: 1                 # above 1, Ray Train shares each batch among this many
+  epochs: 20                 # The run ends at the first of epochs, max_steps and budget. null sets no limit.
+  max_steps: null            # The run takes at most this many steps.
+  batch_size: 128            # null takes about 16,000 pixels, so that a step costs the same at any size.
+  optimiser: adam            # It is muon (for hidden layers, with Adam for the rest) or adam.
+  learning_rate: 1e-3        # The learning rate at the peak of its schedule.
+  rate_schedule: constant    # The learning rate is constant, or linear: it rises briefly and then falls to 0.
+  weight_decay: 0.0          # It acts on every parameter that has two or more axes.
+  adam_beta2: 0.999          # The decay of Adam's second moment.
+  clip_norm: null            # A gradient is clipped to this norm, and skipped if it is not finite. null does neither.
+  ema: null                  # The decay of an average of the weights, which is kept if it validates better.
+  init_from: null            # Training goes on from this saved model, a folder or NAME@ALIAS, with its `model` params.
+  device: auto               # It is cpu, cuda or mps. auto takes CUDA, then Apple's GPU, then the CPU.
+  precision: auto            # It is float32 or bfloat16. auto is bfloat16 only on CPUs that have it in hardware.
 
 train_2d:
-  steps: 1500                # of the small model behind the report's 2-D plots
+  steps: 1500                # A small model for the report's 2-D plots trains this long. 0 plots the real model.
 
 selection:
-  rule: auto                 # elbo, nll, distortion (least reconstruction within kl_budget), probe_accuracy, ssim, ...
-  kl_budget: null            # nats
-  budget_per: image          # or pixel
-  nll_samples: 16            # K, where the rule is nll
+  rule: auto                 # What ranks models: elbo, nll, distortion or a metric. auto follows the objective.
 
 tune:
-  trials: 0                  # choices to try: auto is as many as the budget pays for, and 0 skips the search
-  budget: 1.5                # what the search costs, in training runs
-  search: halving            # halving or random (both repeat exactly), or asha (with Optuna, for clusters)
-  share: null                # the longest trials, as a share of the final run; null follows the budget
-  seeds: 1                   # runs of each finalist; their mean is ranked
-  show_betas: []             # the report shows these trials' images side by side
-  space: {}                  # lists and ranges to search instead of those above
+  trials: 0                  # The search tries this many choices. auto follows the budget, and 0 skips the search.
 
 evaluate:
-  elbo_samples: 4            # latents per image in the reconstruction term
-  nll_samples: 500           # K
-  metrics: []                # further metrics, such as [lpips, kid, my_metrics:Sharpness]
-  kid_images: 1000           # the most images of a split that kid scores
-  references: []             # pretrained autoencoders to score beside the model, such as [stabilityai/sd-vae-ft-mse]
+  elbo_samples: 4            # The reconstruction term is averaged over this many latents for each image.
+  nll_samples: 500           # The NLL takes this many importance samples, K, for each image.
+  metrics: []                # Further metrics, such as [lpips, kid, sample_kid, my_metrics:Sharpness].
 
 registry:
-  name: null                 # null follows the data set and the pixel treatment
-  promote: auto              # Who may move the champion: always, never, or auto, which is not a DVC experiment on a shared server.
-
-cluster:                     # none of these makes a stage run again
-  cpus_per_trial: 1
-  gpus_per_trial: 0.25       # where there is a GPU
-  storage: null              # with RAY_ADDRESS: a folder that every node shares
+  name: null                 # The registered model's name. null follows the data set and the pixel treatment.
+  promote: auto              # It is always, never, or auto: a DVC experiment may not move a shared server's champion.

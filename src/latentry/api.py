@@ -1,4 +1,4 @@
-"""The work of `latentry.fit`, `evaluate` and `score`. Images take the pipeline's path, in a scratch folder."""
+"""Do the work of `latentry.fit`, `evaluate` and `score`. Images take the pipeline's path, in a scratch folder."""
 
 import os
 import tempfile
@@ -13,29 +13,27 @@ import torch
 from numpy.typing import ArrayLike
 
 from latentry.anomaly.sources import Scoring
-from latentry.config.combinations import check_components
-from latentry.config.parent import replaced_by_parent, with_parents_model
+from latentry.config.combinations import check_combination, check_components
 from latentry.config.recipes import recipe_params
-from latentry.config.resolve import resolve_rule
+from latentry.config.resolve import replaced_by_parent, require_parents_pixels, resolve_rule, with_parents_model
 from latentry.config.schema import Params
 from latentry.console import progress, say
-from latentry.data.arrays import source_from_array
 from latentry.data.checks import require_checks
 from latentry.data.fetched import Fetched
 from latentry.data.manifest import build_manifest, leave_out, split_members
 from latentry.data.opening import fetch, fetch_for_model, open_images, open_source
-from latentry.data.prepared import Prepared, resolve_pixels, write_prepared
+from latentry.data.prepared import Prepared, write_prepared
 from latentry.data.seen import seen_in_training
 from latentry.data.source import SPLITS, Source
+from latentry.data.sources.array import source_from_array
 from latentry.errors import UserError
 from latentry.evaluation.downloads import download_for_evaluation, download_for_training
 from latentry.evaluation.probes import accuracy_metrics
 from latentry.evaluation.splits import HeldOut
 from latentry.metrics.probe import Probe, can_probe
 from latentry.models.folder import read_config, read_trained_on
-from latentry.models.parent import parent_config
 from latentry.models.vae import VAE
-from latentry.project.inputs import training_split
+from latentry.project.inputs import config_for, require_labels, training_split
 from latentry.reporting.terminal import say_if_unconditional, show_training
 from latentry.training.devices import memory_advice
 from latentry.training.vae_run import VaeRun
@@ -48,19 +46,25 @@ def fit(images: Images, recipe: str, changes: Mapping[str, Any], labels: ArrayLi
         raise UserError("latentry.fit does not search. Leave out tune.trials, or make a project with `latentry init`.")
     source_name = os.fspath(images) if isinstance(images, str | os.PathLike) else "images"
     params = recipe_params(recipe, {**changes, "tune.trials": 0, "data.source": source_name})
-    params = resolve_rule(_suit_parent(params, changes) if params.train.init_from else params)
-    check_components(params)
+    parent = Path(params.train.init_from) if params.train.init_from else None
+    if parent:
+        params = _suit_parent(params, read_config(parent), changes)
+    check_components(resolve_rule(params))
     if params.train.workers > 1:
         raise UserError(
             "train.workers needs Ray, which latentry.fit does not use. Make a project with `latentry init`."
         )
-    download_for_training(params)
-    with _opened(images, labels) as (source, scratch):
+    if params.train.epochs != 0:
+        download_for_training(resolve_rule(params))
+    with _opened(images, labels, params.data.model_dump()) as (source, scratch):
         fetch(source, params.data, scratch / "fetched", quiet=True)
-        data = _prepare(Fetched.open(scratch / "fetched"), scratch / "prepared", params)
-        params = resolve_pixels(params, data)
-        run = VaeRun.on(params, data, train=training_split(params, data, None))
-        say_if_unconditional(params, run.vae.classes)
+        data = _prepare(Fetched.open(scratch / "fetched"), scratch / "prepared", params, parent)
+        config = config_for(params, data, parent)
+        counts = ", ".join(f"{len(data.images(split)):,} {split}" for split in SPLITS)
+        say(f"Images: {counts}, as {' x '.join(map(str, data.images('train').shape[1:]))}, {config.pixels}.")
+        require_labels(config, data)
+        run = VaeRun.on(config, data, train=training_split(config, data, cache=None))
+        say_if_unconditional(config, run.vae.classes)
         show_training(run, at_once=True)
         return run.finished_model(data).cpu()
 
@@ -127,7 +131,7 @@ def score(vae: VAE, images: Images, reference: Images | None) -> pd.DataFrame:
 
 
 def _require_batch(vae: VAE, images: Images) -> None:
-    """One image with its channels would pass for several grey ones."""
+    """Refuse one image with its channels, which would pass for several grey ones."""
     shape, channels = tuple(getattr(images, "shape", ())), vae.shape[0]
     if len(shape) == 3 and (shape[2] == channels or shape[0] == channels == 3):
         raise UserError(f"An array of shape {shape} looks like one image. Give a batch, such as images[None].")
@@ -141,27 +145,39 @@ def _require_model(vae: object, function: str) -> None:
 
 
 @contextmanager
-def _opened(images: Images, labels: ArrayLike | None) -> Iterator[tuple[Source, Path]]:
+def _opened(
+    images: Images, labels: ArrayLike | None, options: Mapping[str, Any] | None = None
+) -> Iterator[tuple[Source, Path]]:
     with tempfile.TemporaryDirectory(prefix="latentry-") as scratch, ExitStack() as stack:
         if not isinstance(images, str | os.PathLike):
             source = source_from_array(_array(images), None if labels is None else _array(labels))
         elif labels is None:
-            source = open_source(os.fspath(images), stack)
+            source = open_source(os.fspath(images), stack, options or {})
         else:
             raise UserError("`labels` goes with an array. A folder's labels are its subfolders, so leave it out.")
         yield source, Path(scratch)
 
 
-def _suit_parent(params: Params, changes: Mapping[str, Any]) -> Params:
-    """The parent's model, pixels and shape stand in for the recipe's, but not for those that the caller gave."""
-    config = parent_config(Path(str(params.train.init_from)))
-    for name, (own, theirs) in replaced_by_parent(params, config["model"]).items():
+def _suit_parent(params: Params, parent: Mapping[str, Any], changes: Mapping[str, Any]) -> Params:
+    """Replace the recipe's model, sampler, pixels and shape with the parent's, but keep what the caller gave."""
+    for name, (own, theirs) in replaced_by_parent(params, parent["model"]).items():
         if name in changes:
             raise UserError(
                 f"train.init_from has {name} {theirs}, so its weights do not fit {own}. Leave that param out."
             )
-    data = {"data.pixels": config["pixels"], "data.channels": config["shape"][0], "data.size": config["shape"][1:]}
-    return with_parents_model(params, config["model"]).replace({k: v for k, v in data.items() if k not in changes})
+    inherited = {"data.pixels": parent["pixels"], "data.channels": parent["shape"][0], "data.size": parent["shape"][1:]}
+    if ":" not in (sampler := parent["model"].get("sampler", "prior")):  # a user's runs only if the caller names it
+        inherited["model.sampler"] = sampler
+    params = with_parents_model(params, parent["model"])
+    params = params.replace({name: value for name, value in inherited.items() if name not in changes})
+    require_parents_pixels(params.data.pixels, parent["pixels"])
+    if params.objective.losses and not any(name.startswith("objective.losses") for name in changes):
+        try:
+            check_combination(params)
+        except UserError:
+            check_combination(params := params.replace({"objective.losses": {}}))
+            say("The recipe's objective.losses do not suit the model of train.init_from, so it trains without them.")
+    return params
 
 
 def _array(values: Any) -> np.ndarray:
@@ -175,24 +191,19 @@ def _array(values: Any) -> np.ndarray:
         ) from None
 
 
-def _prepare(fetched: Fetched, folder: Path, params: Params) -> Prepared:
+def _prepare(fetched: Fetched, folder: Path, params: Params, parent: Path | None) -> Prepared:
+    """Check and split the images, with the functions of the `validate` and `prepare` stages."""
     _say_unreadable(fetched)
     with progress("Looking for copies", total=1) as bar:
         manifest = build_manifest(fetched, bar.update)
-    if params.train.init_from:
-        parent = Path(params.train.init_from)
+    if parent:
         leave_out(manifest, seen_in_training(fetched.columns(), read_trained_on(parent), read_config(parent)))
     require_checks(manifest, fetched, params)
     members = split_members(manifest)
     write_prepared(
         folder, fetched.images, fetched.rows, members, fetched.classes, int, fetched.bit_depth, fetched.crops
     )
-    data = Prepared.open(folder)
-    counts = ", ".join(f"{len(rows):,} {split}" for split, rows in members.items())
-    say(
-        f"Images: {counts}, as {' x '.join(map(str, fetched.images.shape[1:]))}, {resolve_pixels(params, data).pixels}."
-    )
-    return data
+    return Prepared.open(folder)
 
 
 def _say_unreadable(fetched: Fetched) -> None:

@@ -9,13 +9,14 @@ from projects import REPOSITORY, latentry, refusal, shell
 from latentry.cli import pipeline
 from latentry.config.check import check_params
 from latentry.config.components import known_options
-from latentry.config.file import parse, read_params
-from latentry.config.recipes import RECIPES
+from latentry.config.file import load_yaml, parse, read_params
+from latentry.config.recipes import RECIPES, TEMPLATE, recipe_params, recipe_text
 from latentry.config.schema import Params
-from latentry.config.validation import hints
+from latentry.config.validation import flatten, hints
 from latentry.data.prepared import resolve_pixels
 from latentry.errors import UserError
 from latentry.project.init import pipeline_files
+from latentry.record import logged_params
 
 OPTIONS = known_options(Params())
 
@@ -39,19 +40,20 @@ def params_of(text, folder):
         ("train: {learning_rate: '0,001'}", 'not "0,001"'),
         ("objective: {beta: -1}", "at least 0"),
         ("objective: {schedule: cosine}", "one of constant, linear, sigmoid, cyclical"),
-        ("model: {likelihood: gaussian}", "does not suit"),
+        ("{data: {pixels: dynamic}, model: {likelihood: gaussian}}", "does not suit"),
         ("{data: {pixels: levels}, model: {likelihood: bernoulli}}", "does not suit"),
         ("selection: {rule: distortion}", "needs a budget"),
         ("registry: {name: 'a/b'}", "letters, digits"),
-        ("tune: {space: {model: {latent: [2]}}}", r"nearest is tune\.space\.model\.latent_size"),
-        ("tune: {space: {objective: {beta: [1, -1]}}}", "at least 0"),
-        ("tune: {space: {objective: {beta: {low: 2, high: 1}}}}", "low below high"),
-        ("tune: {space: {objective.beta: [1]}}", "must be nested"),
-        ("tune: {space: {data: {pixels: [threshold]}}}", "cannot search"),
-        ("tune: {space: {train: {clip_norm: {low: 1, high: null}}}}", "needs numbers"),
-        ("{data: {pixels: levels}, tune: {trials: 2, space: {model: {network: [autoencoder-kl]}}}}", "do not compare"),
+        ("tune: {space: {objective: {beta: [1, 2]}}}", "tune.space is no longer a param.*latentry upgrade"),
+        ("objective: {perceptual: 0.5}", "objective.losses.*latentry upgrade"),
+        ("generate: {frechet: true}", "generate.kid.*latentry upgrade"),
+        ("objective: {reconstruction_weight: 0}", "nothing trains the decoder"),
+        ("objective: {beta: {start: 2, low: 2, high: 1}}", "low below high"),
+        ("train: {clip_norm: {start: 1, low: 1, high: null}}", "needs numbers"),
+        ("train: {init_from: a, epochs: 0, flip: [true, false]}", "nothing to search"),
+        ("{data: {pixels: levels}, model: {network: [conv, autoencoder-kl]}}", "do not compare"),
         ("{data: {size: 50}, model: {network: autoencoder-kl}}", "data.size must be a multiple"),
-        ("tune: {trials: 2, show_betas: [0, 4], space: {objective: {beta: [0, 4]}}}", "too few"),
+        ("{tune: {trials: 2, show_betas: [0, 4]}, objective: {beta: [1, 0, 4]}}", "too few"),
         ("model: {widht: 3}", r"nearest is model\.width"),
         ("model: {classes: 1}", r"model\.classes must be at least 2"),
         ("model: {pixel_scale: 0.1}", "needs model.likelihood gaussian"),
@@ -59,7 +61,7 @@ def params_of(text, folder):
         ("trian: {epochs: 3}", "The nearest is train"),
         ("training: {epochs: 3}", "The nearest is train"),
         ("eval: {nll_samples: 3}", "The nearest is evaluate"),
-        ("train: {epochs: 1e12}", "at most 100,000"),
+        ("train: {epochs: 1e12}", "from 1 to 100,000"),
         ("train: {epochs: 1e12, max_steps: 1e12}", "at most 100,000,000"),
         ("mine: &a {b: *a}", "alias stands within itself"),
         ("seed: 1\nseed: 2", "line 2"),
@@ -119,16 +121,64 @@ def test_any_value_is_either_kept_or_refused_politely(name, value):
     except UserError as error:
         assert key in str(error)
     else:
-        assert parse(params.model_dump()) == params
+        assert parse(params.model_dump()).flat() == params.flat()
 
 
-def test_the_template_lists_every_param_at_its_default(tmp_path):
-    text = pipeline_files("latent-diffusion")["params.yaml"]
-    assert all(re.search(rf"^ *{name.split('.')[-1]}:", text, re.MULTILINE) for name in hints(Params) | OPTIONS)
-    quickstart = params_of(pipeline_files("quickstart")["params.yaml"], tmp_path)
+def test_the_template_has_every_param_at_its_default_with_a_sentence():
     defaults = {name: option.default for name, (option, _) in OPTIONS.items()} | Params().flat()
-    as_in_0_2 = {"tune.trials": 0, "tune.search": "random", "tune.share": 0.4}
-    assert quickstart.replace({"tune.space": {}, "data.pixels": "dynamic"} | as_in_0_2).flat() == defaults
+    assert parse(load_yaml(TEMPLATE)).flat() == defaults
+    lines = re.findall(r"(?m)^(?:seed|  \w+):.*$", TEMPLATE)
+    assert [line for line in lines if not re.search(r" # \w.*\.$", line)] == []
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_new_file_is_short_and_has_all_that_its_recipe_and_its_stages_need(recipe):
+    values = load_yaml(text := recipe_text(recipe, {}))
+    assert len(re.findall(r"(?m)^(?:seed|  \w+):.* # ", text)) == 1 + sum(len(values[k]) for k in values if k != "seed")
+    assert len(re.findall(r"(?m)^(?:seed|  \w+):", text)) <= 55
+    written, params = parse(values), recipe_params(recipe, {})
+    assert (logged_params(written), written.space, written.tune) == (logged_params(params), params.space, params.tune)
+    assert bool(written.space) == bool(written.tune.trials)
+    stages = load_yaml(pipeline_files(recipe)["dvc.yaml"])["stages"].values()
+    assert {name for stage in stages for name in stage.get("params", ())} <= {*values, *dict(flatten(values))}
+
+
+def test_a_new_file_has_the_options_of_its_components_alone():
+    model = load_yaml(recipe_text("quickstart", {"model.prior": "vamp", "model.network": "mlp"}))["model"]
+    assert (model["pseudo_inputs"], {"blocks", "flow_steps"} & set(model)) == (100, set())
+
+
+OWN_COMPONENTS = """
+from torch import nn
+from latentry.components.networks.conv import Conv
+
+class Contrastive(nn.Module):
+    def __init__(self, temperature: float = 0.07):
+        super().__init__()
+
+    def forward(self, latents):
+        return latents.sum(1)
+
+class Prior(nn.Module):
+    def __init__(self, latent_size: int, width: int = 8):
+        super().__init__()
+
+class DeepPrior(nn.Module):
+    def __init__(self, blocks: int = 8):
+        super().__init__()
+
+class MyConv(Conv):
+    pass
+"""
+
+
+def test_an_own_option_may_not_take_one_of_latentrys_values_by_accident(here):
+    (here / "own_options.py").write_text(OWN_COMPONENTS)
+    with pytest.raises(UserError, match=r"`temperature`.*objective\.temperature"):
+        params_of("objective: {losses: {'own_options:Contrastive': 1}}", here)
+    with pytest.raises(UserError, match=r"`blocks`.*model\.blocks"):
+        params_of("model: {prior: 'own_options:DeepPrior'}", here)
+    assert params_of("model: {prior: 'own_options:Prior', network: 'own_options:MyConv', blocks: 1}", here).model.blocks
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -156,7 +206,7 @@ def test_the_benchmarks_use_the_reference_recipe(monkeypatch):
 
 
 def test_default_names_follow_the_data_and_the_pixels():
-    assert Params().model_name == "vae-mnist-sample"
+    assert resolve_pixels(Params(), None).model_name == "vae-mnist-sample"
     assert (
         Params().replace({"data.source": "/a/My Photos/", "data.pixels": "levels"}).model_name == "vae-my-photos-levels"
     )
@@ -172,9 +222,6 @@ def test_init_checks_first_and_overwrites_nothing(here):
     latentry("init", "a", "--recipe", "folder", "--set", "data.source=photos", "--set", "train.learning_rate=1e-4")
     params = read_params(here / "a/params.yaml")
     assert (params.data.source, params.train.learning_rate) == (str(here / "photos"), 1e-4)
-    assert "replace" not in latentry("init", "b", "--set", "objective.beta=4")
-    explicit = ("--set", "objective.beta=4", "--set", "tune.space.objective.beta=[1, 2]")
-    assert "tune.space.objective.beta to null" in latentry("init", "c", *explicit)
     assert "nothing was written" in refusal("init", "a")
     assert shell(here / "a", "git", "status", "--porcelain") == ""
 

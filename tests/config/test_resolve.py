@@ -1,9 +1,9 @@
-"""What `auto` stands for."""
+"""Test what `auto` stands for."""
 
 import pytest
 
 from latentry.config.recipes import recipe_params
-from latentry.config.resolve import resolve_rule
+from latentry.config.resolve import resolve, resolve_rule
 
 
 @pytest.mark.parametrize(
@@ -24,3 +24,21 @@ from latentry.config.resolve import resolve_rule
 )
 def test_the_automatic_rule_follows_the_objective(recipe, changes, rule):
     assert resolve_rule(recipe_params(recipe, changes)).selection.rule == rule
+
+
+def test_samples_are_not_scored_on_too_few_validation_images():
+    rules = [resolve(recipe_params("folder", {}), (50, 3, 8, 8), count).selection.rule for count in (2, 3)]
+    assert rules == ["elbo", "sample_kid"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "crop"),
+    [({}, 64), ({"model.network": "conv"}, None), ({"model.network": ["ladder", "conv"], "tune.trials": 2}, None)],
+)
+def test_large_images_are_cropped_if_every_model_takes_crops(changes, crop):
+    assert resolve(recipe_params("ladder", changes), (50, 3, 128, 128), 5).train.crop == crop
+
+
+def test_auto_is_resolved_in_a_list_too():
+    params = recipe_params("ladder", {"train.crop": [32, "auto"], "tune.trials": 2})
+    assert resolve(params, (50, 3, 128, 128), 5).space == {"train.crop": [32, 64]}

@@ -3,13 +3,13 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from projects import REPOSITORY, all_runs, champion, read, refusal, set_params, stages, weights
 from small import SMALL
 
 import latentry
 from latentry.errors import UserError
 from latentry.project import paths
-from latentry.project.resumable import discard
 
 QUICK = {"train.epochs": 1, "train.batch_size": 64}
 STILL = QUICK | {"train.learning_rate": 1e-9, "train.weight_decay": 0}
@@ -58,11 +58,27 @@ def test_what_the_parent_does_not_fit_is_refused(changes, words, parent, digits)
 
 def test_a_convolutional_parent_goes_on_at_another_size(digits, tmp_path):
     brief = {"train.max_steps": 1, "train.batch_size": 4}
-    latentry.fit(digits[:60], params=brief | {"model.width": 4, "data.size": 12}).save(tmp_path)
+    latentry.fit(digits[:60], "ladder", brief | {"model.width": 4, "data.size": 12}).save(tmp_path)
     child = latentry.fit(digits[:60], params=brief | STILL | {"train.init_from": tmp_path, "data.size": 16})
     assert child.shape == (1, 16, 16)
     pairs = zip(child.parameters(), latentry.load(tmp_path).parameters(), strict=True)
     assert all(ours.allclose(theirs, atol=1e-5) for ours, theirs in pairs)
+
+
+def test_a_sampler_is_added_to_a_trained_model_without_training_it(project):
+    before, nats = latentry.load(paths.MODEL), read(paths.METRICS)["validation"]["neg_elbo"]
+    set_params(project, train__init_from="models/vae", train__epochs=0, model__sampler="mixture")
+    stages("check", "train", "evaluate", "report", "register")
+    after = latentry.load(paths.MODEL)
+    assert all(torch.equal(weight, after.state_dict()[name]) for name, weight in before.state_dict().items())
+    assert read(paths.METRICS)["validation"]["neg_elbo"] == pytest.approx(nats)
+    assert after.about["model"]["sampler"] == "mixture"
+    assert not torch.allclose(after.sample(4, seed=0), before.sample(4, seed=0))
+
+    unchanged = {"train.init_from": paths.MODEL, "train.epochs": 0}
+    assert latentry.fit("digits.npz", params=unchanged).about["model"]["sampler"] == "mixture"
+    plain = latentry.fit("digits.npz", params=unchanged | {"model.sampler": "prior"})
+    assert torch.allclose(plain.sample(4, seed=0), before.sample(4, seed=0))
 
 
 def test_an_older_parents_images_are_unknown(digits, capsys):
@@ -94,14 +110,13 @@ def test_a_project_goes_on_from_its_own_model_once(name, project):
         second,
         first,
     )
-    baseline = read(paths.METRICS)["baselines"]["independent_pixels"]["neg_elbo"]
-    assert baseline in [run.data.metrics.get("baseline_independent_pixels_neg_elbo") for run in all_runs(project)]
     assert first in [run.data.tags.get("parent_weights_sha256") for run in all_runs(project)]
     assert str(project) not in (paths.MODEL / "config.json").read_text()
 
     shutil.rmtree(paths.CHECKPOINTS / "parents")  # as in a clone
     (paths.CHECKPOINTS / "parent.json").unlink()
-    discard("train")
+    for folder in paths.CHECKPOINTS.glob("train-*/"):
+        shutil.rmtree(folder)
     assert stamps() == before
     stages("train")
     assert weights(project) == second

@@ -48,14 +48,13 @@ def test_an_option_whose_value_is_a_list_is_not_searched(here):
     assert (params.objective.sizes, read_space(params)["objective.sizes"]) == ([2, 3], [(2, 3), (4,)])
 
 
-def test_a_value_that_is_set_is_not_searched_and_tune_space_replaces_the_lists():
+def test_a_value_that_is_set_is_not_searched():
     def names(changes):
         return set(read_space(recipe_params("quickstart", changes)))
 
     others = {"model.latent_size", "objective.schedule", "train.learning_rate"}
     assert names({}) == others | {"objective.beta"}
-    assert names({"objective.beta": 4}) == names({"tune.space.objective.beta": None}) == others
-    assert names({"tune.space": {"model": {"width": [8, 16]}}}) == {"model.width"}
+    assert names({"objective.beta": 4}) == others
 
 
 def test_dvcs_override_pins_a_list_and_a_range(tmp_path):

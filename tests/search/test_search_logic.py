@@ -18,27 +18,30 @@ from latentry.search.halving import advance, rungs
 from latentry.search.history import TrialHistory
 from latentry.search.outcome import decide
 
-SPACE = {"objective": {"beta": {"low": 0.1, "high": 10, "log": True}}, "model": {"latent_size": [2, 4, 16]}}
-HALVING = {"tune__trials": "auto", "tune__search": "halving", "tune__share": None, "tune__space": SPACE}
+SPACE = {"objective.beta": {"low": 0.1, "high": 10, "log": True}, "model.latent_size": [2, 4, 16]}
 SEARCH = Record("key", "", {}, {})
 
 
-def tried(count, **changes):
-    params = small(**changes)
+def searching(space, **changes):
+    return small(**changes).model_copy(update={"space": space})
+
+
+def tried(count, space, **changes):
+    params = searching(space, **changes)
     return candidates(params, read_space(params), count)
 
 
 def test_the_starting_params_come_first_and_the_rest_are_spread_evenly():
-    choices = tried(7, tune__space=SPACE)
+    choices = tried(7, SPACE)
     assert choices[0] == {"objective.beta": 1, "model.latent_size": 8}
     assert Counter(choice["model.latent_size"] for choice in choices[1:]) == {2: 2, 4: 2, 16: 2}
     assert sum(choice["objective.beta"] < 1 for choice in choices[1:]) == 3
-    assert choices == tried(7, tune__space=SPACE) != tried(7, tune__space=SPACE, seed=1)
+    assert choices == tried(7, SPACE) != tried(7, SPACE, seed=1)
 
 
 def test_a_small_space_is_tried_whole_and_no_run_twice():
-    space = {"objective": {"schedule": ["constant", "linear"], "warmup": [0.05, 0.5], "beta": None}}
-    choices = [tuple(choice.values()) for choice in tried(9, tune__space=space)]
+    space = {"objective.schedule": ["constant", "linear"], "objective.warmup": [0.05, 0.5]}
+    choices = [tuple(choice.values()) for choice in tried(9, space)]
     assert choices == [("linear", 0.05), ("constant", 0.05), ("linear", 0.5)]
 
 
@@ -76,8 +79,7 @@ def test_halving_decides_alike_in_any_order_and_measures_the_noise(tmp_path):
     def score(choice, share, seed):
         return 100 + 1 / share + abs(choice["model.latent_size"] - 16) + seed / 10
 
-    space = {"model": {"latent_size": list(range(2, 22, 2))}, "objective": {"beta": None}}
-    params = small(**HALVING | {"tune__budget": 9, "tune__space": space})
+    params = searching({"model.latent_size": list(range(2, 22, 2))}, tune__budget=9)
     (trials, outcome), (again, _) = (searched(params, tmp_path / str(order), score, order) for order in range(2))
     assert trials == again
     assert [(t.choice["model.latent_size"], t.params["seed"]) for t in outcome.winner] == [(16, 0), (16, 1)]
@@ -97,20 +99,20 @@ def test_the_start_stays_unless_a_gain_is_beyond_the_noise_and_lasts(early, late
     def score(choice, share, seed):
         return 100 - (choice["model.latent_size"] == 2) * (early if share < 0.2 else late)
 
-    trials, outcome = searched(small(**HALVING), tmp_path, score)
+    trials, outcome = searched(searching(SPACE), tmp_path, score)
     assert words in outcome.words(Rule(), trials[0].choice)
     assert outcome.winner[0].choice["model.latent_size"] == (2 if "gained" in words else 8)
 
 
 def test_with_several_seeds_the_mean_is_ranked(tmp_path):
     scores = {8: [50, 51], 2: [1, 90], 4: [40, 41]}
-    params = small(tune__trials=3, tune__seeds=2, tune__space={"model": {"latent_size": [2, 4]}})
+    params = searching({"model.latent_size": [2, 4]}, tune__search="random", tune__trials=3, tune__seeds=2)
     _, outcome = searched(params, tmp_path, lambda choice, _, seed: scores[choice["model.latent_size"]][seed])
     assert outcome.winner[0].choice == {"model.latent_size": 4}
 
 
 def test_failed_trials_lose_and_if_all_fail_the_first_cause_is_given(tmp_path):
-    history = TrialHistory(small(tune__trials=2, tune__space=SPACE), tmp_path, SEARCH)
+    history = TrialHistory(searching(SPACE, tune__search="random", tune__trials=2), tmp_path, SEARCH)
     history.trials[0].tags["error"] = "the first cause"
     history.close(0)
     finish(history, 1, 500)
@@ -123,8 +125,8 @@ def test_failed_trials_lose_and_if_all_fail_the_first_cause_is_given(tmp_path):
 
 
 def test_an_effect_is_shown_only_between_trials_that_use_the_param_and_differ_in_it_alone(tmp_path):
-    space = {"objective": {"schedule": ["constant", "linear"], "warmup": [0.05, 0.5]}}
-    trials, _ = searched(params := small(tune__trials=4, tune__space=space), tmp_path, lambda *_: 1)
+    space = {"objective.schedule": ["constant", "linear"], "objective.warmup": [0.05, 0.5]}
+    trials, _ = searched(params := searching(space, tune__search="random", tune__trials=4), tmp_path, lambda *_: 1)
     linear, constant, slow = trials
     known = [(trial, used(params, trial.choice)) for trial in trials]
     assert pairs(known, "objective.warmup") == [(linear, slow)]

@@ -9,8 +9,7 @@ from latentry.project import paths
 from latentry.project.inputs import read_inputs
 
 
-def test_it_resumes_exactly_and_decides_as_its_replay_does(digits, here, monkeypatch):
-    """No schedule here, so longer trials carry on from shorter ones. The replay trains each from the beginning."""
+def test_it_decides_as_its_replay_does(digits, here, monkeypatch):
     space = ("model.latent_size=[2, 8]", "objective.beta=[8, 1, 4]", "train.learning_rate=6e-3")
     constant = ("objective.schedule=constant", "train.rate_schedule=constant", "train.optimiser=adam")
     search = ("tune.trials=auto", "tune.budget=5", "tune.share=1", "train.epochs=4")
@@ -35,9 +34,9 @@ def test_it_resumes_exactly_and_decides_as_its_replay_does(digits, here, monkeyp
     )
     assert read(paths.WINNER) == outcome.winner[0].choice
     table = pd.read_csv(paths.SEARCH_TABLE)
-    assert table["share"].tolist() == [0.111] * 6 + [0.25] * 3 + [1] * 3
+    assert table["share"].tolist() == [0.111] * 6 + [0.333] * 3 + [1] * 3
     assert (table["status"] == "finished").tolist() == [False] * 9 + [True] * 3
-    assert [trial["results"]["cost"] for trial in real[-2:]] == pytest.approx([0.75, 0.75])
+    assert [trial["results"]["cost"] for trial in real[-2:]] == pytest.approx([1, 1])
     assert "at this machine's speed" in said
     assert f"The search cost {search['results']['cost']:.3g} training runs" in said
     assert [run.info.run_name for run in all_runs(here) if run.data.tags.get("winner") == "true"] == [

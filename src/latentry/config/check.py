@@ -1,4 +1,4 @@
-"""The whole check of params before any work. It imports the components that they name, and so torch."""
+"""Check params before any work. This imports the components that they name, and so torch."""
 
 from itertools import islice, product
 
@@ -14,7 +14,7 @@ MOST_CHECKED = 200  # combinations in a search. Past these, an unsupported one f
 DECIDING = (
     *(kind.param for kind in KINDS.values()),
     *(f"model.{key}" for key in ("hierarchy", "skip", "pixelcnn", "latent_size")),
-    *(f"objective.{key}" for key in ("bound", "samples", "estimator", "free_bits", "perceptual")),
+    *(f"objective.{key}" for key in ("bound", "samples", "estimator", "free_bits")),
     "train.crop",
 )
 
@@ -24,7 +24,9 @@ def check_params(params: Params) -> None:
     space = read_space(params)
     if "model.conditional" in space:
         raise UserError("Nats with and without the label do not compare. Give model.conditional one value.")
-    if params.tune.trials:
+    if space and params.tune.trials:
+        if params.train.epochs == 0:
+            raise UserError("With train.epochs 0 there is nothing to search: set tune.trials to 0.")
         _check_betas(params, space)
         _check_choices(params, space)
 

@@ -1,10 +1,11 @@
-"""Which components go together. That follows from what each declares, never from its name."""
+"""Check that components go together. That follows from what each declares, never from its name."""
 
 from collections.abc import Iterator
 
 from latentry.config.components import (
     KINDS,
     SelectedComponent,
+    built_in_components,
     built_ins,
     known_options,
     losses,
@@ -16,6 +17,7 @@ from latentry.config.schema import PROBE, Model, Params
 from latentry.config.validation import convert, hints, unknown
 from latentry.errors import UserError
 
+SHARED_OPTIONS = ("model.latent_size", "model.width")  # which a user's component may read
 # What a component can list in its `needs`: a true attribute of another, and how a message says it.
 PROPERTIES = {
     "network.vector": "one vector of latents",
@@ -40,12 +42,14 @@ def check_components(params: Params) -> None:
     """Refuse unknown keys, bad options, and components that do not combine."""
     _check_keys(params)
     for chosen in check_combination(params):
+        if ":" in chosen.name:
+            _check_option_names(chosen)
         chosen.arguments()
         chosen.cls.check_params(params, {name.partition(".")[2]: value for name, value in chosen.values.items()})
 
 
 def check_combination(params: Params) -> list[SelectedComponent]:
-    """With `data.pixels: auto` unsettled, what depends on the pixels is left for later."""
+    """Return the components, if they combine. What depends on `data.pixels: auto` is checked once that is resolved."""
     pixels = params.data.pixels
     found = model_components(params.model, pixels not in ("levels", "auto"))
     if found["network"].cls.own_posterior and (params.model.posterior, params.model.hierarchy) != (
@@ -107,8 +111,21 @@ def _check_reconstructions(label: str, params: Params, every: list[SelectedCompo
         raise UserError(f"objective.estimator score leaves the encoder no gradient from {label}. Set it to pathwise.")
 
 
+def _check_option_names(own: SelectedComponent) -> None:
+    """Refuse an option of a user's component that would get the value of one of latentry's keys."""
+    built_in = built_in_components(kind for kind in KINDS if kind != "source")
+    taken = {*hints(Params), *(name for one in built_in for name in one.options)}
+    inherited = {name for one in built_in if issubclass(own.cls, one.cls) for name in one.options}
+    if shared := sorted(own.options.keys() & taken - inherited - set(SHARED_OPTIONS)):
+        key = shared[0].partition(".")[2]
+        raise UserError(
+            f"{own.label} has an option `{key}`, which would get the value of latentry's own {shared[0]}. "
+            f"Rename it in the constructor, for example to `my_{key}`."
+        )
+
+
 def _check_keys(params: Params) -> None:
-    """An option of a component that is not in use may stay in the file, so that one change switches components."""
+    """Refuse unknown keys. An unused component's option may stay in the file, so that one change switches to it."""
     options, fields = known_options(params), hints(Params)
     used = {name for chosen in check_combination(params) for name in chosen.options}
     for section in ("data", "model", "objective", "evaluate"):

@@ -4,7 +4,7 @@ import difflib
 import inspect
 import pkgutil
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, get_type_hints
 
 from latentry.config.imports import import_object, reported
 from latentry.config.schema import PROBE, Model, Params
-from latentry.config.validation import convert, flatten
+from latentry.config.validation import convert
 from latentry.errors import UserError
 
 REQUIRED = inspect.Parameter.empty
@@ -45,7 +45,7 @@ class Option(NamedTuple):
 
 @dataclass(frozen=True)
 class SelectedComponent:
-    """A component as params choose it."""
+    """A component's class, with the section of params that holds its options."""
 
     kind: str
     name: str
@@ -59,18 +59,18 @@ class SelectedComponent:
 
     @property
     def options(self) -> dict[str, Option]:
-        """By dotted name."""
+        """Return the constructor's options by dotted name."""
         section = KINDS[self.kind].param.partition(".")[0]
         return {f"{section}.{key}": option for key, option in _options(self.cls).items()}
 
     @property
     def values(self) -> dict[str, Any]:
-        """What each option is set to, or its default where params.yaml could hold that."""
+        """Return what each option is set to, or its default where params.yaml could hold that."""
         found = {name: self.section.get(_key(name), option.default) for name, option in self.options.items()}
         return {name: value for name, value in found.items() if _is_plain(value)}
 
     def arguments(self) -> dict[str, Any]:
-        """The options that params set, checked and converted."""
+        """Return the options that params set, checked and converted."""
         checked = {}
         for name, (hint, default) in self.options.items():
             if _key(name) in self.section:
@@ -81,14 +81,14 @@ class SelectedComponent:
         return checked
 
     def build(self, **context: Any) -> Any:
-        """The constructor gets its options, and whatever of `context` it names."""
+        """Construct the component from its options, and from whatever of `context` its constructor names."""
         wanted = {key: value for key, value in context.items() if key in inspect.signature(self.cls).parameters}
         with reported(self.label):
             return self.cls(**wanted, **self.arguments())
 
 
 def model_components(model: Model, binary: bool) -> dict[str, SelectedComponent]:
-    """The network, posterior, prior and likelihood, and with `model.pixelcnn` a second likelihood around that one."""
+    """Select the network, posterior, prior and likelihood, and with `model.pixelcnn` a likelihood around that one."""
     section = model.model_dump()
     names = {"network": model.network, "posterior": model.posterior, "prior": model.prior}
     found = {kind: SelectedComponent.of(kind, name, section) for kind, name in names.items()}
@@ -118,7 +118,7 @@ def losses(params: Params) -> list[SelectedComponent]:
 
 
 def metrics(params: Params) -> list[SelectedComponent]:
-    """Those of `evaluate.metrics`, and that of `selection.rule`."""
+    """Select the metrics of `evaluate.metrics`, and that of `selection.rule`."""
     listed = [SelectedComponent.of("metric", name, params.evaluate.model_dump()) for name in params.evaluate.metrics]
     rule = rule_metric(params)
     return [*listed, rule] if rule and rule.name not in params.evaluate.metrics else listed
@@ -141,14 +141,14 @@ def components(params: Params) -> list[SelectedComponent]:
 
 
 def option_values(chosen: list[SelectedComponent]) -> dict[str, Any]:
-    """By dotted name. An option that two components share with different defaults, and that is not set, is left out."""
+    """Return the components' options by dotted name, except an unset one to which two give different defaults."""
     pairs = [pair for one in chosen for pair in one.values.items()]
     return {name: value for name, value in pairs if all(value == other for key, other in pairs if key == name)}
 
 
 def named(params: Params) -> Iterator[tuple[str, str]]:
-    """The kind and name of every `module:Class` in params, the search space included. Nothing is imported."""
-    values = [*params.flat("model", "objective", "evaluate").items(), *flatten(params.tune.space)]
+    """Yield the kind and name of every `module:Class` in params, the search space included. Nothing is imported."""
+    values = [*params.flat("model", "objective", "evaluate").items(), *params.space.items()]
     values.append((KINDS["metric"].param, params.selection.rule))
     for kind, (_, _, param) in KINDS.items():
         for key, value in values:
@@ -158,24 +158,31 @@ def named(params: Params) -> Iterator[tuple[str, str]]:
 
 
 def known_options(params: Params) -> dict[str, tuple[Option, SelectedComponent]]:
-    """The options of all the components that params could use, each with the first that takes it."""
+    """Return the options of all the components that params could use, each with the first that takes it."""
     kinds = [kind for kind in KINDS if kind != "source" or params.data.model_extra]  # sources need the image decoders
-    built_in = [
-        SelectedComponent(k, name, cls, {}, f"{KINDS[k].param} {name}") for k in kinds for name, cls in _all(k).items()
-    ]
-    every = [*components(params), *(SelectedComponent.of(kind, name, {}) for kind, name in named(params)), *built_in]
+    every = [*components(params), *(SelectedComponent.of(kind, name, {}) for kind, name in named(params))]
+    every += built_in_components(kinds)
     if "source" in kinds and re.fullmatch(IMPORT_PATH, params.data.source):
         every.insert(0, SelectedComponent.of("source", params.data.source, {}))
     return {name: (option, one) for one in reversed(every) for name, option in one.options.items()}
 
 
+def built_in_components(kinds: Iterable[str]) -> list[SelectedComponent]:
+    """Return every built-in component of these kinds, with no option set."""
+    return [
+        SelectedComponent(kind, name, cls, {}, f"{KINDS[kind].param} {name}")
+        for kind in kinds
+        for name, cls in _all(kind).items()
+    ]
+
+
 def built_ins(kind: str) -> dict[str, Any]:
-    """The classes that the kind's param can name."""
+    """Return the classes that the kind's param can name."""
     return {name: cls for name, cls in _all(kind).items() if cls.selectable}
 
 
 def find(kind: str, name: str) -> Any:
-    """The class. One that does not derive from its kind's base class is given it, and so the base's defaults."""
+    """Return a component's class. A user's class that lacks its kind's base class is given it, with its defaults."""
     if ":" not in name:
         if (cls := _built_in(kind, name)) and cls.selectable:
             return cls
@@ -213,7 +220,7 @@ def _all(kind: str) -> dict[str, Any]:
 
 @cache
 def _built_in(kind: str, name: str) -> Any:
-    """The component in the file of that name: the last, if it defines several."""
+    """Return the component in the file of that name: the last, if the file defines several."""
     if name not in _names(kind):
         return None
     module = import_module(f"{KINDS[kind].package}.{name.replace('-', '_')}")

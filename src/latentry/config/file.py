@@ -3,6 +3,7 @@
 Reading imports no component, and so no torch, unless a component's option is a list.
 """
 
+import io
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
-from latentry.config.in_place import with_lists_searched
 from latentry.config.schema import Params
+from latentry.config.space import with_lists_searched
 from latentry.errors import UserError
 
 MAX_BYTES, MAX_VALUES = 256 << 10, 100_000
@@ -24,7 +25,7 @@ def parse(values: Any) -> Params:
 
 
 def load_yaml(text: bytes | str) -> Any:
-    """Plain values. A few lines of aliases within aliases can stand for billions, so they are counted first."""
+    """Return plain values. A few lines of aliases within aliases can stand for billions, so they are counted first."""
     if len(text) > MAX_BYTES:
         raise UserError(f"it is over {MAX_BYTES >> 10} kB. Keep long lists in a file of their own.")
     try:
@@ -33,6 +34,24 @@ def load_yaml(text: bytes | str) -> Any:
         return YAML(typ="safe", pure=True).load(text)
     except RecursionError:
         raise UserError("it is nested too deeply, or an alias stands within itself. Write the values out.") from None
+
+
+def load_with_comments(text: str) -> Any:
+    """Return values that keep their comments, quotes and layout through `dump_with_comments`."""
+    return _round_trip().load(text)
+
+
+def dump_with_comments(values: Any) -> str:
+    _round_trip().dump(values, text := io.StringIO())
+    return text.getvalue()
+
+
+def _round_trip() -> YAML:
+    yaml = YAML()
+    yaml.width, yaml.preserve_quotes = 4096, True
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.representer.add_representer(type(None), lambda r, _: r.represent_scalar("tag:yaml.org,2002:null", "null"))
+    return yaml
 
 
 def _count(node: Node, counted: dict[int, int]) -> int:

@@ -1,18 +1,54 @@
-"""A recipe is a set of changes to the template of params.yaml."""
+"""Make a new project's params from a recipe, which is a set of changes to the template of params.yaml."""
 
 import difflib
+import re
 from collections.abc import Mapping
-from functools import cache
+from importlib.resources import files
 from typing import Any
 
-from ruamel.yaml import YAML
-
-from latentry.config.file import load_yaml, parse
+from latentry.config.components import components, option_values
+from latentry.config.file import dump_with_comments, load_with_comments, load_yaml, parse
+from latentry.config.resolve import resolve_rule
 from latentry.config.schema import Params, with_changes
 from latentry.errors import UserError
-from latentry.project.paths import TEMPLATES
 
-RECIPES = tuple(YAML(typ="safe").load(TEMPLATES / "recipes.yaml"))
+TEMPLATE, RECIPES_TEXT = (
+    files("latentry").joinpath(f"project/templates/{name}.yaml").read_text("utf-8") for name in ("params", "recipes")
+)
+RECIPES = tuple(load_yaml(RECIPES_TEXT))
+# A new params.yaml has these, the params that its recipe or its user set, and the options of its components.
+ALWAYS_WRITTEN = {
+    "data": ("source", "pixels", "size", "channels", "crops"),
+    "checks": ("min_images", "max_unreadable_share"),
+    "model": ("network", "latent_size", "width", "likelihood", "posterior", "prior", "sampler", "conditional"),
+    "objective": ("beta", "schedule", "warmup", "losses"),
+    "train": (
+        *("epochs", "max_steps", "batch_size", "optimiser", "learning_rate", "weight_decay", "ema"),
+        *("init_from", "device", "precision"),
+    ),
+    "train_2d": ("steps",),
+    "selection": ("rule",),
+    "tune": ("trials",),
+    "evaluate": ("elbo_samples", "nll_samples", "metrics"),
+    "registry": ("name", "promote"),
+}
+COMMENT_COLUMN = 29
+
+
+def recipe_params(recipe: str, changes: Mapping[str, Any]) -> Params:
+    """Return the params of a new project of this recipe, with `changes` by dotted name."""
+    require_recipe(recipe)
+    return parse(with_changes(Params().model_dump(), load_yaml(RECIPES_TEXT)[recipe] | dict(changes)))
+
+
+def recipe_text(recipe: str, changes: Mapping[str, Any]) -> str:
+    """Return the params.yaml of a new project of this recipe, with `changes` by dotted name."""
+    require_recipe(recipe)
+    changes = {**load_with_comments(RECIPES_TEXT)[recipe], **changes}
+    params = parse(load_yaml(_text(changes, in_use={})))
+    text = _text(changes, _options_in_use(params))
+    text = re.sub(r"\n+(?=\w+:( +#.*)?$)", "\n\n", text, flags=re.MULTILINE)  # a blank line before each section
+    return re.sub(r"(?m)^([^#\n'\"]*\S) +(# .*)$", lambda line: f"{line[1]:<{COMMENT_COLUMN - 1}} {line[2]}", text)
 
 
 def require_recipe(recipe: str) -> None:
@@ -21,15 +57,35 @@ def require_recipe(recipe: str) -> None:
         raise UserError(f"There is no recipe {recipe!r}. The nearest is {near}; the others: {', '.join(RECIPES)}.")
 
 
-def recipe_params(recipe: str, changes: Mapping[str, Any]) -> Params:
-    """The params of a new project, with `changes`."""
-    require_recipe(recipe)
-    template, recipes = (load_yaml((TEMPLATES / name).read_bytes()) for name in ("params.yaml", "recipes.yaml"))
-    return parse(with_changes(Params().model_dump() | template, (recipes[recipe] or {}) | dict(changes)))
+def _text(changes: Mapping[str, Any], in_use: Mapping[str, Any]) -> str:
+    """Return the template with the options `in_use` and then `changes` set, without the params that are not needed."""
+    values = load_with_comments(TEMPLATE)
+    needed = {tuple(name.split(".")[:2]) for name in (*in_use, *changes)}
+    needed |= {(section, key) for section, keys in ALWAYS_WRITTEN.items() for key in keys}
+    for section in [name for name in values if name != "seed"]:
+        for key in [key for key in values[section] if (section, key) not in needed]:
+            del values[section][key]
+        if not values[section]:
+            del values[section]
+    for name, value in {**in_use, **changes}.items():
+        *sections, key = name.split(".", 2 if name.startswith("objective.losses.") else -1)
+        place = values
+        for section in sections:
+            if not isinstance(place.get(section), dict):
+                place[section] = {}
+            place = place[section]
+        place[key] = value
+    return dump_with_comments(values).rstrip() + "\n"
 
 
-@cache
-def template_defaults() -> dict[str, Any]:
-    """What each param of the template is in a file that leaves it out, by dotted name."""
-    new = recipe_params("quickstart", {}).replace({"tune.space": {}})
-    return new.flat() | Params().flat() | {"objective.losses": {}}
+def _options_in_use(params: Params) -> dict[str, Any]:
+    """Return the values of the built-in components' options, by dotted name."""
+    try:
+        built_in = [one for one in components(resolve_rule(params)) if ":" not in one.name]
+    except UserError:  # the check of the params reports it, unless a user's module has yet to be put in place
+        return {}
+    read_by_posterior = [name for one in built_in if one.kind == "posterior" for name in one.cls.objective_params]
+    values = option_values(built_in) | {
+        f"objective.{name}": getattr(params.objective, name) for name in read_by_posterior
+    }
+    return {name: value for name, value in values.items() if name not in params.space}

@@ -1,4 +1,4 @@
-"""The sections of params.yaml, with their types, bounds and defaults. The template says what each param does.
+"""Define the sections of params.yaml, with their types, bounds and defaults. The template says what each param does.
 
 The options of components are not here: each is a keyword argument of its component's constructor.
 """
@@ -6,7 +6,7 @@ The options of components are not here: each is a keyword argument of its compon
 import difflib
 import re
 from collections.abc import Mapping
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
@@ -15,12 +15,17 @@ from latentry.config.validation import Section, flatten, hints, unknown, validat
 from latentry.errors import UserError
 
 MAX_EPOCHS, MAX_STEPS = 100_000, 100_000_000
-DEFAULT_SHARE = 0.4
 PROBE = "probe_accuracy"  # a key of metrics.json, and the selection.rule that ranks by it
+# The params of release 0.3.0 that are gone. Each has the values at which it did nothing, and what took its place.
+REMOVED = {
+    "objective.perceptual": ((0,), "Give `perceptual` its weight in objective.losses"),
+    "generate.frechet": ((False,), "Set generate.kid"),
+    "tune.space": (({}, None), "Write each list in its param's own place"),
+}
 
 
 def _name_of(component: Any) -> Any:
-    """From Python, a class can stand for its name."""
+    """Return the `module:Class` of a class, which can stand for its name in a call from Python."""
     return f"{component.__module__}:{component.__qualname__}" if isinstance(component, type) else component
 
 
@@ -42,7 +47,7 @@ class OpenSection(Section):
 
 class Data(OpenSection):
     source: Name = "mnist-sample"
-    pixels: Literal["auto", Pixels] = "dynamic"
+    pixels: Literal["auto", Pixels] = "auto"
     size: Side | tuple[Side, Side] | None = None
     channels: Literal[1, 3] | None = None
     bit_depth: Annotated[int, Field(ge=1, le=16)] | None = None
@@ -80,7 +85,7 @@ class Objective(OpenSection):
     warmup: float = Field(default=0.05, ge=0, le=0.9)
     cycles: Count = 4
     free_bits: NonNegative = 0.0
-    perceptual: NonNegative = 0.0
+    reconstruction_weight: NonNegative = 1.0
     losses: Annotated[dict[Name, NonNegative], BeforeValidator(lambda given: {} if given is None else given)] = Field(
         default={}
     )
@@ -92,8 +97,8 @@ class Objective(OpenSection):
 
     @property
     def loss_weights(self) -> dict[str, float]:
-        """The extra loss terms that are on. `perceptual` has a param of its own."""
-        return {name: weight for name, weight in ({"perceptual": self.perceptual} | self.losses).items() if weight}
+        """Return the weights of the extra loss terms that are on."""
+        return {name: weight for name, weight in self.losses.items() if weight}
 
 
 class Train(Section):
@@ -121,12 +126,12 @@ class Train(Section):
 
     @property
     def crop_side(self) -> int | None:
-        """None also for `auto`, until the images settle it."""
+        """Return the side of a training crop, or None if there is none or `auto` has yet to be resolved."""
         return None if self.crop == "auto" else self.crop
 
 
 class Train2d(Section):
-    steps: Count = 1500
+    steps: int = Field(default=1500, ge=0, le=MAX_STEPS)
 
 
 class Selection(Section):
@@ -137,13 +142,12 @@ class Selection(Section):
 
 
 class Tune(Section):
-    trials: Annotated[int, Field(ge=0, le=10000)] | Literal["auto"] = 0
+    trials: Annotated[int, Field(ge=0, le=10000)] | Literal["auto"] = "auto"
     budget: float = Field(default=1.5, gt=0, le=10000)
-    search: Literal["halving", "random", "asha"] = "random"
-    share: Annotated[float, Field(gt=0, le=1)] | None = DEFAULT_SHARE
+    search: Literal["halving", "random", "asha"] = "halving"
+    share: Annotated[float, Field(gt=0, le=1)] | None = None
     seeds: int = Field(default=1, ge=1, le=100)
     show_betas: tuple[NonNegative, ...] = ()
-    space: Annotated[dict[str, Any], BeforeValidator(lambda given: {} if given is None else given)] = Field(default={})
 
 
 class Evaluate(OpenSection):
@@ -171,7 +175,6 @@ class Generate(Section):
     images: int = Field(default=1000, ge=2, le=100_000)
     steps: int = Field(default=50, ge=1, le=1000)
     guidance: float = Field(default=2.0, ge=0, le=20)
-    frechet: bool = False
     kid: bool = False
 
 
@@ -181,6 +184,8 @@ class Registry(Section):
 
 
 class Params(Section):
+    """The values of params.yaml. A param that is written as a list or a range has its starting value here."""
+
     seed: int = Field(default=0, ge=0, le=2**31 - 1)
     data: Data = Data()
     checks: Checks = Checks()
@@ -195,17 +200,19 @@ class Params(Section):
     cluster: Cluster = Cluster()
     denoiser: Denoiser = Denoiser()
     generate: Generate = Generate()
+    space: dict[str, Any] = Field(default={}, exclude=True)  # those lists and ranges, by dotted name, for the search
 
     @model_validator(mode="before")
     @classmethod
     def _without_the_users_sections(cls, values: Any) -> Any:
         if not isinstance(values, Mapping):
             return values
+        known = [name for name, field in cls.model_fields.items() if not field.exclude]
         for key, value in values.items():
-            if key not in cls.model_fields:
+            if key not in known:
                 _require_own_section(str(key), value, values)
-        empty = [key for key, value in values.items() if value is None and key != "seed"]
-        return {key: value for key, value in values.items() if key in cls.model_fields and key not in empty}
+        given = [key for key in known if key in values and (values[key] is not None or key == "seed")]
+        return {key: _without_removed(key, values[key]) for key in given}
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
@@ -217,7 +224,9 @@ class Params(Section):
             f"train.epochs must be from 1 to {MAX_EPOCHS:,}, unless train.max_steps or train.budget ends the run.": (
                 (train.epochs is None or train.epochs > MAX_EPOCHS) and not (train.max_steps or train.budget)
             ),
-            "With train.epochs 0 there is nothing to search: set tune.trials to 0.": tune.trials and train.epochs == 0,
+            "With objective.reconstruction_weight 0, nothing trains the decoder. Add a term to objective.losses.": (
+                not (self.objective.reconstruction_weight or self.objective.loss_weights)
+            ),
             "train.freeze_encoder needs model.pretrained.": train.freeze_encoder and not model.pretrained,
             "train.accumulate times train.workers must be at most train.batch_size, which they share.": (
                 train.batch_size and train.accumulate * train.workers > train.batch_size
@@ -254,23 +263,24 @@ class Params(Section):
         return self
 
     def flat(self, *sections: str) -> dict[str, Any]:
-        """Values by dotted name: all of them, or those of the top-level keys given."""
+        """Return values by dotted name: all of them, or those of the top-level keys given."""
         values = self.model_dump()
         return dict(flatten({key: values[key] for key in sections or values}))
 
-    def replace(self, changes: Mapping[str, Any]) -> "Params":
-        """A checked copy with `changes`, such as {"objective.beta": 4}."""
-        return validated(Params, with_changes(self.model_dump(), changes))
+    def replace(self, changes: Mapping[str, Any]) -> Self:
+        """Return a checked copy with `changes`, such as {"objective.beta": 4}."""
+        kept = {name: getattr(self, name) for name, field in type(self).model_fields.items() if field.exclude}
+        return validated(type(self), with_changes(self.model_dump(), changes)).model_copy(update=kept)
 
     @property
     def pixels(self) -> Pixels:
-        """`data.pixels`, once the images have settled `auto`."""
+        """Return `data.pixels`, once `auto` has been resolved."""
         assert self.data.pixels != "auto"
         return self.data.pixels
 
     @property
     def experiment(self) -> str:
-        """Named for the data set and the pixel treatment, so that its runs can be compared."""
+        """Name the MLflow experiment for the data set and the pixel treatment, so that its runs can be compared."""
         source = re.sub(r"\W+", "-", PurePath(self.data.source).stem).strip("-").lower() or "images"
         return f"vae-{source}" + ("" if self.pixels == "dynamic" else f"-{self.pixels}")
 
@@ -279,10 +289,22 @@ class Params(Section):
         return self.registry.name or self.experiment
 
 
+class Config(Params):
+    """The resolved params of a run, which `config.resolve.resolve` makes. Training and evaluation take these."""
+
+    parent_folder: Path | None = Field(default=None, exclude=True)  # has the weights that train.init_from stands for
+
+    @model_validator(mode="after")
+    def _resolved(self) -> Self:
+        if "auto" in (self.data.pixels, self.selection.rule, self.train.crop):
+            raise RuntimeError("A config cannot hold `auto` in data.pixels, selection.rule or train.crop.")
+        return self
+
+
 def with_changes(values: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """Set dotted names in the plain `values` of every section."""
     for name, value in changes.items():
-        loss = re.fullmatch(r"((?:tune\.space\.)?objective\.losses)\.(.+)", name)  # a module's name can have dots
+        loss = re.fullmatch(r"(objective\.losses)\.(.+)", name)  # a module's name can have dots
         *sections, key = [*loss[1].split("."), loss[2]] if loss else name.split(".")
         if not sections and isinstance(values.get(key), dict):
             raise UserError(f"{name} is a section. Name each of its params, as in {name}.KEY.")
@@ -297,12 +319,23 @@ def with_changes(values: dict[str, Any], changes: Mapping[str, Any]) -> dict[str
     return values
 
 
-def _require_own_section(name: str, content: Any, file: Mapping[str, Any]) -> None:
-    """A section that latentry does not know is the user's own, unless it looks like one of latentry's misspelt."""
+def _without_removed(section: str, content: Any) -> Any:
+    """Drop a removed param that does nothing, as in every params.yaml that release 0.3.0 wrote. Refuse any other."""
     if not isinstance(content, Mapping):
-        raise unknown(name, [*Params.model_fields, *hints(Params)])
+        return content
+    for key, value in content.items():
+        inert, fix = REMOVED.get(f"{section}.{key}", ((), ""))
+        if fix and value not in inert:
+            raise UserError(f"{section}.{key} is no longer a param. {fix}, or in a project run `latentry upgrade`.")
+    return {key: value for key, value in content.items() if f"{section}.{key}" not in REMOVED}
+
+
+def _require_own_section(name: str, content: Any, file: Mapping[str, Any]) -> None:
+    """Refuse an unknown section that looks like one of latentry's, misspelt. Any other is the user's own."""
+    if not isinstance(content, Mapping):
+        raise unknown(name, [*Params().model_dump(), *hints(Params)])
     for ours, field in Params.model_fields.items():
         likeness = 1 if ours.startswith(name.lower()) else difflib.SequenceMatcher(None, name.lower(), ours).ratio()
         same_keys = set(content) & set(getattr(field.annotation, "model_fields", ()))
-        if (likeness >= 0.7 and same_keys) or (likeness >= 0.8 and ours not in file):
+        if not field.exclude and ((likeness >= 0.7 and same_keys) or (likeness >= 0.8 and ours not in file)):
             raise UserError(f"{name} is not a param. The nearest is {ours}. If the section is your own, rename it.")

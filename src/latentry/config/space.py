@@ -1,5 +1,7 @@
-"""The search space: for each searched param, a list of choices or a range."""
+"""Read the search space: the lists and ranges that are written in params' own places."""
 
+import contextlib
+import copy
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,11 +9,19 @@ from typing import Any
 
 from latentry.config.components import components, known_options
 from latentry.config.schema import NonNegative, Params
-from latentry.config.validation import convert, hints, unknown
+from latentry.config.validation import convert, hints, validated
 from latentry.errors import UserError
 
-SECTIONS = ("model.", "objective.", "train.")
-NOT_SEARCHED = ("train.init_from", "train.device", "train.cuda_graph", "train.workers", "objective.losses")
+SECTIONS = ("objective", "model", "train")
+ENDS = {"start": "its first trial's value", "low": "a low end", "high": "a high end"}
+NOT_SEARCHED = (
+    "model.sampler",
+    "train.init_from",
+    "train.device",
+    "train.cuda_graph",
+    "train.workers",
+    "objective.losses",
+)
 
 
 @dataclass(frozen=True)
@@ -21,7 +31,7 @@ class Range:
     log: bool = False
 
     def at(self, share: float) -> float:
-        """The value `share` of the way from low to high: whole if the param is, else to three digits."""
+        """Return the value `share` of the way from low to high: whole if the param is, else to three digits."""
         if self.log:
             value = math.exp((1 - share) * math.log(self.low) + share * math.log(self.high))
         else:
@@ -32,44 +42,84 @@ class Range:
 Space = dict[str, list[Any] | Range]
 
 
+def with_lists_searched(values: Any) -> Params:
+    """Return the params of plain values. A list's first entry becomes its param, and the whole goes to `space`."""
+    if not isinstance(values, Mapping):
+        return validated(Params, values)
+    values, space = copy.deepcopy(values), {}
+    places = {name: values[name] for name in SECTIONS if isinstance(values.get(name), dict)}
+    if isinstance(losses := places.get("objective", {}).get("losses"), dict):
+        places["objective.losses"] = losses
+    several = {
+        f"{where}.{key}": (place, key)
+        for where, place in places.items()
+        for key, value in place.items()
+        if (isinstance(value, list | tuple) and value) or (isinstance(value, Mapping) and {"low", "high"} & set(value))
+    }
+
+    def take(known: Mapping[str, Any]) -> None:
+        for name, (place, key) in several.items():
+            if name in known and name not in space and not _takes(known[name], place[key]):
+                place[key], space[name] = _start_and_choices(name, place[key])
+
+    take(hints(Params) | {name: NonNegative for name in several if name.startswith("objective.losses.")})
+    if several.keys() - space.keys():  # only its component can say whether an option's value is itself a list
+        params = validated(Params, values).model_copy(update={"space": space})  # which may name more components
+        options = {}
+        with contextlib.suppress(UserError):  # the check of the components reports it
+            options = known_options(params)
+        take({name: option.hint for name, (option, _) in options.items()})
+    in_order = {name: space[name] for name in several if name in space}
+    return validated(Params, values).model_copy(update={"space": in_order})
+
+
+def _takes(hint: Any, value: Any) -> bool:
+    try:
+        convert(hint, value, "")
+    except UserError:
+        return False
+    return True
+
+
+def _start_and_choices(name: str, entry: Any) -> tuple[Any, Any]:
+    if not isinstance(entry, Mapping):
+        numbers = all(type(choice) in (int, float) for choice in entry)
+        return entry[0], sorted(entry) if numbers else list(entry)
+    example = "as in {start: 2, low: 1, high: 4, log: true}"
+    if odd := [key for key in entry if key not in (*ENDS, "log")]:
+        raise UserError(f"The range of {name} has no setting {odd[0]!r}. Write it {example}.")
+    if missing := [meaning for key, meaning in ENDS.items() if key not in entry]:
+        raise UserError(f"The range of {name} needs {missing[0]}, {example}.")
+    start, low, high = (entry[key] for key in ENDS)
+    if all(isinstance(x, int | float) for x in (start, low, high)) and low < high and not low <= start <= high:
+        raise UserError(f"The range of {name} starts at {start}, outside {low} to {high}. Move its start, or widen it.")
+    return entry["start"], {key: value for key, value in entry.items() if key != "start"}
+
+
 def searched(params: Params) -> dict[str, Any]:
-    """The entries of `tune.space` by dotted name, unchecked, with the lists in params' places. Null is not searched."""
-    entries: dict[str, Any] = {}
-    for section, content in params.tune.space.items():
-        if "." in section:
-            # `dvc exp run -S` cannot reach a key with a dot in it, so that param could never be pinned.
-            raise UserError("tune.space.{0}.{1} must be nested: `{1}:` under `{0}:`.".format(*section.split(".")))
-        for key, entry in content.items() if isinstance(content, Mapping) else [("", content)]:
-            if (name := f"{section}.{key}".rstrip(".")) == "objective.losses" and isinstance(entry, Mapping):
-                entries |= {f"{name}.{loss}": weights for loss, weights in entry.items()}
-            else:
-                entries[name] = entry
-    return {name: entry for name, entry in entries.items() if entry is not None}
+    """Return the lists and ranges that a search will try, unchecked. With `tune.trials: 0` there are none."""
+    return params.space if params.tune.trials else {}
 
 
 def read_space(params: Params) -> Space:
-    """`tune.space` by dotted name, each value checked as the param itself is."""
+    """Return the lists and ranges in `params` by dotted name, each value checked as the param itself is."""
     known = {name: option.hint for name, (option, _) in known_options(params).items()} | hints(Params)
-    known = {name: hint for name, hint in known.items() if name.startswith(SECTIONS)}
     space: Space = {}
-    for name, entry in searched(params).items():
-        if name in NOT_SEARCHED or not name.startswith(SECTIONS):
-            raise UserError(f"latentry cannot search {name}. Give it one value, and take it out of tune.space.")
-        hint = NonNegative if name.startswith("objective.losses.") else known.get(name)
-        if hint is None:
-            raise unknown(f"tune.space.{name}", [f"tune.space.{other}" for other in known])
+    for name, entry in params.space.items():
+        if name in NOT_SEARCHED:
+            raise UserError(f"latentry cannot search {name}. Give it one value.")
+        hint = NonNegative if name.startswith("objective.losses.") else known[name]
         space[name] = _dimension(entry, hint, f"The search's {name}")
     return space
 
 
 def starting_values(params: Params, space: Space) -> dict[str, Any]:
-    """What each searched param is without the search. A loss term that is not listed has a weight of 0."""
-    defaults = {name: option.default for name, (option, _) in known_options(params).items()}
-    return {name: (defaults | params.flat()).get(name, 0.0) for name in space}
+    """Return what each searched param is without the search."""
+    return {name: params.flat()[name] for name in space}
 
 
 def used(params: Params, choice: dict[str, Any]) -> dict[str, Any]:
-    """A choice without the values that its schedule and components do not read."""
+    """Return a choice without the values that its schedule and components do not read."""
     try:
         params = params.replace(choice)
     except UserError:  # its trial fails with this message
@@ -90,11 +140,9 @@ def used(params: Params, choice: dict[str, Any]) -> dict[str, Any]:
 
 
 def _dimension(entry: Any, hint: Any, where: str) -> list[Any] | Range:
-    if isinstance(entry, list | tuple) and entry:
+    if isinstance(entry, list):
         choices = [convert(hint, choice, where) for choice in entry]
         return [choice for number, choice in enumerate(choices) if choice not in choices[:number]]
-    if not isinstance(entry, Mapping) or set(entry) - {"log"} != {"low", "high"}:
-        raise UserError(f"{where} must be a list of choices, a range such as {{low: 1, high: 4, log: true}}, or null.")
     low, high = (convert(hint, entry[end], f"{where}.{end}") for end in ("low", "high"))
     log = convert(bool, entry.get("log", False), f"{where}.log")
     if {type(low), type(high)} - {int, float} or low >= high:

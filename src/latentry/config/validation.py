@@ -40,7 +40,7 @@ class Section(BaseModel):
     @field_validator("*", mode="wrap")
     @classmethod
     def _numbers_as_numbers(cls, value: Any, convert: Any) -> Any:
-        """pydantic would read `true` as 1. Its strict mode is no use here, since it also refuses 1e3 for an int."""
+        """Refuse `true` or "1" for a number. pydantic's strict mode would also refuse 1e3 for an int."""
         if type(result := convert(value)) in (int, float) and isinstance(value, bool | str):
             raise PydanticKnownError("int_type" if isinstance(result, int) else "float_type")
         return result
@@ -50,7 +50,7 @@ S = TypeVar("S", bound=Section)
 
 
 def validated(kind: type[S], values: Any, where: str = "") -> S:
-    """`where` prefixes the names in messages."""
+    """Return `values` as a `kind`, or raise a UserError. `where` prefixes the names in its message."""
     try:
         return kind.model_validate(values)
     except ValidationError as error:
@@ -58,7 +58,7 @@ def validated(kind: type[S], values: Any, where: str = "") -> S:
 
 
 def convert(hint: Any, value: Any, name: str) -> Any:
-    """One value, as the type `hint`."""
+    """Return `value` as the type `hint`, or raise a UserError that calls it `name`."""
     holder: Any = create_model("Holder", __base__=Section, value=(hint, ...))
     try:
         return holder(value=value).value
@@ -67,12 +67,12 @@ def convert(hint: Any, value: Any, name: str) -> Any:
 
 
 def hints(kind: type[Section], where: str = "") -> dict[str, Any]:
-    """The type of every param under `kind`, with its bounds, by dotted name."""
+    """Return the type of every param under `kind`, with its bounds, by dotted name."""
     found: dict[str, Any] = {}
     for key, field in kind.model_fields.items():
         if isinstance(field.default, Section):
             found |= hints(type(field.default), f"{where}{key}.")
-        else:
+        elif not field.exclude:
             found[where + key] = field.rebuild_annotation()
     return found
 
@@ -85,7 +85,7 @@ def unknown(name: str, known: Iterable[str]) -> UserError:
 
 
 def flatten(values: Mapping[str, Any], where: str = "") -> Iterator[tuple[str, Any]]:
-    """Nested mappings as (dotted name, value)."""
+    """Yield the leaves of nested mappings as (dotted name, value)."""
     for key, value in values.items():
         if isinstance(value, Mapping):
             yield from flatten(value, f"{where}{key}.")
@@ -103,7 +103,7 @@ def _explained(errors: list[ErrorDetails], kind: type[Section], where: str) -> U
 
 
 def _mismatch(name: str, errors: list[ErrorDetails]) -> UserError:
-    """`errors` has an entry for each type of a union."""
+    """Say what `name` must be. `errors` has an entry for each type of a union."""
     wanted, value = " or ".join(dict.fromkeys(map(_expected, errors))), errors[0]["input"]
     quoted = " Take its quotes off." if isinstance(value, str) and re.fullmatch(r"-?[\d.][\d.e-]*", value) else ""
     return UserError(f"{name} must be {wanted}, not {json.dumps(value, default=str, ensure_ascii=False)[:80]}.{quoted}")

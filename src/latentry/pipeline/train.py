@@ -1,4 +1,4 @@
-"""train: fit the model, with the search's winner in place of the params that were searched."""
+"""The `train` stage fits the model, with the search's winner in place of the params that were searched."""
 
 import csv
 
@@ -8,8 +8,7 @@ from latentry.console import say
 from latentry.models.objective import TERMS
 from latentry.models.saved import save_vae
 from latentry.project import paths
-from latentry.project.inputs import read_inputs, training_split, with_pretrained_path
-from latentry.project.parent import lineage_tags
+from latentry.project.inputs import lineage_tags, read_inputs, require_labels, training_split, with_pretrained_path
 from latentry.record import logged_params, run_name
 from latentry.reporting.terminal import say_if_unconditional
 from latentry.search.winner import read_winner, replacements
@@ -26,6 +25,7 @@ def run() -> None:
     settle_parent()
     params, data = read_inputs()
     check_name(params.model_name)
+    require_labels(params, data)
     if params.train.init_from:
         say(describe_parent())
     if text := replacements(params, winner := read_winner(params)):

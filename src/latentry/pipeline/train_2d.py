@@ -1,24 +1,22 @@
-"""train-2d: a small model with a 2-D latent, whose whole latent space can be plotted."""
+"""The `train-2d` stage trains a small model with a 2-D latent, whose whole latent space can be plotted."""
+
+import shutil
 
 import torch
 
+from latentry import fileio
 from latentry.config.schema import Params
+from latentry.console import say
 from latentry.models.saved import save_vae
 from latentry.project import paths
-from latentry.project.inputs import read_inputs
+from latentry.project.inputs import config_for, read_inputs
 from latentry.record import logged_params, run_name
 from latentry.tracking.ownership import check_name
 from latentry.tracking.training import tracked_training
 from latentry.training.vae_run import VaeRun
 
 LARGEST_FOR_MLP, VALUES_PER_BATCH = 32 * 32, 200_000
-FIXED = {
-    "selection.rule": "elbo",
-    "model.latent_size": 2,
-    "train.epochs": 100,
-    "train.optimiser": "adam",
-    "train.learning_rate": 4e-3,
-}
+FIXED = {"model.latent_size": 2, "train.epochs": 100, "train.optimiser": "adam", "train.learning_rate": 4e-3}
 SMALL = {"model.network": "residual-mlp", "model.width": 128, "model.blocks": 2, "train.batch_size": 128}
 LARGE = {"model.network": "conv", "model.width": 16, "model.blocks": 1}
 FOLLOWED = ("seed", "data.source", "data.pixels", "train.device")
@@ -27,13 +25,19 @@ FOLLOWED = ("seed", "data.source", "data.pixels", "train.device")
 def run() -> None:
     torch.set_flush_denormal(True)  # before torch starts its threads: they inherit it, and cannot be told later
     given, data = read_inputs()
+    if not given.train_2d.steps:  # DVC wants its outputs all the same
+        shutil.rmtree(paths.MODEL_2D, ignore_errors=True)
+        paths.MODEL_2D.mkdir(parents=True)
+        fileio.write_json(paths.TRAINING_2D, None)
+        say("No 2-D model: train_2d.steps is 0.")
+        return
     check_name(given.model_name)
     size = data.images("train")[0].size
     sized = (
         SMALL if size <= LARGEST_FOR_MLP else LARGE | {"train.batch_size": max(4, min(32, VALUES_PER_BATCH // size))}
     )
     followed = {name: given.flat()[name] for name in FOLLOWED} | {"train.max_steps": given.train_2d.steps}
-    values = logged_params(params := Params().replace(FIXED | sized | followed))
+    values = logged_params(params := config_for(Params().replace(FIXED | sized | followed), data))
     del values["train.epochs"]  # its length is train.max_steps
     name = f"2-D model: {run_name(values)}"
     with tracked_training("train_2d", name, values, params.experiment, data, paths.TRAINING_2D) as tracked:

@@ -1,11 +1,11 @@
-"""tune: search the space in params.yaml, and write the winner for train."""
+"""The `tune` stage searches the lists and ranges in params.yaml, and writes the winner for `train`."""
 
 import shutil
 
 from latentry.config.space import searched
 from latentry.console import say
 from latentry.project import paths
-from latentry.project.inputs import read_inputs
+from latentry.project.inputs import read_inputs, require_labels
 from latentry.search.results import keep_models, write_results
 from latentry.tracking.parent import settle_parent
 
@@ -13,12 +13,9 @@ from latentry.tracking.parent import settle_parent
 def run() -> None:
     settle_parent()
     params, data = read_inputs()
-    if params.model.conditional:
-        from latentry.models.classes import Classes
-
-        Classes.counted(data.classes, data.labels("train"))  # or every trial would fail for the lack of them
+    require_labels(params, data)
     shutil.rmtree(paths.SEARCH, ignore_errors=True)
-    if params.tune.trials and searched(params):
+    if searched(params):
         from latentry.evaluation.rule_metric import require_rule_labels
         from latentry.search.tracked import run_search
         from latentry.tracking.ownership import check_name

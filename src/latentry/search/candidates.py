@@ -1,4 +1,4 @@
-"""What a search tries first. It is all chosen beforehand, so the order in which trials finish cannot matter."""
+"""Choose what a search tries first. It is all chosen beforehand, so the order in which trials finish cannot matter."""
 
 import itertools
 import math
@@ -12,14 +12,14 @@ Choice = dict[str, Any]
 
 
 def always_tried(params: Params, space: Space) -> list[Choice]:
-    """The starting params, and those with each other beta that the report shows."""
+    """Return the starting params, and those with each other beta that the report shows."""
     first = starting_values(params, space)
     betas = dict.fromkeys(params.tune.show_betas if "objective.beta" in space else ())
     return [first, *(first | {"objective.beta": beta} for beta in betas if beta != params.objective.beta)]
 
 
 def candidates(params: Params, space: Space, count: int) -> list[Choice]:
-    """Those always tried, then up to `count` in all: the whole grid if it fits, else an even spread."""
+    """Return the choices that are always tried, then up to `count` in all: the whole grid if it fits, else a sample."""
     lists = {name: values for name, values in space.items() if isinstance(values, list)}
     if len(lists) == len(space) and math.prod(map(len, lists.values())) <= count:
         count += 1  # the whole grid, even if the untuned params lie outside it
@@ -39,16 +39,9 @@ def candidates(params: Params, space: Space, count: int) -> list[Choice]:
 
 
 def _latin_hypercube(space: Space, count: int, rng: random.Random) -> list[Choice]:
-    """`count` choices in which each param's values are spread evenly."""
+    """Return `count` choices in which each param's values are spread evenly."""
     columns = []
     for values in space.values():
         shares = [(slot + rng.random()) / count for slot in rng.sample(range(count), count)]
         columns.append([values.at(s) if isinstance(values, Range) else values[int(s * len(values))] for s in shares])
     return [dict(zip(space, row, strict=True)) for row in zip(*columns, strict=True)]
-
-
-def continuable(params: Params, choice: Choice) -> bool:
-    """Whether a short trial is the beginning of a longer one, as it is with no schedule and no averaging."""
-    values = params.flat("objective", "train") | choice
-    constant = values["objective.schedule"] == "constant" or values["objective.warmup"] == 0
-    return constant and values["train.rate_schedule"] == "constant" and not values["train.ema"]

@@ -1,4 +1,4 @@
-"""What a search will cost, said before its first trial."""
+"""Estimate what a search will cost, before its first trial."""
 
 import contextlib
 import math
@@ -8,6 +8,7 @@ import torch
 
 from latentry.config.schema import Params
 from latentry.data.prepared import Prepared
+from latentry.project.inputs import training_split
 from latentry.search.halving import SLACK
 from latentry.search.history import TrialHistory
 from latentry.training.vae_run import VaeRun
@@ -16,7 +17,7 @@ TIMED_STEPS = 3
 
 
 def announcement(params: Params, data: Prepared, history: TrialHistory, at_once: int) -> str:
-    """`at_once` is how many trials run together."""
+    """Say how many trials will run and how long they may take. `at_once` is how many run together."""
     rungs, cost = history.rungs, history.planned_cost
     lengths = ", then ".join(f"{rung.trials} at {rung.share:.0%}" for rung in rungs)
     text = (
@@ -40,9 +41,9 @@ def duration(seconds: float) -> str:
 
 
 def _seconds_of_a_run(params: Params, data: Prepared) -> float:
-    """From the quickest of a few steps."""
+    """Estimate the time of a whole run's updates from the quickest of a few steps, with every loss term on."""
     torch.set_num_threads(params.cluster.cpus_per_trial)
-    run = VaeRun.on(params, data)
+    run = VaeRun.on(params, data, train=training_split(params, data))
     plan, times = run.loops[0].plan, []
     examples = {name: rows[: plan.batch_size].to(plan.device) for name, rows in plan.data.items()}
     for _ in range(TIMED_STEPS):

@@ -34,7 +34,7 @@ class Rung:
 
 
 def rungs(tune: Tune, available: int, kept: int) -> list[Rung]:
-    """For a space of `available` choices, of which `kept` are in the first and the last rung whatever they score."""
+    """Plan the rungs for `available` choices, of which `kept` are in the first and last rung whatever they score."""
     budget = tune.budget
     top = tune.share or (1.0 if budget >= FULL_LENGTH_FROM else min(budget / THIRD_FROM, 1) / FACTOR)
     units = budget / top + SLACK  # in trials of the last rung
@@ -61,7 +61,7 @@ def rungs(tune: Tune, available: int, kept: int) -> list[Rung]:
 
 
 def advance(ranked: list[dict[str, Any]], places: int) -> list[dict[str, Any]]:
-    """The choices that go on, from those of a rung, best first.
+    """Pick the choices that go on to the next rung, from those of this one, which are `ranked` best first.
 
     Every second place goes to the best choice that is slower to learn than all before it, by each param of SLOWER in
     turn. A param by which no choice is slower gives its turn to the next.

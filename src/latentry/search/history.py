@@ -1,28 +1,28 @@
-"""A search's trials, kept on disk as they finish, so that an interrupted search carries on."""
+"""Keep a search's trials on disk as they finish, so that an interrupted search carries on."""
 
 import contextlib
 import dataclasses
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from latentry import fileio
-from latentry.config.schema import DEFAULT_SHARE, Params
+from latentry.config.schema import Params
 from latentry.config.space import read_space, starting_values
 from latentry.errors import UserError
 from latentry.record import Record, describe, logged_params
 from latentry.search import halving
-from latentry.search.candidates import Choice, always_tried, candidates, continuable
+from latentry.search.candidates import Choice, always_tried, candidates
 from latentry.search.halving import Rung
 from latentry.search.outcome import by_choice
 
+DEFAULT_SHARE = 0.4  # of the final run, for a trial of `random` or `asha`
 MOST_CHOICES = 1000  # that `tune.trials: auto` tries
 FIXED_LENGTH = ("train.epochs", "train.max_steps", "train.budget")  # of the final run, so a trial does not log them
 
 
 class TrialHistory:
-    """It grows by a rung whenever all its trials have ended. With `asha` it grows by `add` instead."""
+    """The trials of a search. A rung is added whenever all trials have ended; with `asha`, `add` adds each trial."""
 
     def __init__(self, params: Params, folder: Path, search: Record) -> None:
         self.params, self.folder, self.search = params, folder, search
@@ -38,7 +38,7 @@ class TrialHistory:
 
     @property
     def left(self) -> int:
-        """The trials that could start now."""
+        """Count the trials that could start now."""
         return len(self.unfinished()) + (self.rungs[0].trials - len(self.trials) if self.adaptive else 0)
 
     @property
@@ -47,30 +47,24 @@ class TrialHistory:
 
     @property
     def cost(self) -> float:
-        """So far, in training runs."""
+        """Return the cost so far, in training runs."""
         return sum(trial.results.get("cost", 0) for trial in self.trials)
 
     def unfinished(self) -> list[int]:
         return [number for number, record in enumerate(self.trials) if record.status == "RUNNING"]
 
     def job(self, number: int) -> dict[str, Any]:
-        """What a worker needs. `shorter` is the key and share of this trial's forerunner in the rung before."""
+        """Return what a worker needs to run a trial."""
         record = self.trials[number]
-        same = [
-            (other.key, other.params["tune.share"])
-            for other in self.trials[:number]
-            if (other.choice, other.params["seed"], other.status) == (record.choice, record.params["seed"], "FINISHED")
-        ]
         changes = record.choice | {"seed": record.params["seed"]}
-        shorter = same[-1] if same and not self.adaptive else None
-        return {"key": record.key, "changes": changes, "share": record.params["tune.share"], "shorter": shorter}
+        return {"key": record.key, "changes": changes, "share": record.params["tune.share"]}
 
     def add(self, choice: Choice) -> int:
         self._append(choice, 0, 0)
         return self._save(len(self.trials) - 1)
 
     def close(self, number: int) -> Record:
-        """Its results are those of its best epoch after the warm-up."""
+        """End a trial, giving it the results of its best epoch after the warm-up."""
         record = self.trials[number]
         if "error" in record.tags:
             record.status = "FAILED"
@@ -89,7 +83,7 @@ class TrialHistory:
                 self._append(choice, rung, repeat)
 
     def _stages(self, choices: list[Choice]) -> Iterator[list[tuple[Choice, int, int]]]:
-        """Groups of trials, each a choice, a rung and a repeat. A group is asked for once those before have ended."""
+        """Yield groups of trials as (choice, rung, repeat). A group is asked for once those before it have ended."""
         for number, rung in enumerate(self.rungs):
             if number:
                 kept = self.kept if number == len(self.rungs) - 1 else []
@@ -130,16 +124,13 @@ class TrialHistory:
 
 
 def _plan(params: Params, kept: int) -> tuple[list[Rung], list[Choice]]:
-    """The rungs, and the choices of the first."""
+    """Return the rungs, and the choices of the first."""
     tune, space = params.tune, read_space(params)
     if tune.search == "halving":
         rungs = halving.rungs(tune, MOST_CHOICES if tune.trials == "auto" else tune.trials, kept)
         if len(choices := candidates(params, space, rungs[0].choices)) < rungs[0].choices:
             rungs = halving.rungs(tune, len(choices), kept)
-        choices, train = choices[: rungs[0].choices], params.train
-        if not (train.max_steps or train.budget) and all(continuable(params, choice) for choice in choices):
-            rungs = [*(_in_whole_epochs(rung, train.epochs) for rung in rungs[:-1]), rungs[-1]]
-        return rungs, choices
+        return rungs, choices[: rungs[0].choices]
     share = tune.share or DEFAULT_SHARE
     afforded = min(max(int(tune.budget / share / tune.seeds + halving.SLACK), kept, 2), MOST_CHOICES)
     count = afforded if tune.trials == "auto" else tune.trials
@@ -147,9 +138,3 @@ def _plan(params: Params, kept: int) -> tuple[list[Rung], list[Choice]]:
         return [Rung(share, count)], [starting_values(params, space)]
     choices = candidates(params, space, count)
     return [Rung(share, len(choices), tune.seeds)], choices
-
-
-def _in_whole_epochs(rung: Rung, epochs: int) -> Rung:
-    """A longer trial can carry on only from the end of an epoch."""
-    whole = math.floor(rung.share * epochs + halving.SLACK)
-    return dataclasses.replace(rung, share=whole / epochs - halving.SLACK) if whole else rung

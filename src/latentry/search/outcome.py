@@ -1,4 +1,4 @@
-"""Whether a search found a gain. The starting params stay unless another choice beats them by more than seed noise."""
+"""Decide whether a search found a gain. The starting params stay unless a choice beats them by more than the noise."""
 
 import math
 import statistics
@@ -14,7 +14,7 @@ RECORDED_NOISE = 0.0037  # the standard deviation over the quickstart's seeds, a
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SearchDecision:
     winner: list[Record]  # its longest trials, one for each seed
     gain: float  # of the best other choice over the starting params. NaN if they do not compare in the metric
     lasting_gain: float  # what is left of that at the final run's length
@@ -27,7 +27,7 @@ class Outcome:
         if math.isnan(self.gain) and choice == start:
             return "kept the starting params"
         if math.isnan(self.gain):
-            return f"chose {describe(choice)}, since the starting params failed or were over the KL budget"
+            return f"chose {describe(choice)}, since the starting params failed or were ruled out"
         noise = f"± {rule.format(self.error)}, {'measured' if self.measured else 'as recorded'}"
         gain = f"{rule.format(self.gain)} in {rule.label}" + (f" at {share:.0%} of a run" if share < 1 else "")
         if choice != start:
@@ -38,7 +38,7 @@ class Outcome:
 
 
 def by_choice(trials: Sequence[Record]) -> list[list[Record]]:
-    """Each choice's trials, by their mean score. A tie goes to the earlier choice, and one that failed is left out."""
+    """Group trials by choice, best mean score first. A tie goes to the earlier, and a failed choice is left out."""
     groups: dict[str, dict[int, Record]] = {}
     for trial in trials:  # Optuna can suggest a choice again, and with the same seed that is no second measurement
         groups.setdefault(repr(sorted(trial.choice.items())), {}).setdefault(trial.params["seed"], trial)
@@ -50,8 +50,12 @@ def values(trials: Sequence[Record], rule: Rule) -> list[float]:
     return [trial.results[f"validation_{rule.metric}"] for trial in trials]
 
 
-def decide(trials: Sequence[Record], rule: Rule) -> Outcome:
-    """From all of a search's trials, of which the first has the starting params."""
+def _validation(trial: Record) -> dict[str, float]:
+    return {name.removeprefix("validation_"): value for name, value in trial.results.items()}
+
+
+def decide(trials: Sequence[Record], rule: Rule) -> SearchDecision:
+    """Pick the winner from all of a search's trials, of which the first has the starting params."""
     first, start = trials[0].params["tune.share"], trials[0].choice
     last = max(trial.params["tune.share"] for trial in trials)
     if not (ranked := by_choice([trial for trial in trials if trial.params["tune.share"] == last])):
@@ -59,8 +63,8 @@ def decide(trials: Sequence[Record], rule: Rule) -> Outcome:
         raise UserError(f"Every choice that the search tried failed. The first: {cause}")
     ours = next((group for group in ranked if group[0].choice == start), [])
     theirs = next((group for group in ranked if group[0].choice != start), [])
-    if not (ours and theirs) or not all(rule.allows({"kl": t.results["validation_kl"]}) for t in ours + theirs):
-        return Outcome(ranked[0], math.nan, math.nan, math.nan, False, math.nan)
+    if not (ours and theirs) or not all(rule.allows(_validation(trial)) for trial in ours + theirs):
+        return SearchDecision(ranked[0], math.nan, math.nan, math.nan, False, math.nan)
 
     def lead(ours: Sequence[Record], theirs: Sequence[Record]) -> float:
         return rule.sign * (statistics.fmean(values(ours, rule)) - statistics.fmean(values(theirs, rule)))
@@ -77,4 +81,4 @@ def decide(trials: Sequence[Record], rule: Rule) -> Outcome:
     else:
         std = RECORDED_NOISE * abs(values(ours, rule)[0])
     error = std * math.sqrt(1 / len(ours) + 1 / len(theirs))
-    return Outcome(theirs if lasting > error else ours, gain, lasting, std, freedom > 0, error)
+    return SearchDecision(theirs if lasting > error else ours, gain, lasting, std, freedom > 0, error)

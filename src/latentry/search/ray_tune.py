@@ -32,13 +32,13 @@ Listener = Callable[[Record], None]
 
 
 def _resources(params: Params) -> dict[str, float]:
-    """`params` have been placed, so their device is settled."""
+    """Return what one trial takes of the cluster. `params` have been placed, so their device is settled."""
     gpus = 0 if params.train.device == "cpu" else params.cluster.gpus_per_trial
     return {"CPU": params.cluster.cpus_per_trial, "GPU": gpus}
 
 
 def trials_at_once(params: Params) -> int:
-    """How many the running Ray has room for."""
+    """Return how many trials the running Ray has room for."""
     session.require_cpus(params.cluster.cpus_per_trial, "cluster.cpus_per_trial")
     present = ray.cluster_resources()
     return max(1, int(min(present.get(name, 0) / each for name, each in _resources(params).items() if each)))
@@ -68,7 +68,7 @@ def run_trials(params: Params, data: Prepared, history: TrialHistory, listener: 
 
 
 class _Proposer(Searcher):
-    """The history's trials as it makes them, and then, with `asha`, Optuna's suggestions."""
+    """Propose the history's trials as it makes them, and then, with `asha`, Optuna's suggestions."""
 
     def __init__(self, params: Params, history: TrialHistory) -> None:
         super().__init__()
@@ -78,7 +78,7 @@ class _Proposer(Searcher):
         self.seed = params.seed
 
     def suggest(self, trial_id: str) -> Any:
-        """None has Tune ask again later, once the rung has ended."""
+        """Return the next trial's config, or None to have Tune ask again once the rung has ended."""
         history, unfinished = self.history, self.history.unfinished()
         if waiting := [number for number in unfinished if number not in self.started]:
             number = waiting[0]
@@ -100,24 +100,24 @@ class _Proposer(Searcher):
         return dict(study.ask(self.space).params)
 
     def _holds(self, name: str, value: Any) -> bool:
-        """The untuned params can lie outside the space."""
+        """Return whether the space has this value."""
         values: Any = self.space[name]
         if isinstance(values, optuna.distributions.CategoricalDistribution):
             return value in values.choices
         return value is not None and values.low <= value <= values.high
 
     def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
-        """Results reach Optuna through the history."""
+        """Do nothing, since results reach Optuna through the history."""
 
     def get_state(self) -> dict[str, Any]:
         return {}
 
     def __getstate__(self) -> dict[str, Any]:
-        """As for `_Relay`: the history does not pickle."""
+        """Pickle nothing: Tune asks for a restore that is never used, and the history does not pickle."""
         return {}
 
     def save(self, checkpoint_path: str) -> None:
-        """The history is the state."""
+        """Write an empty file, since the history keeps the state."""
         Path(checkpoint_path).touch()
 
 
@@ -154,5 +154,5 @@ class _Relay(tune.Callback):
         self.on_trial_complete(iteration, trials, trial)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Tune pickles its run config for a restore that is never used, and a store's client does not pickle."""
+        """Pickle nothing: Tune asks for a restore that is never used, and a store's client does not pickle."""
         return {}

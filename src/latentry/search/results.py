@@ -1,4 +1,4 @@
-"""What a search leaves: its winner, its trials' records, a table of them, and the models that the report shows."""
+"""Write what a search leaves: its winner, its trials' records and their table, and models that the report shows."""
 
 import csv
 import dataclasses
@@ -15,7 +15,7 @@ METRICS = ("neg_elbo", "reconstruction", "kl", "active_units")
 
 
 def keep_models(params: Params, history: TrialHistory) -> None:
-    """Each from the first of its beta's longest trials."""
+    """Keep a model for each of `tune.show_betas`, from the first of that beta's longest trials."""
     for beta in params.tune.show_betas if "objective.beta" in searched(params) else ():
         if done := [t for t in history.trials if t.params["objective.beta"] == beta and t.status == "FINISHED"]:
             model = history.folder / f"model-{max(done, key=lambda trial: trial.params['tune.share']).key}"

@@ -1,7 +1,6 @@
-"""What a Ray worker runs for one trial. It trains and reports, and imports no more than that needs."""
+"""Run one trial on a Ray worker. This trains and reports, and imports no more than that needs."""
 
 import math
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,6 @@ from latentry.config.imports import importable
 from latentry.errors import UserError
 from latentry.models.saved import save_vae
 from latentry.models.schedules import warmup_end
-from latentry.search.candidates import continuable
-from latentry.training.vae_run import VaeRun
 
 
 def run_trial(config: dict[str, Any], inputs: Inputs, folder: Path) -> None:
@@ -25,16 +22,14 @@ def run_trial(config: dict[str, Any], inputs: Inputs, folder: Path) -> None:
     try:
         with importable(inputs.code):
             params, share = inputs.params.replace(config["changes"]), config["share"]
-            run, inherited = _run(config, inputs, folder)
+            run = inputs.run(params, share, folder / f"{config['key']}.safetensors")
             per_epoch, phases = run.loops[0].per_epoch, len(run.loops)
             warmup = max([warmup_end(params.objective), *run.loops[0].plan.starts.values()])
             warm = (phases - 1 + (warmup if phases == 1 else 0)) / phases
             for epoch in run.epochs():
-                if inherited:  # the first epochs' progress is that of the shorter trial
-                    epoch = epoch | {"progress": min(epoch["epoch"] * per_epoch / run.steps, 1)}
                 steps = round(epoch["progress"] * run.steps)
                 results = {"steps_trained": steps, "epochs_trained": steps / per_epoch, "seconds_training": run.seconds}
-                results["cost"] = max(share * epoch["progress"] - inherited, 0)
+                results["cost"] = share * epoch["progress"]
                 report = {"progress": epoch["progress"], "warm": warm, "score": (run.best or epoch)["score"]}
                 tune.report(report | {"curve": epoch, "results": results})
             if params.objective.beta in params.tune.show_betas:
@@ -42,17 +37,3 @@ def run_trial(config: dict[str, Any], inputs: Inputs, folder: Path) -> None:
     except Exception as error:
         cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
         tune.report({"failure": cause, "score": math.inf})  # Tune insists on a score in every report
-
-
-def _run(config: dict[str, Any], inputs: Inputs, folder: Path) -> tuple[VaeRun, float]:
-    """With the share of a run that it takes over from a shorter trial, if that was exactly its beginning."""
-    params, checkpoint = inputs.params.replace(config["changes"]), folder / f"{config['key']}.safetensors"
-    inherited = 0.0
-    if config["shorter"] and continuable(params, {}):
-        key, share = config["shorter"]
-        first, *later = inputs.run(params, share).loops
-        if not later and not first.plan.starts and first.steps % first.per_epoch == 0:
-            inherited = share
-            if not checkpoint.exists():
-                shutil.copy(folder / f"{key}.safetensors", checkpoint)
-    return inputs.run(params, config["share"], checkpoint), inherited

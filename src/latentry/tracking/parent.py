@@ -16,20 +16,22 @@ import numpy as np
 
 from latentry import fileio
 from latentry.config.file import read_params
-from latentry.config.parent import replaced_by_parent, require_parents_pixels, with_parents_model
+from latentry.config.resolve import ORIGIN, replaced_by_parent, require_parents_pixels, with_parents_model
 from latentry.config.schema import Params
+from latentry.config.space import searched
+from latentry.config.validation import flatten
 from latentry.data import location
 from latentry.errors import UserError
-from latentry.models.folder import CONFIG, TRAINED_ON, WEIGHTS
-from latentry.models.parent import ORIGIN, parent_config
+from latentry.models.folder import CONFIG, TRAINED_ON, WEIGHTS, read_config
 from latentry.project import paths
-from latentry.project.fingerprints import fetch_fingerprint
-from latentry.project.inputs import read_inputs
-from latentry.project.parent import NOTE, copy_folder, parent_folder, parent_note
+from latentry.project.fetched_earlier import WRITTEN, fetch_fingerprint
+from latentry.project.inputs import PARENT_NOTE, copy_folder, parent_folder, parent_note, read_inputs
+from latentry.project.resumable import training_params
 from latentry.record import show
 from latentry.tracking.locate import resolved
 
 DECIDING = ("seed", "data", "model", "objective", "train", "selection", "tune")
+ADDED_SINCE_0_3 = ("model.sampler", "objective.reconstruction_weight")
 
 
 def settle_parent(need_files: bool = True) -> None:
@@ -38,7 +40,7 @@ def settle_parent(need_files: bool = True) -> None:
     if not (name := params.train.init_from):
         return
     before, path = parent_note(params), Path(name).expanduser()
-    rewritten = any(path.resolve().is_relative_to(output.resolve()) for output in location.WRITTEN)
+    rewritten = any(path.resolve().is_relative_to(output.resolve()) for output in WRITTEN)
     if rewritten and not (path / CONFIG).exists():  # DVC deletes a stage's outputs before it runs the stage
         if not before:
             raise UserError(f"train.init_from: {name} is not here. Run `dvc checkout` or `dvc pull`, then `dvc repro`.")
@@ -49,22 +51,32 @@ def settle_parent(need_files: bool = True) -> None:
     require_parents_pixels(params.data.pixels, config["pixels"])
     with_parents_model(params, config["model"])  # refuses code that is not trusted
 
-    values = {key: value for key, value in params.flat(*DECIDING).items() if key != "data.source"}
-    fingerprint = fileio.digest([values, fetch_fingerprint(params)])
+    fingerprint, earlier_fingerprint = _training_fingerprints(params)
     origin = config.get("lineage", [{}])[0]
-    if not ((rewritten or where) and origin.get("training_fingerprint") == fingerprint):
+    if not ((rewritten or where) and origin.get("training_fingerprint") in (fingerprint, earlier_fingerprint)):
         origin = {"weights_sha256": config["weights_sha256"], **where, "training_fingerprint": fingerprint}
     note = {"origin": origin, "model": config["model"], "latest": config["weights_sha256"]}
-    fileio.write_json(NOTE, note | {"init_from": params.train.init_from})
+    fileio.write_json(PARENT_NOTE, note | {"init_from": params.train.init_from})
     if need_files:
         if not parent_folder(params).exists():
             _fetch_again(params, origin)
         fileio.write_json(parent_folder(params) / ORIGIN, origin)
 
 
+def _training_fingerprints(params: Params) -> tuple[str, str]:
+    """Fingerprint the params and images that decide the weights: as today's models record it, and as 0.3.0's do."""
+    values, images = params.flat(*DECIDING), fetch_fingerprint(params)
+    del values["data.source"]
+    defaults = Params().flat()  # left out, so that a param that a later release adds changes no fingerprint
+    changed = {name: value for name, value in values.items() if name not in defaults or value != defaults[name]}
+    earlier = {name: value for name, value in values.items() if name not in ADDED_SINCE_0_3}
+    earlier |= {"objective.perceptual": 0.0} | dict(flatten(params.space, "tune.space."))
+    return fileio.digest([training_params(changed, params), searched(params), images]), fileio.digest([earlier, images])
+
+
 @contextmanager
 def temporary_parent(name: str) -> Iterator[Path]:
-    """For `latentry.fit`, which has no project to keep a copy in."""
+    """Yield a temporary copy of a parent for `latentry.fit`, which has no project to keep one in."""
     with tempfile.TemporaryDirectory(prefix="latentry-") as scratch:
         folder = Path(scratch, "parent")
         config, where = keep_copy(name, lambda _: folder)
@@ -73,10 +85,12 @@ def temporary_parent(name: str) -> Iterator[Path]:
 
 
 def keep_copy(name: str, place: Callable[[str], Path]) -> tuple[dict[str, Any], dict[str, str | int]]:
-    """Copy a VAE to the `place` for its weights' hash. Gives its config and, if it is registered, name and version."""
+    """Copy a VAE to the `place` for its weights' hash. Return its config, and any registered name and version."""
     try:
         with resolved(name) as (folder, where):
-            config = parent_config(folder)
+            config = read_config(folder)
+            if config.get("kind") != "vae" or not {"model", "shape", "pixels"} <= config.keys():
+                raise UserError(f"it must be a VAE, not a {config.get('kind')}. Name a VAE.")
             target = place(config["weights_sha256"])
             if not target.exists():
                 names = {CONFIG, WEIGHTS, *config.get("files", ())}
@@ -97,7 +111,7 @@ def keep_copy(name: str, place: Callable[[str], Path]) -> tuple[dict[str, Any], 
 
 
 def describe_parent() -> str:
-    """What the user should know of the parent before training."""
+    """Say which model training goes on from, and which params it replaces."""
     params = read_params(paths.PARAMS)
     note = parent_note(params)
     origin, replaced = note["origin"], replaced_by_parent(params, note["model"])
@@ -108,7 +122,7 @@ def describe_parent() -> str:
 
 
 def _fetch_again(params: Params, origin: dict[str, Any]) -> None:
-    """On a machine that never held the copy, the registry may have it: every models/vae is registered."""
+    """Copy the parent from the registry, on a machine that never held it. Every models/vae is registered."""
     from latentry.tracking import store
     from latentry.tracking.registry import WEIGHTS_TAG, Registry
 

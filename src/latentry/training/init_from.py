@@ -1,29 +1,29 @@
 """Go on from a saved model, the parent that `train.init_from` names: its weights, lineage and training images."""
 
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
 
 from latentry import fileio
 from latentry.components.distributions import seeded
-from latentry.config.parent import require_parents_pixels, with_parents_model
-from latentry.config.schema import Params, Shape
+from latentry.config.resolve import ORIGIN, require_parents_pixels
+from latentry.config.schema import Config, Shape
 from latentry.data.seen import current_record, training_record
 from latentry.data.split import Split
 from latentry.errors import UserError
 from latentry.models.build import build_vae
 from latentry.models.classes import NO_CLASSES, Classes
-from latentry.models.folder import WEIGHTS, read_trained_on
+from latentry.models.folder import WEIGHTS, read_config, read_trained_on
 from latentry.models.migrations import current_names
-from latentry.models.parent import ORIGIN, parent_config
 from latentry.models.vae import VAE
 
 
-def from_parent(params: Params, shape: Shape, classes: Classes = NO_CLASSES) -> tuple[Params, VAE]:
-    """The params with the parent's `model` section, and a model with its weights. `train.init_from` is a folder."""
-    config = parent_config(folder := Path(str(params.train.init_from)))
-    params = with_parents_model(params, config["model"])
+def load_parent(params: Config, shape: Shape, classes: Classes = NO_CLASSES) -> VAE:
+    """Return a model with the weights, lineage and training images of the parent that `params` were resolved with."""
+    if (folder := params.parent_folder) is None:
+        raise UserError("train.init_from has not been looked up. Run `latentry check` first.")
+    config = read_config(folder)
     require_parents_pixels(params.pixels, config["pixels"])
     channels, height, width = theirs = tuple(config["shape"])
     misfit = UserError(
@@ -56,7 +56,11 @@ def from_parent(params: Params, shape: Shape, classes: Classes = NO_CLASSES) -> 
     origin = fileio.read_json(folder / ORIGIN) if (folder / ORIGIN).exists() else {}
     vae.about["lineage"] = [origin | {"weights_sha256": config["weights_sha256"]}, *config.get("lineage", ())]
     vae.trained_on = None if (record := read_trained_on(folder)) is None else current_record(record, config)
-    return params, vae
+    return vae
+
+
+def from_parent(params: Any, shape: Shape, classes: Classes = NO_CLASSES) -> tuple[Any, VAE]:
+    return params, load_parent(params, shape, classes)
 
 
 def all_trained_on(vae: VAE, train: Split) -> np.ndarray | None:

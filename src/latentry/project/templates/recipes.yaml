@@ -1,5 +1,12 @@
-# Each recipe, as its changes to params.yaml.
+# Each recipe is a set of changes to params.yaml. A new project's file has every param that its recipe names.
 quickstart:
+  model.latent_size: [24, 8, 16, 48]
+  objective.beta: [1.0, 0.5, 0.8, 2.0]
+  objective.schedule: [linear, constant, sigmoid, cyclical]
+  train.learning_rate: [6e-3, 2e-3, 1.2e-2]
+  tune.budget: 1.5
+  tune.search: halving
+  tune.seeds: 1
 
 reference:
   data.source: mnist
@@ -71,17 +78,16 @@ folder:
 
 ladder:
   data.pixels: levels
-  checks.max_class_ratio: null
   model.network: ladder
-  model.latent_size: [16, 8, 32]
+  model.latent_size: 16
   model.blocks: 1
-  objective.beta: [1.0, 0.8]
-  objective.schedule: [linear, constant]
+  objective.beta: 1.0
+  objective.schedule: linear
   objective.warmup: 0.1
   train.epochs: 40
   train.budget: 100
   train.batch_size: null
-  train.learning_rate: [8e-3, 4e-3, 1.6e-2]
+  train.learning_rate: 8e-3
   train.weight_decay: 0.05
   train.ema: 0.99
   train.crop: auto
@@ -94,16 +100,16 @@ cifar10:
   data.source: cifar10
   data.pixels: levels
   model.network: ladder
-  model.latent_size: [32, 16, 64]
+  model.latent_size: 32
   model.width: 192
   model.blocks: 4
   model.pixel_modes: 5
-  objective.beta: [1.0, 0.8]
-  objective.schedule: [linear, constant]
+  objective.beta: 1.0
+  objective.schedule: linear
   objective.warmup: 0.01
   train.epochs: 300
   train.batch_size: 128
-  train.learning_rate: [2e-3, 1e-3, 4e-3]
+  train.learning_rate: 2e-3
   train.weight_decay: 0.05
   train.ema: 0.999
   tune.trials: 0
@@ -113,12 +119,11 @@ cifar10:
 latent-diffusion:
   data.pixels: levels
   data.crops: auto
-  checks.max_class_ratio: null
   model.network: autoencoder-kl
-  model.latent_size: [4, 8]
+  model.latent_size: 4
   model.width: 24
   model.blocks: 1
-  objective.beta: [0.1, 0.01, 1.0]
+  objective.beta: 0.1
   objective.warmup: 0.1
   objective.losses: {lpips: 24}
   objective.lpips_start: 0.3
@@ -139,6 +144,10 @@ latent-diffusion:
   evaluate.elbo_samples: 1
   evaluate.nll_samples: 2
   evaluate.metrics: [lpips, kid]
+  denoiser.width: 64
+  denoiser.steps: 2000
+  generate.steps: 50
+  generate.guidance: 2.0
   generate.kid: true
 
 kl-f8:
@@ -146,14 +155,13 @@ kl-f8:
   data.size: 256
   data.channels: 3
   data.crops: auto
-  checks.max_class_ratio: null
   model.network: autoencoder-kl
   model.latent_size: 4
   model.architecture: stable-diffusion
   model.width: 128
   model.blocks: 2
   model.downsample: 8
-  model.pixel_scale: 10
+  objective.reconstruction_weight: 0
   objective.beta: 1e-6
   objective.schedule: constant
   objective.losses: {l1: 2, lpips: 1, patchgan: 0.5}
@@ -185,7 +193,6 @@ fine-tune-decoder:
   data.size: 256
   data.channels: 3
   data.crops: auto
-  checks.max_class_ratio: null
   model.network: autoencoder-kl
   model.latent_size: 4
   model.pretrained: stabilityai/sd-vae-ft-mse
@@ -262,7 +269,7 @@ vq-vae:
   model.downsample: 8
   model.posterior: codebook
   model.prior: autoregressive
-  model.classes: [128, 32, 512]
+  model.classes: 128
   train.epochs: 6
   train.batch_size: 128
   tune.trials: 0
