@@ -42,15 +42,6 @@ def locate(source: str) -> Path:
     return path.resolve()
 
 
-def locate_for_pipeline(source: str, home: Path = Path()) -> Path:
-    """DVC deletes a stage's outputs, so the pipeline in `home` must not have its source among them."""
-    path = locate(source)
-    for written in ((home / output).resolve() for output in WRITTEN):
-        if written.is_relative_to(path) or path.is_relative_to(written):
-            raise UserError(f"data.source overlaps {written}, which the pipeline rewrites. Keep the images elsewhere.")
-    return path
-
-
 def is_clutter(name: str) -> bool:
     """Say whether a file is hidden, or is one that file managers and archivers leave behind."""
     return any((part.startswith(".") and part.strip(".")) or part in ("__MACOSX", "@eaDir") for part in name.split("/"))
@@ -97,15 +88,6 @@ def file_digests(places: Sequence[Path], memo: Path) -> dict[str, str | bool]:
     if now != before:
         fileio.write_files({memo: json.dumps(now).encode()})
     return digests
-
-
-def source_fingerprint(source: str) -> str:
-    """Of the source's names and contents."""
-    return (
-        source
-        if source in CATALOGUE
-        else fingerprint_of(file_digests([locate_for_pipeline(source)], paths.CHECKPOINTS / "source.json"))
-    )
 
 
 def fingerprint_of(digests: dict[str, str | bool]) -> str:

@@ -69,7 +69,9 @@ def keep_for_fetch(params: Params, fingerprint: str) -> None:
     """Set the fetched images aside if `fetch` will need them: where the source is gone, or has changed."""
     if gone := earlier_fingerprint(params) is not None:
         print(f"data.source {params.data.source} is not on this machine, so the images fetched earlier are used.")
-    set_aside(needed=gone or is_of_other_files(params, fingerprint.partition("\n")[0]))
+    note = fileio.read_json(paths.FETCHED_FROM) if paths.FETCHED_FROM.exists() else {}
+    changed = note.get(fileio.digest(params.data.source)) != fingerprint.partition("\n")[0]
+    set_aside(needed=gone or (changed and params.data.source not in CATALOGUE))
 
 
 def fetch_settings(params: Params) -> dict[str, Any]:
@@ -110,12 +112,6 @@ def earlier_fingerprint(params: Params) -> str | None:
             f"Bring the source here, or set {name} back to {value}."
         )
     return str(note[fileio.digest(source)])
-
-
-def is_of_other_files(params: Params, fingerprint: str) -> bool:
-    """Say whether the source has changed since data/fetched was written, so that `fetch` will run."""
-    note = fileio.read_json(paths.FETCHED_FROM) if paths.FETCHED_FROM.exists() else {}
-    return params.data.source not in CATALOGUE and note.get(fileio.digest(params.data.source)) != fingerprint
 
 
 def keep_drawn_splits(source: Source, params: Params) -> Source:
