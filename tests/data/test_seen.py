@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import latentry
 from latentry.data.fetched import Fetched, write_fetched
 from latentry.data.seen import UNKNOWN, current_record, seen_in_training, training_record
 from latentry.data.sources.array import source_from_array
@@ -47,3 +48,13 @@ def test_images_that_an_older_release_fetched_are_known_only_at_their_size(split
     record = training_record(split(IMAGES[:4], SMALL))
     for shape, total in ((SMALL, 2), (LARGE, None)):
         assert seen_in_training(split(IMAGES[2:], shape) | {"contents": np.full(8, UNKNOWN)}, record, {}).total == total
+
+
+def test_a_parent_of_another_size_hides_no_leak(digits, here, capsys):
+    brief = {"model.width": 4, "train.max_steps": 1, "train.batch_size": 4}
+    np.savez("parent.npz", x_train=digits[:30], x_val=digits[30:35], x_test=digits[35:40])
+    np.savez("child.npz", x_train=digits[40:70], x_val=digits[27:35], x_test=digits[35:40])
+    latentry.fit("parent.npz", "ladder", brief | {"data.size": 12}).save("parent")
+    child = latentry.fit("child.npz", "ladder", brief | {"train.init_from": "parent", "data.size": 16})
+    assert "trained on 3 of the held-out images" in capsys.readouterr().out
+    assert latentry.evaluate(child, digits[25:35], {"evaluate.nll_samples": 1})["seen_in_training"] == 5

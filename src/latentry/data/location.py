@@ -1,4 +1,4 @@
-"""Find a user's own images and notice when they change. The standard library is enough here, so it is quick."""
+"""Find a user's own images and notice when they change."""
 
 import difflib
 import hashlib
@@ -13,13 +13,8 @@ from latentry import fileio
 from latentry.config.components import IMPORT_PATH
 from latentry.data.catalogue import CATALOGUE
 from latentry.errors import UserError
-from latentry.project import paths
 
 CLOCK_TICK_NS = 2_000_000_000  # the coarsest that a file system has
-WRITTEN = (
-    *(paths.FETCHED, paths.PREPARED, paths.LATENTS, paths.FIGURES, paths.DIFFUSION),
-    *(paths.MODEL, paths.MODEL_2D, paths.SEARCH, paths.AUTOENCODER, paths.DENOISER),
-)
 
 
 def find(name: str) -> Path:

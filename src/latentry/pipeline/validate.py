@@ -12,7 +12,7 @@ from latentry.data.manifest import build_manifest, leave_out, write_manifest
 from latentry.data.seen import seen_in_training
 from latentry.models.folder import read_config, read_trained_on
 from latentry.project import paths
-from latentry.project.parent import parent_folder
+from latentry.project.inputs import parent_folder
 from latentry.tracking.parent import settle_parent
 
 
