@@ -11,7 +11,17 @@ from latentry.project import graph, upgrade
 from latentry.project.init import pipeline_files
 
 WORKFLOW = ".github/workflows/latentry.yml"
-PARAMS = "# mine\nseed: 3\ntrain: {epochs: 7}  # enough\n"
+PARAMS = """# mine
+seed: 3
+data: {pixels: auto}
+train: {epochs: 7}  # enough
+selection: {rule: elbo}
+tune:
+  trials: 0
+  search: halving
+  share: null
+  space: {}
+"""
 
 
 def load(text):
@@ -62,7 +72,7 @@ def test_an_untouched_project_gets_todays_files_and_no_new_params(released):
     assert "+++ b/dvc.yaml" in latentry("upgrade")
     for name in ("dvc.yaml", ".gitignore", ".dvcignore", WORKFLOW):
         assert Path(name).read_text() == today[name]
-    assert Path("params.yaml").read_text() == PARAMS
+    assert Path("params.yaml").read_text() == PARAMS.replace("  space: {}\n", "")
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])

@@ -164,7 +164,7 @@ def test_a_result_from_the_run_cache_is_registered(digits, tmp_path):
 
 def test_asha_with_optuna_and_a_search_in_which_all_fail(unbroken, tmp_path):
     folder = shutil.copytree(unbroken[1], tmp_path / "project")
-    rates = {"start": 6e-3, "low": 1e-6, "high": 1e-3, "log": True}
+    rates = {"start": 6e-3, "low": 1e-6, "high": 6e-3, "log": True}
     changes = {"tune__search": "asha", "tune__trials": 6, "tune__share": 0.25, "train__batch_size": 32}
     set_params(folder, **changes, model__latent_size=24, train__learning_rate=rates, objective__warmup=0.45)
     shell(folder, "latentry", "tune")

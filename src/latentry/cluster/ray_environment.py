@@ -9,6 +9,7 @@ os.environ.update(
     RAY_AIR_NEW_OUTPUT="0",
     TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
     TUNE_DISABLE_SIGINT_HANDLER="1",
+    TORCH_PROCESS_GROUP_SHUTDOWN_TIMEOUT_S="3",  # the wait for a worker that hangs on one that has failed
 )
 if not os.environ.get("RAY_ADDRESS"):
     # On Linux too, this is what makes Ray take 127.0.0.1 as its address and listen there alone.

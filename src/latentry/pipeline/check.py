@@ -9,7 +9,7 @@ from latentry.errors import UserError
 from latentry.evaluation.downloads import download_for_pipeline
 from latentry.project import paths
 from latentry.project.fingerprints import write_fingerprints
-from latentry.project.parent import as_trained
+from latentry.project.inputs import as_trained
 from latentry.project.upgrade import support_earlier_release
 from latentry.tracking.parent import settle_parent
 

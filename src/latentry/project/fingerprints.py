@@ -12,7 +12,7 @@ from latentry.config.schema import Params
 from latentry.data import location
 from latentry.project import paths
 from latentry.project.fetched_earlier import fetch_fingerprint, keep_for_fetch
-from latentry.project.parent import as_trained, parent_note
+from latentry.project.inputs import as_trained, parent_note
 
 
 class Stage(NamedTuple):

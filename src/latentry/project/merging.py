@@ -1,14 +1,14 @@
 """Carry the changes between two versions of a template into a user's copy of it. Each function maps texts to a text."""
 
-import io
 import re
 import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
+
+from latentry.config.file import dump_with_comments, load_with_comments, load_yaml
 
 COMMENT = re.compile(r"(?:^|(?<=\s))# .*$", re.MULTILINE)
 
@@ -32,9 +32,9 @@ def merge_ignore_rules(users: str, old: str, new: str) -> str:
 
 def merge_graph(users: str, old: str, new: str) -> str:
     """Merge a dvc.yaml by meaning, so that the user's stages, deps and options stay wherever they are in the file."""
-    values = _yaml().load(users)
-    _merge_values(values, _plain(old), _yaml().load(new))
-    merged = _dump(values)
+    values = load_with_comments(users)
+    _merge_values(values, load_yaml(old), load_with_comments(new))
+    merged = dump_with_comments(values)
     if (by_line := merge_text(users, old, new)) and _same(by_line, merged):
         return by_line
     if _same(users, merged):
@@ -61,23 +61,6 @@ def _merge_values(users: Any, old: Any, new: Any) -> None:
             users[key] = value
 
 
-def _yaml() -> YAML:
-    yaml = YAML()
-    yaml.width, yaml.preserve_quotes = 4096, True
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.representer.add_representer(type(None), lambda r, _: r.represent_scalar("tag:yaml.org,2002:null", "null"))
-    return yaml
-
-
-def _dump(values: Any) -> str:
-    _yaml().dump(values, text := io.StringIO())
-    return text.getvalue()
-
-
-def _plain(text: str) -> Any:
-    return YAML(typ="safe", pure=True).load(text)
-
-
 def _same(first: str, second: str) -> bool:
     """Tell whether two graphs mean the same to DVC, which ignores the order of every list but one of commands."""
 
@@ -87,6 +70,6 @@ def _same(first: str, second: str) -> bool:
         return sorted((unordered(item) for item in value), key=repr) if isinstance(value, list) else value
 
     try:
-        return bool(unordered(_plain(first)) == unordered(_plain(second)))
+        return bool(unordered(load_yaml(first)) == unordered(load_yaml(second)))
     except YAMLError:
         return False

@@ -19,7 +19,7 @@ from latentry.config.schema import Params
 from latentry.console import say
 from latentry.project import paths
 from latentry.project.fingerprints import results_version, users_fingerprint
-from latentry.project.parent import as_trained
+from latentry.project.inputs import as_trained
 
 HOW_COMPUTED = ("train.accumulate", "train.workers", "train.device", "train.cuda_graph")
 KEPT_UNFINISHED, KEPT_FINISHED = 2, 1  # runs of a stage, besides its current one
@@ -126,7 +126,3 @@ def _read_runs(stage: str) -> list[ResumableRun]:
 
 def _write_runs(stage: str, runs: list[ResumableRun]) -> None:
     fileio.write_json(paths.CHECKPOINTS / f"{stage}.json", [asdict(run) | {"folder": str(run.folder)} for run in runs])
-
-
-def discard(*stages: str) -> None:
-    pass

@@ -13,6 +13,7 @@ from ruamel.yaml import YAML
 
 from latentry import fileio
 from latentry.config.file import load_yaml
+from latentry.config.upgrade import upgraded_params
 from latentry.errors import UserError
 from latentry.project import merging, paths, wheel
 from latentry.project.graph import (
@@ -98,6 +99,7 @@ def _merged_files(stages: Stages, release: str) -> dict[Path, str]:
         else:
             todays = paths.TEMPLATES / "workflow.yml"
             print(f"Left {workflow} as it is: you edited lines that changed. Today's is {todays}.")
+    files[paths.PARAMS] = upgraded_params(_read(paths.PARAMS))
     return files | {GRAPH: merging.merge_graph(_read(GRAPH), old, new)}
 
 
@@ -106,13 +108,13 @@ def _merged_ignore_file(path: Path, release: str) -> str:
     return merging.merge_ignore_rules(_read(path), template(f"{release}/{name}"), template(name))
 
 
-def _upgraded_lock(upgraded_params: str) -> str:
+def _upgraded_lock(params_text: str) -> str:
     """Restate dvc.lock in today's params and fingerprints, so that a stage that was up to date stays so."""
     yaml = YAML()
     lock = yaml.load(LOCK)
     output_of(sys.executable, "-m", "dvc", "fetch", paths.FINGERPRINTS)  # a fresh clone has them only in its remote
     fingerprints = _locked_source_fingerprints(read_stages(LOCK))
-    old, new = load_yaml(_read(paths.PARAMS)), load_yaml(upgraded_params)
+    old, new = load_yaml(_read(paths.PARAMS)), load_yaml(params_text)
     for stage in lock["stages"].values():
         for dep in stage.get("deps", ()):
             if text := fingerprints.get(Path(dep["path"])):
