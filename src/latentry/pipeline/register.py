@@ -13,8 +13,7 @@ from latentry.evaluation.selection import Rule
 from latentry.models.folder import read_config, read_trained_on
 from latentry.project import paths
 from latentry.project.fingerprints import stage_fingerprint
-from latentry.project.inputs import read_inputs
-from latentry.project.parent import lineage_tags
+from latentry.project.inputs import lineage_tags, read_inputs
 from latentry.project.provenance import require_current_metrics
 from latentry.record import Record
 from latentry.reporting.terminal import findings

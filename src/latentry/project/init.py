@@ -1,9 +1,7 @@
 """init: make a ready git + DVC project from a recipe."""
 
 import contextlib
-import io
 import os
-import re
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -16,9 +14,8 @@ from latentry.config.check import check_params
 from latentry.config.components import named
 from latentry.config.file import load_yaml, parse
 from latentry.config.imports import ModuleMissing
-from latentry.config.recipes import require_recipe
+from latentry.config.recipes import recipe_text
 from latentry.config.schema import Params
-from latentry.config.space import searched
 from latentry.data.location import is_path
 from latentry.data.prepared import resolve_pixels
 from latentry.errors import UserError
@@ -36,24 +33,11 @@ TEXT_PARAMS = ("data.source", *MODEL_FOLDERS, "registry.name", "cluster.storage"
 
 def pipeline_files(recipe: str, settings: list[str] | None = None) -> dict[str, str]:
     """Return a recipe's params.yaml, dvc.yaml and ignore files, from which latentry's own copies are made too."""
-    require_recipe(recipe)
-    yaml = YAML()
-    yaml.width = 120
-    yaml.representer.add_representer(type(None), lambda r, _: r.represent_scalar("tag:yaml.org,2002:null", "null"))
-    values, graph = yaml.load(template("params.yaml")), template("stages.yaml")
+    graph = template("stages.yaml")
     if recipe == "latent-diffusion":
-        values, graph = (
-            yaml.load(template("params.yaml") + template("params-diffusion.yaml")),
-            graph + template("stages-diffusion.yaml"),
-        )
-    changes = yaml.load(template("recipes.yaml"))[recipe] or {}
-    for name, value in [*changes.items(), *map(_setting, settings or [])]:
-        _assign(values, name, value)
-    text = io.StringIO()
-    yaml.dump(values, text)
-    parse(load_yaml(text.getvalue()))
+        graph += template("stages-diffusion.yaml")
     return {
-        "params.yaml": _aligned(text.getvalue()),
+        "params.yaml": recipe_text(recipe, dict(map(_setting, settings or []))),
         "dvc.yaml": graph,
         ".gitignore": template("gitignore"),
         ".dvcignore": "__pycache__/\n\n" + template("dvcignore"),
@@ -70,16 +54,13 @@ def init(folder: Path, recipe: str, settings: list[str]) -> None:
         identity.ID_FILE: identity.new_id_file(),
         ".github/workflows/latentry.yml": template("workflow.yml"),
     }
-    missing = _check(params := parse(load_yaml(texts["params.yaml"])), folder)
+    missing = _check(parse(load_yaml(texts["params.yaml"])), folder)
     files = {name: text.encode() for name, text in texts.items()} | requirement_files(recipe in FOR_DIFFUSION)
     _require_room(folder, files)
     fileio.write_files({folder / name: content for name, content in files.items()})
     if not (folder / ".git").exists():
         _first_commit(folder, list(files))
     print(f"Made a {recipe} project in {folder}. Run `dvc repro` there.{missing}")
-    for name in searched(params) if params.tune.trials else ():
-        if any(re.match(rf"{re.escape(name)}=\s*[^\s\[{{]", setting) for setting in settings):
-            print(f"The search may replace your {name}. To keep it, set tune.space.{name} to null in params.yaml.")
 
 
 def _check(params: Params, folder: Path) -> str:
@@ -134,20 +115,6 @@ def _anchor(setting: str, folder: Path) -> str:
 def _unresolved(path: str | Path) -> Path:
     """Make a path absolute without following its links."""
     return Path(os.path.normpath(Path(path).absolute()))
-
-
-def _assign(values: Any, name: str, value: Any) -> None:
-    *sections, key = name.split(".", 2 if name.startswith("objective.losses.") else -1)
-    for section in sections:
-        if not isinstance(values.get(section), dict):
-            values[section] = {}
-        values = values[section]
-    values[key] = value
-
-
-def _aligned(text: str) -> str:
-    """Put comments back in their column after a value has changed length."""
-    return re.sub(r"^([^#\n'\"]*\S) +(# .*)$", lambda m: f"{m[1]:<28} {m[2]}", text, flags=re.MULTILINE)
 
 
 def _first_commit(folder: Path, names: list[str]) -> None:

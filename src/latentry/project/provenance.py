@@ -97,22 +97,25 @@ def require_current_metrics(metrics: Mapping[str, Any], params: Params, data: Pr
 def require_current_model(params: Params, data: Prepared) -> None:
     """Refuse a models/vae that was searched for or trained with other params, code or images than today's."""
     training = Record(**fileio.read_json(paths.need(paths.TRAINING, "train")))
-    space = searched(params) if params.tune.trials else {}
+    space = searched(params)
     winner = {name: value for name, value in training.choice.items() if name in space}
     now, then = logged_params(params.replace(winner)), training.params
     # The other `data` params act through the images, which are compared below.
     now = {name: value for name, value in now.items() if name == "data.pixels" or not name.startswith("data.")}
+    if then.get("train.crop") == "auto":  # release 0.3.0 logged it unresolved
+        now.pop("train.crop", None)
     if space:
-        search = fileio.read_json(paths.need(paths.TRIALS, "tune"))[:1]
-        now, then = now | search_params(params), (search[0]["params"] if search else {"tune.trials": 0}) | then
+        records = fileio.read_json(paths.need(paths.TRIALS, "tune"))
+        if not records:
+            raise UserError(f"{paths.MODEL} was trained with tune.trials 0 or nothing to search. Run `dvc repro`.")
+        if "own_code_fingerprint" in records[0]["tags"]:  # release 0.3.0 logged its lists in another form
+            now, then = now | search_params(params), dict.fromkeys(search_params(params)) | records[0]["params"] | then
     for name, value in json.loads(json.dumps(now)).items():
         if then.get(name, value) != value:
             raise UserError(
                 f"{paths.MODEL} was trained with {name} {json.dumps(then[name])}, and {paths.PARAMS} now has "
                 f"{json.dumps(value)}. Run `dvc repro`."
             )
-    if missing := space.keys() - winner.keys():
-        raise UserError(f"{paths.MODEL} was trained without a search of {min(missing)}. Run `dvc repro`.")
     fetched, source = fileio.read_json(paths.need(paths.FETCHED_FROM, "fetch")), fetch_fingerprint(params)
     settings = fetch_settings(params)
     if source.partition("\n")[0] not in fetched.values() or settings | fetched.get("params", {}) != settings:
