@@ -35,6 +35,7 @@ def test_a_run_and_its_logged_model_have_their_data_sets_metrics_params_and_vers
     digests = {f"digits-{split}": digest for split, digest in prints.items()}
     assert {one.dataset.name: one.dataset.digest for one in run.inputs.dataset_inputs} == digests
     assert len(run.data.metrics) <= 22
+    assert f"{metrics['validation']['neg_elbo']:.2f}" in run.data.tags["mlflow.note.content"]
     assert run.data.metrics["epochs_trained"] == 3
     linked = {metric.key: (metric.value, metric.dataset_digest) for metric in logged.metrics}
     assert linked["validation_neg_elbo"] == (metrics["validation"]["neg_elbo"], prints["validation"])
@@ -67,7 +68,9 @@ def test_the_card_is_the_description_and_the_readme_and_its_lines_run(project, c
 
     client.update_model_version("digits", "1", "Mine.")
     client.update_registered_model("digits", "Ours.")
+    client.set_tag(champion(project).run_id, "mlflow.note.content", "My run.")
     latentry("register")
+    assert client.get_run(champion(project).run_id).data.tags["mlflow.note.content"] == "My run."
     assert (champion(project).description, client.get_registered_model("digits").description) == ("Mine.", "Ours.")
     latentry("pull", "digits@champion", "out")
     pulled = card.replace("&emsp;", "").replace("models:/digits/1", "path/to/this/folder")

@@ -108,6 +108,10 @@ def _attach_evaluation(runs: Tracker, run_id: str, model_id: str | None, metrics
     figures = dict.fromkeys(sorted(paths.FIGURES.glob("*.png")), "figures")
     files = {path: "" for path in (paths.METRICS, paths.PAGE) if path.exists()}
     runs.attach(run_id, values, files | figures, {"verdict": metrics["verdict"]["state"]}, model_id)
+    score = Rule(**metrics["selection"]).show(metrics["validation"])
+    runs.describe(
+        run_id, f"Validation {score}; verdict: {metrics['verdict']['state']}.", r"Validation .+; verdict: [^.]+\."
+    )
 
 
 def _scores_key(metrics: dict[str, Any], rule: Rule) -> str:

@@ -30,7 +30,9 @@ from latentry.tracking.system_metrics import system_metrics
 KEY, RECORDED, EVALUATED, PROCESS = (f"latentry.{name}" for name in ("key", "recorded", "evaluated", "process"))
 DESCRIPTION = "mlflow.note.content"
 # What people do not compare stays in the record alone.
-NOT_CURVES = r"epoch|progress|settled|score|averaged|skipped_steps|validation_active_units|.+_(started|stderr)"
+NOT_CURVES = (
+    r"epoch|progress|settled|score|averaged|skipped_steps|group_means|validation_active_units|.+_(started|stderr)"
+)
 NOT_RESULTS = ("score", "steps_trained", "best_epoch")
 NAMED_BY_DIFFERENCE = ("train", "train_2d", "denoiser")
 SECONDS_BETWEEN_SYNCS = 3.0
@@ -138,6 +140,12 @@ class Tracker:
             self.client.log_batch(run_id, _metrics(values, 0, model_id, data.dataset.name, data.dataset.digest))
         self.client.log_batch(run_id, tags=_tags({EVALUATED: state, **(tags or {})}))
 
+    def describe(self, run_id: str, text: str, own: str) -> None:
+        """Set a run's description, unless a user has written one: any that the pattern `own` does not match."""
+        present = self.client.get_run(run_id).data.tags.get(DESCRIPTION, "")
+        if present != text and (not present or re.fullmatch(own, present)):
+            self.client.set_tag(run_id, DESCRIPTION, text)
+
     def close_abandoned(self) -> None:
         """Mark as killed the runs whose process, on this machine, died without closing them."""
         query = f"attributes.status = 'RUNNING' AND tags.`{PROCESS}` LIKE '{self.host}:%'"
@@ -216,9 +224,11 @@ def _curve_metrics(record: Record, number: int) -> list[Metric]:
     epoch = record.curves[number]
     curves = {f"epoch/{name}": value for name, value in epoch.items() if not re.fullmatch(NOT_CURVES, name)}
     points = _metrics(curves, epoch["epoch"])
-    # A cycle's ramp can lie wholly between two epochs' ends, so its start is logged too.
-    if record.params.get("objective.schedule") == "cyclical" and record.params["objective.warmup"]:
-        cycles, before = record.params["objective.cycles"], record.curves[number - 1]["progress"] if number else 0
+    # A warm-up can lie wholly between two epochs' ends, so the start of each is logged too.
+    schedule = record.params.get("objective.schedule", "constant")
+    if schedule != "constant" and record.params["objective.warmup"]:
+        cycles = record.params["objective.cycles"] if schedule == "cyclical" else 1
+        before = record.curves[number - 1]["progress"] if number else 0
         if math.ceil(before * cycles) < epoch["progress"] * cycles:
             points.append(Metric("epoch/kl_weight", 0.0, points[0].timestamp + 1, epoch["epoch"] - 1))
     return points
