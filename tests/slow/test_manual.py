@@ -123,7 +123,7 @@ def test_getting_started_leaves_what_it_says(project):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page != FIRST and not all(b.reason for b in blocks(page))])
-def test_the_examples_of_a_page_run(page, photos, here, monkeypatch, request):
+def test_the_examples_of_a_page_run(page, photos, here, monkeypatch, request, feature_networks):
     def toy_fit(images, recipe="folder", params=None, fit=package.fit, **others):
         return fit(images, recipe, (params or {}) | TOY, **others)
 
