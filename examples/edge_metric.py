@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 class EdgeError(nn.Module):
     higher_is_better = False
+    label, unit, format = "Edge error", "of white", ".2%"  # for the terminal, the page, the card and the gate
 
     def forward(self, images: Tensor, reconstructions: Tensor) -> Tensor:
         """For each image, the mean absolute error of the differences between neighbouring pixels."""

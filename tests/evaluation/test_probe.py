@@ -8,28 +8,32 @@ import pytest
 import torch
 from PIL import Image
 from projects import latentry, make_project, read, refusal, set_params, stages
-from sklearn.linear_model import LogisticRegression
 from small import small, split_of
 
 import latentry as package
 from latentry.config.check import check_params
 from latentry.errors import UserError
-from latentry.metrics import probe, softmax_regression
-from latentry.metrics.probe import Probe, can_probe
+from latentry.metrics import probe
+from latentry.metrics.probe import Probe, can_probe, fit_classifier
 from latentry.models.build import initial_vae
 from latentry.models.embedding import embedding
 from latentry.project import paths
 from latentry.reporting.terminal import findings
 
 
-def test_the_classifier_is_scikit_learns_logistic_regression(monkeypatch):
-    monkeypatch.setattr(softmax_regression, "PENALTIES", (0.01,))
+def test_the_classifier_finds_a_class_in_a_feature_of_any_scale():
     rng = np.random.default_rng(0)
-    y = rng.integers(0, 3, 300)
-    x = rng.normal(size=(300, 5)) + np.eye(3, 5)[y]
-    x = (x - x.mean(0)) / x.std(0)
-    ours = softmax_regression.fit_softmax(torch.tensor(7 * x + 3).float(), torch.tensor(y))
-    assert np.allclose(7 * ours.weights.T, LogisticRegression(C=1 / (0.01 * 300)).fit(x, y).coef_, atol=0.02)
+    labels = np.arange(400) % 2
+    x = rng.normal(size=(400, 5)) * [100, 100, 100, 100, 0.2] + np.outer(labels, [0, 0, 0, 0, 2])
+    assert (fit_classifier(x[:300], labels[:300]).predict(x[300:]) == labels[300:]).all()
+    assert fit_classifier(np.eye(2), np.array([3, 7])).predict(np.eye(2)).tolist() == [3, 7]
+
+
+def test_the_nearest_neighbour_tells_classes_that_no_line_can():
+    images = np.random.default_rng(0).integers(0, 2, (200, 1, 1, 2), np.uint8) * 255
+    split = split_of(images, (images[:, 0, 0, 0] != images[:, 0, 0, 1]).astype(int))
+    linear, neighbour = Probe.of_pca(2, split).correct(split)
+    assert linear.mean() < 0.85 and neighbour.mean() == 1
 
 
 def test_pca_sees_a_class_only_with_the_component_that_holds_it():
@@ -39,7 +43,7 @@ def test_pca_sees_a_class_only_with_the_component_that_holds_it():
     images[:, 0, 0, 0], images[:, 0, 0, 1] = rng.integers(0, 256, 600), 4 * labels
     labels[-2:] = -1, 3  # no label, and a class that training lacks
     one, two, all_four = (
-        Probe.of_pca(size, split_of(images[:400], labels[:400])).correct(split_of(images[400:], labels[400:]))
+        Probe.of_pca(size, split_of(images[:400], labels[:400])).correct(split_of(images[400:], labels[400:]))[0]
         for size in (1, 2, 9)
     )
     assert len(one) == 198
@@ -79,14 +83,17 @@ def test_the_probe_is_shown_beside_pca_and_leaves_the_verdict_alone(finished):
     assert metrics["probe"]["training_images"] == len(np.load(finished / paths.PREPARED / "train-labels.npy"))
     assert pca["test_model_probe_accuracy"] == accuracy > 0.3
     assert pca["test_probe_accuracy"] > 0.6
-    assert f"test {100 * pca['test_probe_accuracy']:.2f} (model {100 * accuracy:.2f})" in "".join(findings(metrics))
-    assert f"<td>{accuracy:.1%}</td>" in (finished / paths.PAGE).read_text()
+    assert f"test {pca['test_probe_accuracy']:.1%} (model {accuracy:.1%})" in "".join(findings(metrics))
+    assert f"<td>{accuracy:.1%} ± " in (finished / paths.PAGE).read_text()
+    assert pca["test_model_neighbour_accuracy"] == metrics["test"]["neighbour_accuracy"] > 0.3
+    assert pca["test_neighbour_accuracy"] > 0.6
     assert "probe" not in metrics["verdict"]["reason"]
 
 
 def test_the_probe_keeps_the_epoch_promotes_and_gates(digits, digit_labels, here):
     images, labels = digits[:400, :, ::2, ::2], digit_labels[:400]
-    make_project(here, images, "selection.rule=probe_accuracy", "objective.schedule=constant", "objective.beta=0")
+    settings = "objective.schedule=constant", "objective.beta=0", "train.precision=bfloat16"
+    make_project(here, images, "selection.rule=probe_accuracy", *settings)
     stages("fetch", "validate", "prepare", "tune")
     assert "probe_accuracy needs labels" in refusal("train")
 
@@ -95,7 +102,7 @@ def test_the_probe_keeps_the_epoch_promotes_and_gates(digits, digit_labels, here
     first = read(paths.METRICS)
     curve = [epoch["validation_probe_accuracy"] for epoch in read(paths.TRAINING)["curves"]]
     assert first["validation"]["probe_accuracy"] == max(curve)
-    assert "linear probe" in first["verdict"]["reason"]
+    assert next(iter(first["verdict"]["jobs"])) == "embed"
     shutil.copy(paths.METRICS, "baseline.json")
 
     # The same images with labels that mean nothing: the champion's recorded accuracy no longer holds.
@@ -111,7 +118,10 @@ def test_the_probe_keeps_the_epoch_promotes_and_gates(digits, digit_labels, here
 def test_a_conditional_model_has_no_probe(digits, digit_labels):
     images, labels = digits[:100, :, ::4, ::4], digit_labels[:100] % 2
     vae = package.fit(
-        images, params={"model.network": "mlp", "model.conditional": True, "train.max_steps": 1}, labels=labels
+        images,
+        "quickstart",
+        params={"model.network": "mlp", "model.conditional": True, "train.max_steps": 1},
+        labels=labels,
     )
     assert "probe_accuracy" not in package.evaluate(vae, images, {"evaluate.nll_samples": 1}, labels)
     with pytest.raises(UserError, match="gives the encoder the class"):

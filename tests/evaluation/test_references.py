@@ -79,9 +79,9 @@ def test_fit_says_what_it_downloads_before_it_reads_an_image(no_network, capsys)
     ("lpips", "train_psnr", "curve", "state", "words"),
     [
         (0.2, 25.1, (0.2, 0.2), "healthy", "LPIPS is 0.200, against 0.300 for patch PCA and 0.100 for theirs"),
-        (0.4, 25.1, (0.4, 0.4), "worse than a baseline", "loses to patch PCA (0.400 LPIPS against 0.300)"),
+        (0.4, 25.1, (0.4, 0.4), "worse than a baseline", "loses to patch PCA (LPIPS 0.400 against 0.300)"),
         (0.2, 27.0, (0.2, 0.2), "overfitting", "2.0 dB less"),
-        (0.2, 25.1, (0.3, 0.2), "undertrained", "lpips was still improving at the end: by 0.1"),
+        (0.2, 25.1, (0.3, 0.2), "undertrained", "LPIPS was still improving at the end: by 0.1"),
     ],
 )
 def test_an_autoencoders_verdict_reads_its_images_and_not_its_nats(lpips, train_psnr, curve, state, words):

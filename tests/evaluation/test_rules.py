@@ -6,13 +6,15 @@ from dataclasses import asdict
 
 import numpy as np
 import pytest
-from projects import champion, latentry, make_project, read, set_params, stages
+from projects import REPOSITORY, champion, latentry, make_project, read, set_params, stages
 from small import small, vae_run
 
 from latentry.config.check import check_params
 from latentry.config.file import read_params
 from latentry.errors import UserError
 from latentry.evaluation.selection import Rule
+from latentry.evaluation.splits import HeldOut
+from latentry.metrics.base import Metric
 from latentry.metrics.nll import nll
 from latentry.project import paths
 from latentry.project.fingerprints import users_fingerprint
@@ -40,8 +42,38 @@ def test_nll_ranks_the_epochs_at_the_rules_own_k(digits):
     assert run.best["score"] == pytest.approx(nll(run.vae, {"images": digits[-40:]}, 3).mean())
 
 
+@pytest.mark.parametrize("rule", ["ssim", "nll"])
+def test_a_metric_from_training_in_bfloat16_is_the_one_that_evaluation_gives(rule, digits):
+    params = small(selection__rule=rule, data__pixels="levels", train__precision="bfloat16", train__epochs=1)
+    run = vae_run(params, digits[:256], digits[-40:])
+    (epoch,) = run.epochs()
+    found = HeldOut(run.vae.eval(), {"images": digits[-40:]}, params, selects=True).values[rule]
+    assert epoch[f"validation_{rule}"] == pytest.approx(found.mean(), rel=1e-6)
+
+
+def test_a_metric_in_one_file_shows_in_the_terminal_the_page_the_card_and_the_gate(project):
+    shutil.copy(REPOSITORY / "examples/edge_metric.py", project)
+    set_params(project, selection__rule="edge_metric:EdgeError", train__batch_size=16)
+    printed = stages("train", "evaluate", "report", "register")
+    test, held = (read(paths.METRICS)[split]["edge_metric:EdgeError"] for split in ("test", "validation"))
+    latentry("pull", "models/vae", "pulled")
+    for text in (printed, paths.PAGE.read_text(), (project / "pulled/README.md").read_text()):
+        assert "Edge error (of white, lower is better)" in text and f"{test:.2%} ± " in text
+    shutil.copy(paths.METRICS, "baseline.json")
+    assert f"| Edge error | {held:.2%} | {held:.2%} | +0.00% |" in latentry("gate")
+
+
+@pytest.mark.parametrize(
+    ("declared", "message"),
+    [({"format": "%.3f"}, "has the format"), ({"judges": "all"}, "judges"), ({"unit": 1}, "string")],
+)
+def test_a_metric_that_describes_itself_wrongly_is_refused(declared, message):
+    with pytest.raises(UserError, match=message):
+        type("Mine", (Metric,), {"higher_is_better": True} | declared).check_params(small(), {})
+
+
 def test_an_unknown_rule_is_refused_with_the_known_ones():
-    with pytest.raises(UserError, match=r"selection\.rule must be one of elbo, distortion, nll, .*psnr"):
+    with pytest.raises(UserError, match=r"selection\.rule must be one of .*elbo, distortion, .*nll, .*psnr"):
         check_params(small(selection__rule="ELBO"))
 
 

@@ -10,9 +10,9 @@ from small import small, vae_run
 
 from latentry.evaluation import baselines as module
 from latentry.evaluation.baselines import baselines, codec_bits
+from latentry.evaluation.comparisons import comparisons
 from latentry.evaluation.selection import Rule
 from latentry.evaluation.splits import HeldOut, bound_metrics
-from latentry.evaluation.standings import standings
 from latentry.evaluation.verdict import verdict
 from latentry.metrics.elbo import elbo
 from latentry.metrics.independent_pixels import independent_pixels
@@ -44,7 +44,7 @@ def judged(images, count=600, held=200, **changes):
     vae, nothing = run.vae, np.zeros(held, int)
     vae.trained_on, split = (
         np.zeros(0),
-        HeldOut(vae, {"images": images, "digests": nothing, "contents": nothing}, params),
+        HeldOut(vae, {"images": images, "digests": nothing, "contents": nothing}, params, selects=True),
     )
     metrics = {
         "protocol": {"shape": vae.shape, "measure": vae.likelihood.measure, "pixels": vae.pixels},
@@ -70,6 +70,15 @@ def test_a_falling_curve_is_told_and_a_longer_run_helps(little):
     assert said(before) == ("healthy", "train.epochs")
     assert "beats independent pixels" in before["verdict"]["reason"] and "still falling" in before["verdict"]["reason"]
     assert nats(judged(little, train__epochs=16)) < nats(before) - 1
+
+    assert list(before["verdict"]["jobs"]) == ["reconstruct", "sample", "embed", "compress"]
+    assert "not scored" in before["verdict"]["jobs"]["sample"]
+    assert before["verdict"]["jobs"]["compress"].startswith("Better than independent pixels on validation images")
+
+    before["record"].tags["diverged"] = "Training diverged. Lower train.learning_rate."
+    diverged = verdict(before, before["record"])
+    assert (diverged["state"], diverged["advice"]) == ("diverged", "")
+    assert diverged["reason"].startswith(before["record"].tags.pop("diverged"))
 
     before["record"].tags["length_param"] = "train.max_steps"
     assert verdict(before, before["record"])["advice"] == "Raise train.max_steps to train for longer."
@@ -115,12 +124,16 @@ def test_a_small_validation_split_is_inconclusive(little):
 
 def test_a_model_that_loses_is_not_healthy_and_the_advice_narrows_the_gap(smooth):
     def behind(metrics):
-        return -min(one.lead for one in standings(metrics) if one.metric == "bits_per_dim")
+        return -min(one.lead for one in comparisons(metrics) if one.metric == "bits_per_dim")
 
     options = {"data__pixels": "levels", "train__epochs": 12, "model__width": 16, "model__latent_size": 4}
     vector = judged(smooth, **options)
     assert vector["verdict"]["advice"].startswith("Set model.network to ladder")
-    assert behind(judged(smooth, model__network="ladder", **options)) < behind(vector) - 1
+    assert behind(ladder := judged(smooth, model__network="ladder", **options)) < behind(vector) - 1
+    assert (
+        "is for likelihoods" in ladder["verdict"]["jobs"]["sample"]
+        and "`folder`" in ladder["verdict"]["jobs"]["sample"]
+    )
 
     options = {"data__pixels": "levels", "train__epochs": 12, "model__skip": True}  # which a ladder does not take
     before = judged(smooth, model__latent_size=2, **options)
@@ -146,18 +159,43 @@ def test_an_autoencoder_that_loses_to_pca_catches_up_by_the_advice(little):
     brief = judged(little, 1500, train__epochs=1, **options)
     assert said(brief) == ("worse than a baseline", "train.epochs")
     assert said(narrow) == ("worse than a baseline", "model.width")
-    assert not standings(judged(little, 1500, train__epochs=20, **options))[-1].loses
+    assert not comparisons(judged(little, 1500, train__epochs=20, **options))[-1].loses
 
 
 def test_the_model_is_scored_on_the_baselines_subset(smooth, monkeypatch):
-    monkeypatch.setattr(module, "MOST_IMAGES", 50)
+    monkeypatch.setattr(module, "MAX_SCORED_IMAGES", 50)
     metrics = judged(smooth, data__pixels="levels", train__epochs=1)
     some, png = smooth[-200::4], metrics["baselines"]["png"]
     assert (png["images"], png["bits_per_dim"]) == (50, codec_bits(some, "png").mean())
     expected = elbo(metrics["split"].vae, {"images": some}).neg_elbo.mean() / 192 / math.log(2)
     assert png["model_bits_per_dim"] == pytest.approx(expected)
-    shown = findings(metrics | {"test": metrics["validation"] | metrics["split"].nll_metrics()})
-    assert f"validation {png['bits_per_dim']:.2f} (model {expected:.2f})" in "".join(shown)
+    shown = findings(metrics | {"test": metrics["validation"]})
+    assert f"validation {png['bits_per_dim']:.3f} (model {expected:.3f})" in "".join(shown)
+
+
+def test_a_tie_is_no_loss_and_a_far_larger_latent_is_no_fair_win():
+    def judged_beside_pca(model_psnr, active_units):
+        held = {"neg_elbo": 90, "reconstruction": 60, "kl": 30, "neg_elbo_stderr": 1, "images": 100}
+        pca = {"psnr": 20, "model_psnr": model_psnr, "difference_stderr": 0.1, "components": 256, "images": 100}
+        metrics = {
+            "protocol": {"shape": [3, 32, 32], "measure": "mass"},
+            "selection": {},
+            "model": {"latent_units": 6000},
+            "train": held,
+            "validation": held | {"active_units": active_units},
+            "baselines": {"pca": pca},
+        }
+        return verdict(metrics, Record("", "", logged_params(small()), {})), comparisons(metrics)[0].outcome
+
+    tie, outcome = judged_beside_pca(19.9, 256)
+    assert (tie["state"], outcome) == ("healthy", "level: they differ by 0.10 ± 0.10")
+    assert tie["jobs"]["reconstruct"].startswith("Level with 256-component PCA")
+    assert judged_beside_pca(19.7, 256)[0]["state"] == "worse than a baseline"
+    assert "beats 256-component PCA" in judged_beside_pca(30, 256)[0]["reason"]
+    wide, _ = judged_beside_pca(30, 5587)
+    assert (
+        "beats" not in wide["reason"] and "keeps 5,587 values of an image, against 256" in wide["jobs"]["reconstruct"]
+    )
 
 
 def test_a_codecs_bits_are_those_of_its_file(smooth):

@@ -10,12 +10,8 @@ from latentry.reporting.search_plots import by_choice, pareto
 
 def test_the_page_leads_with_the_verdict_and_holds_every_picture(finished):
     page, metrics = (finished / "reports/index.html").read_text(), read(finished / "reports/metrics.json")
-    assert (
-        page.index("Verdict:")
-        < page.index(f"{metrics['test']['neg_elbo']:.2f}")
-        < page.index("Protocol")
-        < page.index("<img")
-    )
+    jobs = [page.index(line) for line in metrics["verdict"]["jobs"].values() if "'" not in line]
+    assert page.index("Verdict:") < min(jobs) < max(jobs) < page.index("Next.") < page.index("Protocol")
     assert f"<td>{metrics['baselines']['independent_pixels']['neg_elbo']:.2f}</td>" in page
     assert not re.search(r"""(src|href)=["'](?!data:|#)""", page)
     names = {path.stem for path in (finished / "reports/figures").glob("*.png")}
@@ -28,7 +24,7 @@ def test_the_page_leads_with_the_verdict_and_holds_every_picture(finished):
         "plane-grid",
         "tsne",
     } <= names
-    assert page.count("<img") == len(names) - 1  # the explorer stands in for the scatter
+    assert page.count("<img") == len(names) - 1 + 4  # the explorer stands in for the scatter; each job has a strip
 
 
 def test_a_few_unlabelled_colour_images_get_a_page(digits, tmp_path):

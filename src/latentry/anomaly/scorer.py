@@ -1,4 +1,4 @@
-"""From an image's statistics to its anomaly score and p-value, given those of normal images that were held out.
+"""Turn an image's statistics into its anomaly score and p-value, given those of normal images that were held out.
 
 The score is a Mahalanobis distance. The p-value is its rank among the reference images' own scores, each of which comes
 from a fit that left that image out.
@@ -50,7 +50,7 @@ class Scores(NamedTuple):
 
 class Scorer:
     def __init__(self, reference: np.ndarray) -> None:
-        """`reference` has rows of `statistics`. Neither their order nor copies among them matter."""
+        """Fit to `reference`, which has rows of `statistics`. Neither their order nor copies among them matter."""
         self.reference = reference[np.unique(reference["digest"], return_index=True)[1]]
         values, self.count = as_matrix(self.reference), len(self.reference)
         self.fit, self.left_out = Fit.of(values), np.zeros(self.count)
@@ -60,7 +60,7 @@ class Scorer:
         self.ranked = np.sort(self.left_out)
 
     def __call__(self, rows: np.ndarray) -> Scores:
-        """A reference image gets the score from the fit that left it out."""
+        """Score rows of `statistics`. A reference image gets the score from the fit that left it out."""
         if rows.dtype != self.reference.dtype:
             raise UserError("This model's reference has other statistics than it gives now. Give reference images.")
         nearest = np.searchsorted(self.reference["digest"], rows["digest"]).clip(max=self.count - 1)
@@ -70,13 +70,13 @@ class Scorer:
         return Scores(rows["neg_elbo"].astype(np.float64), anomaly, (as_strange + ~known) / (self.count + ~known))
 
     def reasons(self, rows: np.ndarray) -> list[str]:
-        """For each image, the statistic that is furthest from what its others would suggest."""
+        """Name, for each image, the statistic that is furthest from what its others would suggest."""
         pulls = (as_matrix(rows) - self.fit.centre) @ self.fit.precision / np.sqrt(self.fit.precision.diagonal())
         furthest = [(row, np.abs(row).argmax()) for row in pulls]
         return [f"{'high' if row[at] > 0 else 'low'} {names_of(rows)[at]}" for row, at in furthest]
 
     def caveat(self) -> str:
-        """Empty if there are enough reference images."""
+        """Say what follows from having too few reference images, or nothing if there are enough."""
         if self.count >= ENOUGH:
             return ""
         effect = f"no p_value can be below {LEVEL}"

@@ -6,10 +6,10 @@ import numpy as np
 
 from latentry.anomaly.scorer import MOST, Scorer
 from latentry.anomaly.statistics import statistics
-from latentry.data.split import evenly_spaced
+from latentry.data.split import Split, evenly_spaced
 from latentry.models.vae import VAE
 
-FEWEST_IMAGES, MOST_VALUES = 500, 1 << 24  # these bound the time that either takes
+MIN_SCORED_IMAGES, MOST_VALUES = 500, 1 << 24  # these bound the time that either takes
 SHOWN = 12
 
 
@@ -17,8 +17,9 @@ def reference_for(vae: VAE, validation: np.ndarray) -> np.ndarray:
     return statistics(vae, evenly_spaced(validation, min(MOST, _affordable(vae))))
 
 
-def strangest(vae: VAE, scorer: Scorer, images: np.ndarray, digests: np.ndarray) -> dict[str, np.ndarray]:
-    """The `index` and `anomaly` of the strangest of uint8 `images`, and how many were `scored`."""
+def strangest(vae: VAE, scorer: Scorer, split: Split) -> dict[str, np.ndarray]:
+    """Return the `index` and `anomaly` of a split's strangest images, and how many were `scored`."""
+    images, digests = split["images"], split["digests"]
     chosen = evenly_spaced(np.arange(len(images)), _affordable(vae))
     known = np.isin(digests[chosen], scorer.reference["digest"])
     rows = np.empty(len(chosen), scorer.reference.dtype)
@@ -31,4 +32,4 @@ def strangest(vae: VAE, scorer: Scorer, images: np.ndarray, digests: np.ndarray)
 
 
 def _affordable(vae: VAE) -> int:
-    return max(FEWEST_IMAGES, MOST_VALUES // math.prod(vae.shape) // (1 + len(vae.classes)))
+    return max(MIN_SCORED_IMAGES, MOST_VALUES // math.prod(vae.shape) // (1 + len(vae.classes)))

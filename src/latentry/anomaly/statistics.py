@@ -32,13 +32,13 @@ class Explained(NamedTuple):
 
 
 def statistics(vae: VAE, images: np.ndarray) -> np.ndarray:
-    """A row for each uint8 image (N, C, H, W)."""
+    """Return a row of statistics for each uint8 image (N, C, H, W)."""
     starts = range(0, len(images), vae.batch_size)
     return np.concatenate([explain(vae, images[start : start + vae.batch_size]).rows for start in starts])
 
 
 def as_matrix(rows: np.ndarray) -> np.ndarray:
-    """(N, statistics), on a scale that is logarithmic away from zero, since they vary by factors."""
+    """Return (N, statistics), on a scale that is logarithmic away from zero, since they vary by factors."""
     return np.arcsinh(np.stack([rows[name] for name in names_of(rows)], 1, dtype=np.float64))
 
 
@@ -47,13 +47,13 @@ def names_of(rows: np.ndarray) -> tuple[str, ...]:
 
 
 def digests_of(images: np.ndarray) -> list[int]:
-    """As the data's own, which `vae.trained_on` holds."""
+    """Return the digests of uint8 images, which are those that `vae.trained_on` holds."""
     return [int.from_bytes(hashlib.sha256(image.tobytes()).digest()[:8]) >> 1 for image in images]
 
 
 @torch.no_grad()
 def explain(vae: VAE, images: np.ndarray) -> Explained:
-    """One batch of uint8 images, in one pass through the model, and one more for each class that it has."""
+    """Explain one batch of uint8 images, in one pass through the model, and one more for each class that it has."""
     digests = digests_of(images)
     x, noise = _inputs(vae, images, digests)
     with _evaluating(vae):
@@ -74,7 +74,7 @@ def explain(vae: VAE, images: np.ndarray) -> Explained:
 
 
 def _inputs(vae: VAE, images: np.ndarray, digests: list[int]) -> tuple[Tensor, Tensor]:
-    """The pixels as the model sees them, and the noise that samples one latent for each image."""
+    """Return the pixels as the model sees them, and the noise that samples one latent for each image."""
     streams, x = [np.random.default_rng(digest) for digest in digests], images / np.float32(255)
     noise = np.stack([stream.standard_normal(vae.latent_shape, np.float32) for stream in streams])
     if vae.pixels == "dynamic":
@@ -93,7 +93,7 @@ def _outputs(vae: VAE, x: Tensor, noise: Tensor, labels: Tensor | None) -> Outpu
 
 
 def _likeliest_classes(vae: VAE, x: Tensor, noise: Tensor) -> tuple[Tensor | None, Tensor | None]:
-    """For a conditional model: the class that explains each image best, and the bound on -log sum p(y) p(x|y)."""
+    """Return the class that explains each image best, and the bound on -log sum p(y) p(x|y), if it has classes."""
     if not (counts := vae.known_classes.counts):
         return None, None
     costs = x.new_full((len(counts), len(x)), torch.inf)
@@ -115,7 +115,7 @@ def _evaluating(vae: VAE) -> Iterator[None]:
 
 
 def _distortion_by_pixel(outputs: Outputs, error: Tensor | None) -> Tensor:
-    """Where the likelihood does not split by pixel, the costs about their mean follow the squared error."""
+    """Return -log p(x|z) by pixel. Where the likelihood does not split so, it is shared out by squared error."""
     if (log_prob := outputs.likelihood.log_prob_by_pixel(outputs.decoded[0], outputs.images)) is not None:
         return -log_prob
     share = torch.ones_like(outputs.images[:, 0]) if error is None else error + 1
@@ -125,7 +125,7 @@ def _distortion_by_pixel(outputs: Outputs, error: Tensor | None) -> Tensor:
 
 
 def _kl_by_pixel(vae: VAE, sample: PosteriorSample) -> Tensor:
-    """Each position's KL, shared among the pixels that it covers."""
+    """Share each position's KL among the pixels that it covers."""
     maps, (_, height, width) = [sample.kl[:, None, None]], vae.shape
     if sample.unit_kl is not None:
         maps = vae.posterior_module.by_position(sample.unit_kl, vae.network.positions_for(vae.shape))
@@ -134,7 +134,7 @@ def _kl_by_pixel(vae: VAE, sample: PosteriorSample) -> Tensor:
 
 
 def _by_level(vae: VAE, sample: PosteriorSample) -> dict[str, Tensor]:
-    """The KL, and the latents' squared norm, which says whether the prior expected more or less than it got."""
+    """Return the KL and the latents' squared norm, which says whether the prior expected more than it got."""
     squares = sample.z.square() if sample.conditionals is None else torch.hypot(*sample.conditionals).square()
     sizes, found = list(vae.posterior_module.level_sizes), {}
     for name, units in {"KL": sample.unit_kl, "latent norm": squares[0].flatten(1)}.items():
@@ -148,7 +148,7 @@ def _by_level(vae: VAE, sample: PosteriorSample) -> dict[str, Tensor]:
 
 
 def _complexity(x: Tensor) -> dict[str, Tensor]:
-    """About the nats that a simple codec would spend. A real codec's output would change with its version."""
+    """Estimate the nats that a simple codec would spend. A real codec's output would change with its version."""
     levels = (255 * x).round()
     values = levels.flatten(1)
     counts = values.new_zeros(len(x), 256).scatter_add_(1, values.long(), torch.ones_like(values))

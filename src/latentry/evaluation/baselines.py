@@ -1,25 +1,25 @@
-"""What a sceptic would try before a VAE, scored beside the model on the same held-out images."""
+"""Score what a sceptic would try before a VAE, beside the model and on the same held-out images."""
 
 import io
 import math
-from dataclasses import replace
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from latentry.config.components import SelectedComponent
-from latentry.data.split import subset
+from latentry.config.components import SelectedComponent, rule_metric
+from latentry.evaluation.comparisons import PREFIXES
 from latentry.evaluation.selection import Rule
-from latentry.evaluation.splits import HeldOut, reconstructs_levels
-from latentry.metrics.base import measure
+from latentry.evaluation.splits import HeldOut, means_and_errors, reconstructs_levels
+from latentry.metrics.base import Values, measure
 from latentry.metrics.independent_pixels import independent_pixels
 from latentry.metrics.pca import PCA
 from latentry.metrics.sampling import stderr
 
 CODECS: dict[str, dict[str, Any]] = {"png": {}, "webp": {"lossless": True}}
-FEWEST_IMAGES, MOST_IMAGES, MOST_VALUES = 32, 2000, 1 << 22
-MOST_BINARY_VALUES = 1 << 23
+# Baselines are scored on as many images as hold so many values, within these bounds.
+MIN_SCORED_IMAGES, MAX_SCORED_IMAGES, SCORED_LEVELS, SCORED_BINARY_VALUES = 32, 2000, 1 << 22, 1 << 23
 # PCA's values are exact, and a VAE's are noisy. So beside a wide latent it gets the 12-fold compression of a usual
 # autoencoder for diffusion, and not a value for every unit.
 PCA_COMPRESSION, PCA_SMALL = 12, 32
@@ -27,35 +27,57 @@ PCA_COMPRESSION, PCA_SMALL = 12, 32
 Baselines = dict[str, dict[str, Any]]
 
 
+def beside(theirs: Values, ours: Values, split: str) -> dict[str, Any]:
+    """Return a baseline's keys for one split: its metrics, the model's of those that it has, and their differences.
+
+    `difference_stderr` is that of the baseline's first metric.
+    """
+    shared = [key for key in theirs if key in ours]
+    found = means_and_errors(theirs | {f"model_{key}": ours[key] for key in shared})
+    found |= {f"{key}_difference_stderr": stderr(ours[key] - theirs[key]) for key in shared}
+    if shared:
+        found["difference_stderr"] = found[f"{shared[0]}_difference_stderr"]
+    found["images"] = len(next(iter(theirs.values())))
+    return {PREFIXES[split] + key: value for key, value in found.items()}
+
+
 def baselines(train: np.ndarray, validation: HeldOut, test: HeldOut) -> Baselines:
-    """By name. A `model_` metric is the model's on the same images, where the two compare. `test_` selects nothing."""
-    found: Baselines = {}
+    """Score each baseline of the pixels, and those that the model's metrics bring, and return them by name."""
+    found: Baselines = defaultdict(dict)
     vae, values = validation.vae, train[0].size
     mass, per_bit = vae.likelihood.measure == "mass", values * math.log(2)
     if vae.pixels == "levels":
         count, pca = subset_size(values), baseline_pca(train, validation)
         found["pca"] = {"components": pca.components, "patches": math.prod(pca.grid)}
     else:
-        count = max(FEWEST_IMAGES, MOST_BINARY_VALUES // values)
-    for prefix, split in (("", smaller(validation, count)), ("test_", smaller(test, count))):
-        nats = split.bound.neg_elbo if mass else None
+        count = max(MIN_SCORED_IMAGES, SCORED_BINARY_VALUES // values)
+    for split, held_out in {"validation": validation, "test": test}.items():
+        some = held_out.subset(count)
         if vae.pixels == "levels":
-            bits = None if nats is None else nats / per_bit
-            scores = {name: _beside("bits_per_dim", codec_bits(split.images, name), bits) for name in CODECS}
-            scores["pca"] = _beside("psnr", pca.psnr(split.images), _psnr(split))
+            bits = {"bits_per_dim": some.bound.neg_elbo / per_bit} if mass else {}
+            for codec in CODECS:
+                found[codec] |= beside({"bits_per_dim": codec_bits(some.images, codec)}, bits, split)
+            psnr = (
+                measure(vae, SelectedComponent.of("metric", "psnr", {}), some.split) if reconstructs_levels(vae) else {}
+            )
+            found["pca"] |= beside({"psnr": pca.psnr(some.images)}, psnr, split)
         else:
-            exact = independent_pixels(train, split.images, vae.pixels)
-            scores = {"independent_pixels": _beside("neg_elbo", exact, nats) | {"bits_per_dim": exact.mean() / per_bit}}
-        for name, own in scores.items():
-            found.setdefault(name, {}).update({prefix + key: value for key, value in own.items()})
-    return found
+            exact = independent_pixels(train, some.images, vae.pixels)
+            nats = {"neg_elbo": some.bound.neg_elbo} if mass else {}
+            found["independent_pixels"] |= beside({"neg_elbo": exact, "bits_per_dim": exact / per_bit}, nats, split)
+        for name, (theirs, components) in held_out.baselines().items():
+            found[name] |= {"components": components} if components else {}
+            found[name] |= beside(theirs, held_out.values, split)
+    return dict(found)
 
 
 def is_autoencoder(split: HeldOut) -> bool:
-    """Whether the model is one for diffusion: it has a map of real latents, and its reconstructions select it."""
-    vae = split.vae
+    """Tell whether the model is one for diffusion: it has a map of real latents, and its reconstructions select it."""
+    vae, chosen = split.vae, rule_metric(split.params)
     mapped = vae.network.has("spatial") and vae.posterior_module.has("real") and len(vae.latent_shape) == 3
-    return mapped and reconstructs_levels(vae) and Rule.of(split.params, vae.shape).of_reconstructions
+    by_distortion = Rule.of(split.params, vae.shape).metric == "reconstruction"
+    by_metric = chosen is not None and chosen.cls.judges == "reconstructions"
+    return mapped and reconstructs_levels(vae) and (by_distortion or by_metric)
 
 
 def baseline_pca(train: np.ndarray, validation: HeldOut) -> PCA:
@@ -65,32 +87,15 @@ def baseline_pca(train: np.ndarray, validation: HeldOut) -> PCA:
 
 
 def subset_size(values: int) -> int:
-    """For images of this many values at 256 levels."""
-    return max(FEWEST_IMAGES, min(MOST_IMAGES, MOST_VALUES // values))
+    """Return how many images to score, if each has this many values at 256 levels."""
+    return max(MIN_SCORED_IMAGES, min(MAX_SCORED_IMAGES, SCORED_LEVELS // values))
 
 
 def codec_bits(images: np.ndarray, codec: str) -> np.ndarray:
-    """Bits per dimension of each uint8 image as a file of its own, header included."""
+    """Return the bits per dimension of each uint8 image as a file of its own, header included."""
     sizes = []
     for image in images:
         rows = image[0] if len(image) == 1 else image.transpose(1, 2, 0)
         Image.fromarray(np.ascontiguousarray(rows)).save(file := io.BytesIO(), codec, **CODECS[codec])
         sizes.append(file.tell())
     return 8 * np.array(sizes) / images[0].size
-
-
-def smaller(held_out: HeldOut, count: int) -> HeldOut:
-    return held_out if len(held_out.images) <= count else replace(held_out, split=subset(held_out.split, count))
-
-
-def _psnr(split: HeldOut) -> np.ndarray | None:
-    if split.vae.likelihood.sequential:  # it samples its pixels, and reconstructs none
-        return None
-    return measure(split.vae, [SelectedComponent.of("metric", "psnr", {})], split.split)["psnr"]
-
-
-def _beside(metric: str, theirs: np.ndarray, models: np.ndarray | None) -> dict[str, Any]:
-    found = {metric: float(theirs.mean()), "images": len(theirs)}
-    if models is None:
-        return found
-    return found | {f"model_{metric}": float(models.mean()), "difference_stderr": stderr(models - theirs)}

@@ -33,7 +33,7 @@ def _of(chosen: Iterable[SelectedComponent]) -> list[HubNetwork]:
 
 def _for_pipeline(params: Params) -> list[HubNetwork]:
     networks = _of([*losses(params), *metrics(params)])
-    for name in searched(params) if params.tune.trials else ():
+    for name in searched(params):
         if name.startswith("objective.losses."):
             networks += find("loss", name.removeprefix("objective.losses.")).downloads
     return [*networks, DINOV2] if params.generate.kid else networks

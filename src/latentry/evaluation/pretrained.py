@@ -14,7 +14,7 @@ SEED = 7
 
 
 def located(name: str) -> str:
-    """A path as this process finds it, or else a name on huggingface.co."""
+    """Return the path as this process finds it, or else the name, which is one on huggingface.co."""
     return str(find(name)) if find(name).exists() else name
 
 
@@ -29,7 +29,7 @@ class PretrainedAutoencoder(nn.Module):
         return self.config.latent_channels * math.ceil(shape[1] / self.factor) * math.ceil(shape[2] / self.factor)
 
     def forward(self, x: Tensor) -> Tensor:
-        """From one posterior sample, as the model's own metrics are. Images are in [0, 1]."""
+        """Reconstruct images in [0, 1] from one posterior sample, as the model's own metrics do."""
         _, channels, height, width = x.shape
         padded = F.pad(x, (0, -width % self.factor, 0, -height % self.factor), "replicate")
         posterior = self.autoencoder.encode(2 * _with_channels(padded, self.config.in_channels) - 1).latent_dist

@@ -16,7 +16,7 @@ TREATMENTS = {
 def make_protocol(
     pixels: str, measure: str, shape: Sequence[int], fingerprints: Mapping[str, str], labels: str = ""
 ) -> Protocol:
-    """`measure` is `mass` or `density`; `fingerprints` are those of the splits' images.
+    """Build a protocol. `measure` is `mass` or `density`, and `fingerprints` are those of the splits' images.
 
     `labels` is the fingerprint of the validation labels, if the model is given them.
     """
@@ -26,7 +26,7 @@ def make_protocol(
 
 
 def mismatch(one: Protocol, other: Protocol, ignore: Sequence[str] = ()) -> str:
-    """What differs, in words. Empty if they are comparable."""
+    """Say in words what differs between two protocols, or nothing if they are comparable."""
     keys = [key for key in one | other if one.get(key) != other.get(key) and key not in ignore]
     return "; ".join(f"{key}: {one.get(key)} against {other.get(key)}" for key in keys)
 
@@ -38,11 +38,11 @@ def describe(protocol: Protocol) -> str:
 
 
 def magnitude(metric: float, protocol: Protocol) -> float:
-    """The size of a metric, for relative limits. A log-density's zero is arbitrary, so there it is a nat a value."""
+    """Return a metric's size, for relative limits. A log-density's zero is arbitrary, so it gets a nat a value."""
     return float(math.prod(protocol["shape"])) if protocol.get("measure") == "density" else abs(metric)
 
 
 def bits_per_dim(nats: float, protocol: Protocol) -> float:
-    """A density on [0, 1] is moved to the 0..255 scale, where it approximates, but does not bound, a code length."""
+    """Convert nats per image. A density is moved to the 0..255 scale, where it only approximates a code length."""
     bits = nats / math.prod(protocol["shape"]) / math.log(2)
     return bits + math.log2(255) if protocol["measure"] == "density" else bits

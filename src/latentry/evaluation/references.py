@@ -1,28 +1,27 @@
-"""Other autoencoders beside the model, with the same metrics on the same images: PCA, and `evaluate.references`."""
+"""Score other autoencoders by the model's metrics, on the same images: PCA, and `evaluate.references`."""
 
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from latentry.config.components import SelectedComponent
 from latentry.console import progress
 from latentry.data.split import labels_of
-from latentry.evaluation.baselines import Baselines, baseline_pca, smaller, subset_size
+from latentry.evaluation.baselines import Baselines, baseline_pca, beside, subset_size
+from latentry.evaluation.comparisons import BASELINE_LABELS
 from latentry.evaluation.pretrained import PretrainedAutoencoder
-from latentry.evaluation.splits import HeldOut, chosen_metrics, means_and_errors
-from latentry.evaluation.standings import KINDS
-from latentry.metrics.base import measure_batches, sampled_outputs
-from latentry.metrics.sampling import stderr
+from latentry.evaluation.splits import HeldOut
+from latentry.metrics.base import Values, measure_batches, sampled_outputs
 from latentry.models.outputs import Outputs
 
-MOST_IMAGES = 256
+MAX_REFERENCE_IMAGES = 256
 CROPS, SMALLEST_CROP, LARGEST_CROP = 4, 32, 64
-TAKEN_NAMES = ("images", "model", *KINDS)
+TAKEN_NAMES = ("images", "model", *BASELINE_LABELS)
 
 
 class Reconstructed(Outputs):
@@ -36,7 +35,7 @@ class Reconstructed(Outputs):
 
 @torch.no_grad()
 def references(train: np.ndarray, validation: HeldOut, test: HeldOut) -> tuple[Baselines, dict[str, np.ndarray]]:
-    """Their entries of `baselines`, and uint8 crops: of validation images, and of each one's reconstructions."""
+    """Return the references' entries of `baselines`, and uint8 crops of validation images and reconstructions."""
     vae, pca = validation.vae, baseline_pca(train, validation)
     others: dict[str, Callable[[Tensor], Tensor]] = {"pca": lambda x: pca.reconstruct(x.cpu()).to(x.device)}
     found: Baselines = {"pca": {"components": pca.components, "patches": int(np.prod(pca.grid))}}
@@ -44,14 +43,20 @@ def references(train: np.ndarray, validation: HeldOut, test: HeldOut) -> tuple[B
         others[name := _name(location, found)] = pretrained = PretrainedAutoencoder(location).to(vae.device)
         found[name] = {"components": pretrained.latent_values(vae.shape)}
 
-    count = min(subset_size(train[0].size), MOST_IMAGES)
-    validation, test = smaller(validation, count), smaller(test, count)
-    shown = smaller(validation, CROPS)
+    count = min(subset_size(train[0].size), MAX_REFERENCE_IMAGES)
+    for split, held_out in {"validation": validation.subset(count), "test": test.subset(count)}.items():
+        chosen = [one for one in held_out.chosen.values() if _takes_reconstructions(one)]
+        if held_out is validation or held_out is test:
+            ours = held_out.values
+        else:
+            ours = measure_batches(vae, chosen, sampled_outputs(vae, held_out.split), count)
+        for name, reconstruct in others.items():
+            theirs = _measure(held_out, chosen, name, reconstruct)
+            found[name] |= beside({"psnr": theirs["psnr"]} | theirs, ours, split)
+    shown = validation.subset(CROPS)
     whole = {"images": torch.from_numpy(np.array(shown.images)) / 255}
     whole["model"] = torch.cat([one.reconstructions for one in sampled_outputs(vae, shown.split)])
     for name, reconstruct in others.items():
-        found[name] |= _beside(validation, name, reconstruct)
-        found[name] |= {f"test_{key}": value for key, value in _beside(test, name, reconstruct).items()}
         whole[name] = torch.cat([reconstruct(x.to(vae.device)) for x in whole["images"].split(1)])
     windows = list(map(most_detailed, whole["images"]))
     crops = {name: torch.stack([x[at] for x, at in zip(each, windows, strict=True)]) for name, each in whole.items()}
@@ -59,7 +64,7 @@ def references(train: np.ndarray, validation: HeldOut, test: HeldOut) -> tuple[B
 
 
 def most_detailed(image: Tensor) -> tuple[slice, slice, slice]:
-    """The square of an image (C, H, W) in which neighbouring pixels differ most. No model has a say in it."""
+    """Return the square of an image (C, H, W) in which neighbouring pixels differ most. No model has a say in it."""
     shorter = min(image.shape[1:])
     side = min(max(shorter // 4, SMALLEST_CROP), LARGEST_CROP, shorter)
     detail = (image.diff(dim=1)[..., 1:].abs() + image.diff(dim=2)[:, 1:].abs()).sum(0, keepdim=True)
@@ -68,9 +73,14 @@ def most_detailed(image: Tensor) -> tuple[slice, slice, slice]:
     return slice(None), slice(top, top + side), slice(left, left + side)
 
 
-def _beside(split: HeldOut, name: str, reconstruct: Callable[[Tensor], Tensor]) -> dict[str, Any]:
+def _takes_reconstructions(metric: SelectedComponent) -> bool:
+    return Reconstructed.INPUTS.issuperset(metric.cls.inputs())
+
+
+def _measure(
+    split: HeldOut, chosen: list[SelectedComponent], name: str, reconstruct: Callable[[Tensor], Tensor]
+) -> Values:
     vae, count = split.vae, len(split.images)
-    chosen = [one for one in chosen_metrics(vae, split.params) if Reconstructed.INPUTS.issuperset(one.cls.inputs())]
 
     def batch(rows: slice) -> Reconstructed:
         x = torch.tensor(split.images[rows], device=vae.device) / 255
@@ -80,19 +90,11 @@ def _beside(split: HeldOut, name: str, reconstruct: Callable[[Tensor], Tensor]) 
 
     with progress(f"Metrics of {name}", total=count, unit=" images") as bar:
         batches = (batch(slice(start, start + vae.batch_size)) for start in range(0, count, vae.batch_size))
-        theirs = measure_batches(vae, chosen, batches, count, bar.update)
-    ours = {key: split.values[key] for key in theirs}
-    return {
-        **means_and_errors(theirs),
-        **{f"model_{key}": value for key, value in means_and_errors(ours).items()},
-        **{f"{key}_difference_stderr": stderr(ours[key] - theirs[key]) for key in theirs},
-        "difference_stderr": stderr(ours["psnr"] - theirs["psnr"]),
-        "images": count,
-    }
+        return measure_batches(vae, chosen, batches, count, bar.update)
 
 
 def _name(location: str, earlier: Baselines) -> str:
-    """Its last part, which can be in the name of a file or of an MLflow metric."""
+    """Name a reference by the last part of its location, in characters that a file's name can have."""
     name = re.sub(r"[^A-Za-z0-9_]+", "-", Path(location).name.removesuffix(".safetensors"))[:60].strip("-") or "vae"
     while name in (*TAKEN_NAMES, *earlier):
         name += "-2"

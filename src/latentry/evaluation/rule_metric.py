@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from latentry.config.components import rule_metric
+from latentry.config.components import SelectedComponent, rule_metric
 from latentry.config.schema import PROBE, Params
 from latentry.data.split import Split, labels_of
 from latentry.errors import UserError
-from latentry.metrics.base import measure
-from latentry.metrics.nll import nll
-from latentry.metrics.probe import Probe, can_probe
+from latentry.metrics.base import Values, measure
+from latentry.metrics.probe import can_probe
+from latentry.metrics.sampling import stderr
 from latentry.models.vae import VAE
 
 
@@ -20,23 +20,28 @@ def require_rule_labels(params: Params, train: Split, validation: Split) -> None
         )
 
 
-def rule_values(vae: VAE, params: Params, split: Split, train: Split) -> dict[str, np.ndarray]:
-    """Its value for each image, under its key in metrics.json. Empty for the rules `elbo` and `distortion`."""
-    if params.selection.rule == "nll":
-        samples = params.selection.nll_samples if vae.posterior_module.stochastic else 1
-        return {"nll": nll(vae, split, samples)}
-    if params.selection.rule == PROBE:
-        require_rule_labels(params, train, split)
-        return {PROBE: Probe.of_latents(vae, train).correct(split)}
+def rule_values(vae: VAE, params: Params, split: Split, train: Split) -> Values:
+    """Return the values of the rule's metric, by key of metrics.json. The rules `elbo` and `distortion` have none."""
     if (chosen := rule_metric(params)) is None:
         return {}
-    if (values := measure(vae, [chosen], split, train).get(chosen.name)) is None:
+    require_rule_labels(params, train, split)
+    return require_rule_values(chosen, measure(vae, chosen, split, train), split)
+
+
+def require_rule_values(chosen: SelectedComponent, values: Values, split: Split) -> Values:
+    """Return `values`, unless the rule's metric is missing from them or is not finite."""
+    if chosen.name not in values:
         count = len(split["images"])
         raise UserError(f"{chosen.label} needs more validation images than {count}. Add images, or change it.")
-    if not np.isfinite(values).all():
+    if not np.isfinite(values[chosen.name]).all():
         raise UserError(f"{chosen.label} is not finite for some image, so it cannot rank models. Fix that metric.")
-    return {chosen.name: values}
+    return values
 
 
 def rule_means(vae: VAE, params: Params, split: Split, train: Split) -> dict[str, float]:
-    return {name: float(values.mean()) for name, values in rule_values(vae, params, split, train).items()}
+    """Return the means of `rule_values`. A metric of samples is noisy enough to come with its standard error."""
+    values = rule_values(vae, params, split, train)
+    found = {name: float(each.mean()) for name, each in values.items()}
+    if (chosen := rule_metric(params)) and chosen.cls.judges == "samples":
+        found[f"{chosen.name}_stderr"] = stderr(values[chosen.name]) or 0
+    return found

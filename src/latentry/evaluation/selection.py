@@ -6,10 +6,16 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from latentry.config.components import rule_metric
-from latentry.config.schema import PROBE, Params
+from latentry.config.schema import Params
 
 OVER_BUDGET = 1e9
+COPYING_RATIO = 0.7
 IN_NATS = {"neg_elbo": "negative ELBO", "reconstruction": "reconstruction", "nll": "NLL"}
+
+
+def is_copying(metrics: Mapping[str, float]) -> bool:
+    """Tell whether samples lie nearer to training images than held-out images do, and not from blur alone."""
+    return all(metrics.get(key, 1) < COPYING_RATIO for key in ("nearest_ratio", "nearest_split_ratio"))
 
 
 @dataclass(frozen=True)
@@ -32,12 +38,12 @@ class Rule:
         selection, budget = params.selection, params.selection.kl_budget
         if budget is not None and selection.budget_per == "pixel":
             budget *= shape[1] * shape[2]
-        if chosen := rule_metric(params):
-            options = {name: str(value) for name, value in chosen.values.items()}
-            return cls(budget, chosen.name, chosen.cls.higher_is_better, options)
-        if selection.rule == "nll":
-            return cls(budget, "nll", options={"selection.nll_samples": selection.nll_samples})
-        return cls(budget, PROBE, True) if selection.rule == PROBE else cls(budget)
+        if (chosen := rule_metric(params)) is None:
+            return cls(budget)
+        options: dict[str, Any] = {name: str(value) for name, value in chosen.values.items()}
+        if options.pop("evaluate.nll_samples", None):  # a rule has a K of its own
+            options["selection.nll_samples"] = selection.nll_samples
+        return cls(budget, chosen.name, chosen.cls.higher_is_better, options)
 
     @classmethod
     def from_tag(cls, tag: Any) -> "Rule":
@@ -45,36 +51,35 @@ class Rule:
 
     @property
     def tag(self) -> Any:
-        """How the registry keeps it: as its budget alone, where that says everything."""
+        """Return the rule as the registry keeps it: as its budget alone, where that says everything."""
         return self.kl_budget if self.metric in ("neg_elbo", "reconstruction") else asdict(self)
-
-    @property
-    def lasting(self) -> bool:
-        """Whether a score still holds for the same weights and protocol. A user's code or the labels can change."""
-        return ":" not in self.metric and self.metric != PROBE
 
     @property
     def label(self) -> str:
         return IN_NATS.get(self.metric, self.metric)
 
     @property
-    def of_reconstructions(self) -> bool:
-        """Whether it judges reconstructions, and not the likelihood or the latents."""
-        return self.metric not in ("neg_elbo", "nll", PROBE)
-
-    @property
     def sign(self) -> int:
-        """What turns the metric into a number that is better when lower."""
+        """Return the factor that turns the metric into a number that is better when lower."""
         return -1 if self.higher_is_better else 1
 
-    def allows(self, metrics: Mapping[str, float]) -> bool:
+    def within_budget(self, metrics: Mapping[str, float]) -> bool:
         return self.kl_budget is None or metrics["kl"] <= self.kl_budget
 
+    def allows(self, metrics: Mapping[str, float]) -> bool:
+        return self.within_budget(metrics) and not is_copying(metrics)
+
     def score(self, metrics: Mapping[str, float]) -> float:
-        """Lower is better. Models over the budget come after all within it, by KL. One without the metric is last."""
+        """Rank a model, the lower the better.
+
+        Models that copy their training images come after all that do not. Then come those over the budget, by KL,
+        and last one without the metric.
+        """
         if not math.isfinite((value := metrics.get(self.metric, math.inf)) + metrics["kl"]):
             return math.inf
-        return self.sign * value + (0 if self.allows(metrics) else OVER_BUDGET * (1 + round(metrics["kl"], 2)))
+        if not self.within_budget(metrics):
+            return self.sign * value + OVER_BUDGET * (1 + round(metrics["kl"], 2))
+        return self.sign * value + (OVER_BUDGET / 2 if is_copying(metrics) else 0)
 
     def format(self, value: float) -> str:
         return f"{value:.2f}" if self.metric in IN_NATS else f"{value:.4g}"
@@ -83,7 +88,7 @@ class Rule:
         text = f"{self.label} {self.format(metrics[self.metric])}"
         if self.kl_budget is None:
             return text
-        return f"{text} at KL {metrics['kl']:.2f}" + ("" if self.allows(metrics) else ", over the budget")
+        return f"{text} at KL {metrics['kl']:.2f}" + ("" if self.within_budget(metrics) else ", over the budget")
 
     def __str__(self) -> str:
         name = "distortion" if self.metric == "reconstruction" else self.label
@@ -96,7 +101,7 @@ class Rule:
 
 
 class LossRule(Rule):
-    """For denoisers, which have no ELBO: the least validation loss."""
+    """The rule for denoisers, which have no ELBO, is the least validation loss."""
 
     def __init__(self) -> None:
         super().__init__(metric="loss")

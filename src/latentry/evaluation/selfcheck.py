@@ -20,7 +20,7 @@ def frozen_metrics() -> dict[str, float]:
 
 
 def drifts() -> list[str]:
-    """A line for each metric that is off its record."""
+    """Return a line for each metric that is off its record."""
     recorded, found = fileio.read_json(FROZEN / "recorded.json"), frozen_metrics()
     return [
         f"{key} is {found[key]:.4f}, and was recorded as {value:.4f}"

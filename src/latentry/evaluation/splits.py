@@ -1,27 +1,37 @@
-"""The metrics that metrics.json gives for a split."""
+"""Compute the metrics that metrics.json gives for a split."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
-from latentry.components.distributions import StandardNormal
-from latentry.config.components import SelectedComponent, metrics
-from latentry.config.schema import Params
+from latentry.components.distributions import StandardNormal, seeded
+from latentry.config.components import SelectedComponent, rule_metric
+from latentry.config.imports import reported
+from latentry.config.schema import PROBE, Params
 from latentry.console import progress
 from latentry.data.seen import seen_in_training
-from latentry.data.split import Split
+from latentry.data.split import Split, subset
 from latentry.evaluation.protocol import Protocol, bits_per_dim
-from latentry.metrics.base import measure
+from latentry.metrics.base import (
+    SEED,
+    Baseline,
+    SplitMetric,
+    Values,
+    build_metric,
+    measure,
+    measure_batches,
+    sampled_outputs,
+)
 from latentry.metrics.elbo import Bound, elbo
 from latentry.metrics.mutual_information import mutual_information
-from latentry.metrics.nll import nll
-from latentry.metrics.sampling import Advance, posteriors, stderr
+from latentry.metrics.nll import nll, nll_samples_of
+from latentry.metrics.sampling import posteriors, stderr
 from latentry.models.vae import VAE
-
-FOR_LEVELS = ("psnr", "ssim")  # reported without being asked for
 
 
 def bound_metrics(vae: VAE, bound: Bound) -> dict[str, Any]:
@@ -38,7 +48,7 @@ def bound_metrics(vae: VAE, bound: Bound) -> dict[str, Any]:
 
 @torch.no_grad()
 def latent_metrics(vae: VAE, split: Split, bound: Bound) -> dict[str, float]:
-    """Each diagnostic that has a meaning for this model's components."""
+    """Return each diagnostic that has a meaning for this model's components."""
     found: dict[str, float] = {}
     if vae.posterior_module.diagonal_gaussian:
         information, ceiling = mutual_information(vae, split)
@@ -53,31 +63,28 @@ def reconstructs_levels(vae: VAE) -> bool:
     return vae.pixels == "levels" and not vae.likelihood.sequential
 
 
-def chosen_metrics(vae: VAE, params: Params) -> list[SelectedComponent]:
-    """Those in `evaluate.metrics` and `selection.rule`, and FOR_LEVELS where they apply."""
-    usual = FOR_LEVELS if reconstructs_levels(vae) else ()
-    asked = (*params.evaluate.metrics, params.selection.rule)
-    return [*(SelectedComponent.of("metric", name, {}) for name in usual if name not in asked), *metrics(params)]
-
-
-def means_and_errors(values: dict[str, np.ndarray]) -> dict[str, Any]:
+def means_and_errors(values: Values) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, each in values.items():
         found |= {name: float(each.mean()), f"{name}_stderr": stderr(each)}
     return found
 
 
-def nll_metrics(vae: VAE, split: Split, bound: Bound, samples: int, advance: Advance = int) -> dict[str, Any]:
-    samples = samples if vae.posterior_module.stochastic else 1
-    each = nll(vae, split, samples, advance=advance)
-    return {
-        "nll": float(each.mean()),
-        "nll_samples": samples,
+def probe_metrics(vae: VAE, split: Split, train: Split) -> dict[str, Any]:
+    values = measure(vae, SelectedComponent.of("metric", PROBE, {}), split, train)
+    return means_and_errors(values) | {"probe_images": len(values[PROBE])} if values else {}
+
+
+def nll_metrics(vae: VAE, split: Split, bound: Bound, samples: int) -> dict[str, Any]:
+    values = nll(vae, split, nll_samples_of(vae, samples))
+    return means_and_errors({"nll": values}) | _beside_nll(vae, bound, values, samples)
+
+
+def _beside_nll(vae: VAE, bound: Bound, values: np.ndarray, samples: int) -> dict[str, Any]:
+    return means_and_errors({"gap": bound.neg_elbo - values}) | {
+        "nll_samples": nll_samples_of(vae, samples),
         "nll_is_bound": bool(vae.posterior_module.bounded_support),
-        "nll_stderr": stderr(each),
-        "nll_bits_per_dim": bits_per_dim(float(each.mean()), _units(vae)),
-        "gap": float((bound.neg_elbo - each).mean()),
-        "gap_stderr": stderr(bound.neg_elbo - each),
+        "nll_bits_per_dim": bits_per_dim(float(values.mean()), _units(vae)),
     }
 
 
@@ -89,10 +96,25 @@ class HeldOut:
     split: Split
     params: Params
     train: Split | None = None
+    selects: bool = False  # whether it is the split on which the selection rule ranks models
+    built: dict[str, Any] = field(default_factory=dict)  # two splits can share these, and so their work
 
     @property
     def images(self) -> np.ndarray:
         return self.split["images"]
+
+    def subset(self, count: int) -> "HeldOut":
+        return self if len(self.images) <= count else replace(self, split=subset(self.split, count))
+
+    @cached_property
+    def chosen(self) -> dict[str, SelectedComponent]:
+        """Return the metrics to measure, by name: those that params ask for, and those that every model gets."""
+        usual = ["psnr", "ssim", PROBE] if reconstructs_levels(self.vae) else [PROBE]
+        names = [*self.params.evaluate.metrics, *usual, *([] if self.selects else ["nll"])]
+        found = {name: SelectedComponent.of("metric", name, self.params.evaluate.model_dump()) for name in names}
+        if (rule := rule_metric(self.params)) and (self.selects or rule.name not in found):
+            found = {rule.name: rule} | found | {rule.name: rule}
+        return found
 
     @cached_property
     def bound(self) -> Bound:
@@ -100,22 +122,50 @@ class HeldOut:
             return elbo(self.vae, self.split, self.params.evaluate.elbo_samples, advance=bar.update)
 
     @cached_property
-    def values(self) -> dict[str, np.ndarray]:
-        """Of each chosen metric, image by image."""
+    def values(self) -> Values:
+        """Measure each chosen metric, image by image."""
+        by_batch = [one for one in self.chosen.values() if not issubclass(one.cls, SplitMetric)]
         with progress("Metrics", total=len(self.images), unit=" images") as bar:
-            return measure(self.vae, chosen_metrics(self.vae, self.params), self.split, self.train, bar.update)
+            outputs = sampled_outputs(self.vae, self.split)
+            found = measure_batches(self.vae, by_batch, outputs, len(self.images), bar.update)
+        for one in self.chosen.values():
+            if one not in by_batch:
+                with self._running(one) as metric:
+                    found |= metric(self.vae, self.split, self.train)
+        return found
+
+    def baselines(self) -> dict[str, Baseline]:
+        """Score the baselines that the chosen metrics bring."""
+        found: dict[str, Baseline] = {}
+        for name, one in self.chosen.items():
+            if issubclass(one.cls, SplitMetric) and name in self.values and self.train is not None:
+                with self._running(one) as metric:
+                    found |= metric.baselines(self.vae, self.split, self.train)
+        return found
 
     def metrics(self) -> dict[str, Any]:
-        """`seen_in_training` is None for a model that does not record its training images."""
-        vae = self.vae
-        found = bound_metrics(vae, self.bound) | latent_metrics(vae, self.split, self.bound)
-        seen = seen_in_training(self.split, vae.trained_on, vae.about).total
-        return found | means_and_errors(self.values) | {"seen_in_training": seen}
+        """Return the split's entry. Its `seen_in_training` is None if the model does not record its training images."""
+        vae, values = self.vae, self.values
+        found = bound_metrics(vae, self.bound) | latent_metrics(vae, self.split, self.bound) | means_and_errors(values)
+        if "nll" in values:
+            found |= _beside_nll(vae, self.bound, values["nll"], self.chosen["nll"].arguments()["nll_samples"])
+        if PROBE in values:
+            found["probe_images"] = len(values[PROBE])
+        return found | {"seen_in_training": seen_in_training(self.split, vae.trained_on, vae.about).total}
 
-    def nll_metrics(self, samples: int = 0) -> dict[str, Any]:
-        samples = samples or self.params.evaluate.nll_samples
-        with progress(f"NLL, K = {samples}", total=len(self.images), unit=" images") as bar:
-            return nll_metrics(self.vae, self.split, self.bound, samples, bar.update)
+    def nll_metrics(self) -> dict[str, Any]:
+        return {}
+
+    @contextmanager
+    def _running(self, chosen: SelectedComponent) -> Iterator[SplitMetric]:
+        """Give the metric's instance, seeded and under a progress bar."""
+        key, label = f"{chosen.name}{chosen.values or ''}", chosen.cls.descriptions(chosen.name)[chosen.name].label
+        bar = progress(label, total=len(self.images), unit=" images")
+        with torch.no_grad(), seeded(SEED, self.vae.device), reported(chosen.label), bar:
+            if key not in self.built:
+                self.built[key] = build_metric(self.vae, chosen)
+            self.built[key].advance = bar.update
+            yield self.built[key]
 
 
 def _units(vae: VAE) -> Protocol:

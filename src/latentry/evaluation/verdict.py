@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 from latentry.config.combinations import check_components
 from latentry.config.components import built_ins, find
-from latentry.config.schema import PROBE, Params
+from latentry.config.schema import Params
 from latentry.errors import UserError
+from latentry.evaluation.comparisons import Comparison, comparisons
+from latentry.evaluation.jobs import FAR_SHARE, is_even, jobs, purpose, sample_share
 from latentry.evaluation.protocol import magnitude
-from latentry.evaluation.selection import IN_NATS, Rule
-from latentry.evaluation.standings import LABELS, Standing, standings
+from latentry.evaluation.selection import IN_NATS, Rule, is_copying
+from latentry.metrics.description import describe
 from latentry.record import Record
 
 COLLAPSED_KL = 1.0  # nats per image
@@ -24,7 +26,7 @@ STRONG_WEIGHT_DECAY = 1.5
 # A learning rate that decays to 0 flattens the last few epochs of every run, so the fall is that of the second half.
 FALLING_SHARE, STEEP_SHARE, KEPT_AT_END = 0.01, 0.20, 0.9
 FULL_LATENT = 0.9  # the share of its units that are active, and their mean KL in nats
-FEWEST_IMAGES = 30
+MIN_VALIDATION_IMAGES = 30
 
 
 class Advice(NamedTuple):
@@ -39,6 +41,7 @@ class Finding(NamedTuple):
 
 
 MORE_IMAGES = Advice("data.source", "Add images to {}.")
+MORE_OF_ONE_KIND = Advice("data.source", "Give {} more images, or only those of one kind.")
 BETA_OF_1 = Advice("objective.beta", "Raise {} to 1.")
 LOWER_BETA, RAISE_BETA = Advice("objective.beta", "Lower {}."), Advice("objective.beta", "Raise {}.")
 
@@ -47,23 +50,32 @@ def is_collapsed(metrics: Mapping[str, float]) -> bool:
     return metrics["kl"] < COLLAPSED_KL or metrics["active_units"] == 0
 
 
-def verdict(metrics: Mapping[str, Any], training: Record) -> dict[str, str]:
-    """The gravest finding gives the state and the advice. The reason has every finding."""
+def verdict(metrics: Mapping[str, Any], training: Record) -> dict[str, Any]:
+    """Judge a model. The gravest finding gives the state and the advice, and the reason has every finding."""
     judge = _Judge(metrics, training)
     found = [judge.collapse()] if is_collapsed(metrics["validation"]) else list(judge.findings())
+    if diverged := training.tags.get("diverged"):
+        found.insert(0, Finding("diverged", diverged))
     if all(finding.state == "healthy" for finding in found):
         found.insert(0, judge.health())
-    param, text = next((finding.advice for finding in found if finding.advice.param), Advice())
-    caveat = " The search chose it, so change the values that the search tries." * (param in training.choice)
+    # A run that diverged has its own advice in its reason, and any other would be about the damage.
+    param, text = next((finding.advice for finding in found if finding.advice.param and not diverged), Advice())
+    caveat = " The search chose it, so change the values that the search tries." if param in training.choice else ""
     reason = " ".join(finding.reason for finding in found)
     if training.params.get("train.init_from") and param.startswith("model."):
         caveat = " That needs a fresh start, without a parent."
-    return {"state": found[0].state, "reason": reason, "advice": text.format(param) + caveat, "param": param}
+    return {
+        "state": found[0].state,
+        "reason": reason,
+        "jobs": jobs(metrics, judge.has_own_hierarchy),
+        "advice": text.format(param) + caveat,
+        "param": param,
+    }
 
 
 @dataclass
 class _Judge:
-    """A model that its likelihood does not select is there to reconstruct, so its prior and bits are not judged."""
+    """Judge a model by its purpose. Its prior and its bits count only if that is its likelihood."""
 
     metrics: Mapping[str, Any]
     training: Record
@@ -71,26 +83,29 @@ class _Judge:
     def __post_init__(self) -> None:
         self.train, self.held = self.metrics["train"], self.metrics["validation"]
         self.rule, self.units = Rule(**self.metrics["selection"]), self.metrics["model"]["latent_units"]
-        self.reconstructs, self.params = self.rule.metric not in ("neg_elbo", "nll"), self.training.params
-        self.term = "reconstruction" if self.reconstructs else "neg_elbo"
+        self.purpose, self.params = purpose(self.metrics), self.training.params
+        self.by_samples = self.purpose == "samples" and self.rule.metric not in IN_NATS
+        self.term = "neg_elbo" if self.rule.metric in ("neg_elbo", "nll") else "reconstruction"
         self.size = magnitude(self.train[self.term], self.metrics["protocol"])
         self.quantised = "codebook_use" in self.held  # no KL term acts on its encoder
         self.beta = 1 if self.quantised else self.params["objective.beta"]
         self.longer = Advice(self.training.tags.get("length_param", "train.epochs"), "Raise {} to train for longer.")
         active, kl = self.held["active_units"], self.held["kl"]
-        self.use = f"{active:,} of {self.units:,} latent units are active and carry {kl:,.1f} nats"
-        self.compared = [one for one in standings(self.metrics) if one.model is not None and self._counts(one)]
-        self.rivals = [one for one in self.compared if not one.pretrained]
-        self.with_references = self.rule.of_reconstructions and "references" in self.metrics
+        self.use = (
+            f"{active:,} of {self.units:,} latent units are active and carry {kl:,.1f} nats of a validation image"
+        )
+        self.compared = [one for one in comparisons(self.metrics) if one.model is not None and self._counts(one)]
+        self.rivals = [one for one in self.compared if one.is_rival]
+        self.with_references = self.purpose == "reconstructions" and "references" in self.metrics
         # The curve is that of the metric that picks the weights, which the reconstruction term need not follow.
-        self.by_metric = self.with_references and self.rule.metric not in IN_NATS
+        self.by_metric = self.by_samples or (self.with_references and self.rule.metric not in IN_NATS)
         self.curve_size = abs(self.held[self.rule.metric]) if self.by_metric else self.size
 
-    def _counts(self, rival: Standing) -> bool:
-        """The probe judges only a model that it selected, and then no other baseline does."""
-        if PROBE in (rival.metric, self.rule.metric):
+    def _counts(self, rival: Comparison) -> bool:
+        """Tell whether a baseline bears on the model's purpose. Sharp samples are worth some PSNR, for instance."""
+        if self.by_samples or self.purpose == "embeddings":
             return rival.metric == self.rule.metric
-        return not (rival.is_cost and self.reconstructs)
+        return rival.description.judges in (self.purpose, "reconstructions")
 
     def collapse(self) -> Finding:
         if self.quantised:
@@ -107,22 +122,49 @@ class _Judge:
     def health(self) -> Finding:
         if self.with_references:
             return Finding("healthy", "Unseen images score about as well as training images.")
-        wins = f" It beats {' and '.join(one.label for one in self.rivals)}." if self.rivals else ""
+        beaten = " and ".join(one.label for one in self.rivals if one.wins and is_even(self.metrics, one))
+        wins = f" It beats {beaten}." if beaten else ""
+        if self.by_samples:
+            return Finding("healthy", f"{self.use}.{wins}")
         return Finding("healthy", f"{self.use}, and unseen images score about as well as training images.{wins}")
 
     def findings(self) -> Iterator[Finding]:
-        """The gravest first."""
+        """Yield what is wrong or worth knowing, the gravest first."""
+        if is_copying(self.held):
+            yield Finding("copying", "Its samples are near copies of training images.", MORE_IMAGES)
         lost = [one for one in self.rivals if one.loses]
         kl_to_blame = all(map(self._wins_without_kl, lost))
         if self.looseness and kl_to_blame:
             yield self.looseness
         if lost:
-            losses = (
-                f"{one.label} ({one.show(one.model)} {one.unit} against {one.show(one.baseline)})" for one in lost
+            losses = " and to ".join(f"{one.label} ({one.values})" for one in lost)
+            yield Finding(
+                "worse than a baseline", f"On validation images it loses to {losses}.", self._to_catch_up(lost)
             )
-            yield Finding("worse than a baseline", f"It loses to {' and to '.join(losses)}.", self._to_catch_up(lost))
         if self.looseness and not kl_to_blame:
             yield self.looseness
+        yield from self._of_samples() if self.by_samples else self._of_training()
+        if self.with_references and (beside := [one for one in self.compared if one not in lost]):
+            theirs = " and ".join(f"{one.show(one.baseline)} for {one.label}" for one in beside)
+            ours = f"{beside[0].description.in_sentence} is {beside[0].show(beside[0].model)}"
+            yield Finding("healthy", f"Its validation {ours}, against {theirs}.")
+        if self.held.get("seen_in_training", 0) is None:
+            yield Finding("healthy", "Whether it was ever trained on the held-out images is unknown.")
+
+    def _of_samples(self) -> Iterator[Finding]:
+        """Yield the findings of a model that its samples select. It overfits only if it copies."""
+        improving = self.fall > 2 * (self.held[f"{self.rule.metric}_stderr"] or 0)
+        if (sample_share(self.compared) or 0) > FAR_SHARE:
+            reason = "Its samples are far from real images, as they are if those are too varied or too few for it."
+            yield Finding("poor samples", reason, self.longer if improving else MORE_OF_ONE_KIND)
+        if self.held["images"] < MIN_VALIDATION_IMAGES:
+            reason = f"Validation has too few images to judge samples by: {self.held['images']}."
+            yield Finding("inconclusive", reason, MORE_IMAGES)
+        if improving:
+            yield Finding("healthy", "Its samples were still improving in the last quarter of the run.", self.longer)
+
+    def _of_training(self) -> Iterator[Finding]:
+        """Yield what the curve and the gap from training to validation show."""
         # With a wide model.pixel_scale, as beside an L1 loss, no gap would show in nats.
         term, sign = ("psnr", -1) if self.with_references else (self.term, 1)
         limit = OVERFIT_DB if self.with_references else OVERFIT_SHARE * self.size
@@ -134,32 +176,25 @@ class _Judge:
             yield Finding("overfitting", reason, self._against_overfitting())
         falling = f"The validation curve was still falling at the end: by {self.fall:,.1f} nats in the second half."
         if self.by_metric:
-            falling = (
-                f"Validation {self.rule.label} was still improving at the end: by {self.fall:.2g} in the second half."
-            )
+            label = describe(self.metrics, self.rule.metric).in_sentence
+            falling = f"Validation {label} was still improving at the end: by {self.fall:.2g} in the second half."
         if self.fall > STEEP_SHARE * self.curve_size:
             yield Finding("undertrained", falling, self.longer)
-        if (count := self.held["images"]) < FEWEST_IMAGES or 2 * math.hypot(*errors) > limit:
-            reason = f"Validation is too small to tell whether it overfits: {count:,} image{'s' * (count != 1)}."
+        if (count := self.held["images"]) < MIN_VALIDATION_IMAGES or 2 * math.hypot(*errors) > limit:
+            reason = f"Validation has too few images to tell whether it overfits: {count:,}."
             yield Finding("inconclusive", reason, MORE_IMAGES)
         if FALLING_SHARE * self.curve_size < self.fall <= STEEP_SHARE * self.curve_size:
             yield Finding("healthy", falling, self.longer)
         elif len(self.curve) == 1:
             yield Finding("healthy", "It was validated once, so its curve may still be falling.", self.longer)
-        if self.with_references and (beside := [one for one in self.compared if one not in lost]):
-            theirs = " and ".join(f"{one.show(one.baseline)} for {one.label}" for one in beside)
-            ours = f"{LABELS.get(beside[0].metric, beside[0].metric)} is {beside[0].show(beside[0].model)}"
-            yield Finding("healthy", f"Its validation {ours}, against {theirs}.")
-        if self.held.get("seen_in_training", 0) is None:
-            yield Finding("healthy", "Whether it was ever trained on the held-out images is unknown.")
 
     @cached_property
     def looseness(self) -> Finding | None:
-        if not self.rule.allows(self.held):
+        if not self.rule.within_budget(self.held):
             reason = f"The KL is over its budget of {self.rule.kl_budget:,g} nats: {self.use}."
             advice = Advice("selection.kl_budget", "Raise {}.") if self.quantised else RAISE_BETA
             return Finding("barely regularised", reason, advice)
-        if self.reconstructs:
+        if self.purpose != "likelihood":
             return None
         loose = self.beta < 1 and self.held["kl"] / self.held["active_units"] > LOOSE_KL_PER_UNIT
         if not (loose or self.held.get("prior_mismatch", 0) / self.units > LOOSE_MISMATCH):
@@ -170,28 +205,33 @@ class _Judge:
 
     @cached_property
     def curve(self) -> list[tuple[float, float]]:
-        """Progress and the validation metric, after the KL warm-up."""
+        """Return the progress and the validation metric of each epoch after the KL warm-up."""
         epochs = (epoch for epoch in self.training.curves if epoch["settled"])
         key, sign = (self.rule.metric, self.rule.sign) if self.by_metric else (self.term, 1)
         return [(epoch["progress"], sign * epoch[f"validation_{key}"]) for epoch in epochs]
 
     @cached_property
     def peaked(self) -> bool:
-        """Whether validation was best well before the end."""
+        """Tell whether validation was best well before the end."""
         return bool(self.curve) and min(self.curve, key=lambda point: point[1])[0] < KEPT_AT_END
 
     @cached_property
     def fall(self) -> float:
-        """From the middle of the run, or from the end of a longer warm-up."""
+        """Return how far the curve fell in the second half of the run, or after a longer warm-up.
+
+        Samples get the last quarter, since a discriminator that starts late makes every run's fall steeply.
+        """
         if self.peaked or len(self.curve) < 2:
             return 0.0
-        middle = min(self.curve[:-1], key=lambda point: abs(point[0] - 0.5))
+        middle = min(self.curve[:-1], key=lambda point: abs(point[0] - (0.75 if self.by_samples else 0.5)))
         return middle[1] - min(value for _, value in self.curve)
 
-    def _wins_without_kl(self, lost: Standing) -> bool:
+    def _wins_without_kl(self, lost: Comparison) -> bool:
         return lost.is_cost and self.held["reconstruction"] * (lost.model or 0) < lost.baseline * self.held["neg_elbo"]
 
-    def _to_catch_up(self, lost: list[Standing]) -> Advice:
+    def _to_catch_up(self, lost: list[Comparison]) -> Advice:
+        if self.by_samples:  # whose beta is not 1 to begin with
+            return self.longer
         if self.beta > 1:
             return LOWER_BETA
         if self.beta < 1 and all(map(self._wins_without_kl, lost)):
@@ -210,9 +250,13 @@ class _Judge:
             return self.longer
         return Advice("model.width", "Raise {}.")
 
+    @property
+    def has_own_hierarchy(self) -> bool:
+        return self.purpose == "likelihood" and bool(find("network", self.params["model.network"]).own_posterior)
+
     def _hierarchy(self) -> str | None:
-        """A network with a hierarchy of its own, if the model has none and nothing else need change for it."""
-        if not find("network", self.params["model.network"]).own_posterior:
+        """Name a network with a hierarchy of its own, if the model has none and nothing else need change for it."""
+        if not self.has_own_hierarchy:
             name = next(name for name, cls in built_ins("network").items() if cls.own_posterior)
             values = {key: value for key, value in self.params.items() if key.startswith(("model.", "objective."))}
             with suppress(UserError):
@@ -221,7 +265,7 @@ class _Judge:
         return None
 
     def _against_overfitting(self) -> Advice:
-        """A shorter run would not help: the weights that are kept are already those from before the curve turned."""
+        """Advise against overfitting. A shorter run would not help, as the weights of the best epoch are kept."""
         if self.params["train.weight_decay"] >= STRONG_WEIGHT_DECAY:
             return MORE_IMAGES
         return Advice("train.weight_decay", f"Raise {{}} to {STRONG_WEIGHT_DECAY:g}. More images would help far more.")

@@ -1,4 +1,4 @@
-"""A model card in Markdown: a version's description in MLflow, and its README when it is pulled."""
+"""Write a model card in Markdown: a version's description in MLflow, and its README when it is pulled."""
 
 import re
 from collections.abc import Mapping
@@ -7,38 +7,22 @@ from pathlib import PurePath
 from typing import Any
 
 from latentry.config.schema import Model
+from latentry.evaluation.comparisons import comparisons
 from latentry.evaluation.protocol import describe
 from latentry.evaluation.selection import Rule
-from latentry.record import show
+from latentry.metrics import description
+from latentry.reporting.comparison import shown_metrics, with_error
 
 LONGEST = 5000  # MLflow's column for a description
 GAP = "&emsp;"  # MLflow's tables have no padding
 MOST_ANCESTORS = 3
-METRICS = {
-    "neg_elbo": "Negative ELBO (nats per image)",
-    "reconstruction": "Reconstruction term (nats)",
-    "kl": "KL (nats)",
-    "nll": "NLL (nats)",
-    "bits_per_dim": "Bits per dimension",
-    "psnr": "PSNR (dB, higher is better)",
-    "ssim": "SSIM (higher is better)",
-    "probe_accuracy": "Linear probe's accuracy",
-    "active_units": "Active latent units",
-}
-BASELINES = {
-    "png": "PNG",
-    "webp": "Lossless WebP",
-    "pca": "PCA",
-    "pca_probe": "PCA",
-    "independent_pixels": "Independent pixels",
-}
 MOST_CLASSES = 20
 COMPONENTS = ("network", "posterior", "prior", "likelihood")
 
 
 @dataclass(frozen=True)
 class Facts:
-    """All but the first two may be unknown."""
+    """What a card can say of a model. All but its location and config may be unknown."""
 
     location: str  # as `latentry.load` takes it
     config: Mapping[str, Any]
@@ -49,7 +33,7 @@ class Facts:
 
 
 def model_card(facts: Facts) -> str:
-    """Its first paragraph is a summary that can stand alone."""
+    """Return the card, whose first paragraph is a summary that can stand alone."""
     summary, sections = _vae(facts) if facts.config["kind"] == "vae" else _denoiser(facts)
     parts = [summary, *(f"### {title}\n\n{text}" for title, text in sections.items() if text)]
     while len(card := "\n\n".join(parts)) > LONGEST and len(parts) > 1:
@@ -63,22 +47,26 @@ def _vae(facts: Facts) -> tuple[str, dict[str, str]]:
     if metrics:
         rule, held = Rule(**metrics["selection"]), metrics["validation"]
         score = f"Validation negative ELBO {held['neg_elbo']:,.2f} nats per image"
-        score += f", {_code(rule.metric)} {held[rule.metric]:.4g}" * (rule.metric != "neg_elbo")
+        if rule.metric != "neg_elbo":
+            selecting = description.describe(metrics, rule.metric)
+            score += f", {_text(selecting.in_sentence)} {selecting.show(held[rule.metric])}"
         summary = f"{score}; verdict: {metrics['verdict']['state']}. {summary}"
     saved = Model().model_dump() | config["model"]  # format 1 lacks some
     model = {key: facts.params.get(f"model.{key}", saved[key]) for key in COMPONENTS}
     trust = any(":" in name for name in model.values())
+    arguments = _string(facts.location) + (", trust=True" if trust else "")
     components = ", ".join(f"{key} {_code(name)}" for key, name in model.items())
     given = f", labels={_example_label(config)}" if "classes" in config else ""
     return summary, {
+        "Verdict": _verdict(metrics["verdict"]) if metrics else "",
         "Load it": (
-            f"```python\nimport latentry\n\nvae = latentry.load({_string(facts.location)}{', trust=True' * trust})\n"
+            f"```python\nimport latentry\n\nvae = latentry.load({arguments})\n"
             f"images = vae.sample(16, seed=0{given})  # floats in [0, 1], {(16, *config['shape'])}\n"
             f"latents = vae.encode(images{given}).centre  # {(16, *config['latent_shape'])}\n```"
         ),
         "Classes": _classes(config),
         "Metrics": _metrics(metrics) if metrics else "No evaluation is on record. `latentry.evaluate` gives one.",
-        "Verdict": "**{state}**. {reason} {advice}".format(**metrics["verdict"]).strip() if metrics else "",
+        "Beside baselines, on validation images": _baselines(metrics) if metrics else "",
         "Data and protocol": _data(facts),
         "Limits": _bullets(
             "It knows only images like its training images, and its samples can resemble those.",
@@ -95,7 +83,7 @@ def _vae(facts: Facts) -> tuple[str, dict[str, str]]:
 def _denoiser(facts: Facts) -> tuple[str, dict[str, str]]:
     metrics, parent = facts.metrics, _code(facts.tags.get("autoencoder", facts.config["autoencoder"][:12]))
     summary = f"A latent diffusion model of {_images(facts)}, with a copy of its autoencoder, {parent}."
-    distances = [(f"KID: {name}", _value(one, "kid")) for name, one in metrics.get("dinov2", {}).items()]
+    distances = [(f"KID: {name}", with_error(one, "kid")) for name, one in metrics.get("dinov2", {}).items()]
     scored = ""
     if metrics:
         summary = f"Validation loss {metrics['validation_loss']:.4f}. {summary}"
@@ -126,43 +114,43 @@ def _example_label(config: Mapping[str, Any]) -> int:
 def _classes(config: Mapping[str, Any]) -> str:
     if not (names := config.get("classes")):
         return ""
-    more = f" and {len(names) - MOST_CLASSES:,} more" * (len(names) > MOST_CLASSES)
+    more = f" and {len(names) - MOST_CLASSES:,} more" if len(names) > MOST_CLASSES else ""
     listed = ", ".join(map(_code, names[:MOST_CLASSES]))
     return f"It is conditional, and `latentry sample --class NAME` asks for one. In label order: {listed}{more}."
 
 
 def _images(facts: Facts) -> str:
     source = PurePath(facts.params.get("data.source", "")).name
-    return f"{' x '.join(map(str, facts.config['shape']))} images" + f" from {_code(source)}" * bool(source)
+    images = f"{' x '.join(map(str, facts.config['shape']))} images"
+    return f"{images} from {_code(source)}" if source else images
+
+
+def _verdict(verdict: Mapping[str, Any]) -> str:
+    jobs = _bullets(*(f"**{job.capitalize()}.** {_text(line)}" for job, line in verdict.get("jobs", {}).items()))
+    parts = [f"**{verdict['state']}**. {_text(verdict['reason'])}", jobs, _text(verdict["advice"])]
+    return "\n\n".join(filter(None, parts))
 
 
 def _metrics(metrics: Mapping[str, Any]) -> str:
-    validation, test, extra = metrics["validation"], metrics["test"], metrics.get("extra_metrics", {})
-    labels = {
-        name: f"{_code(name)} ({'higher' if one['higher_is_better'] else 'lower'} is better)"
-        for name, one in extra.items()
-    }
-    labels = METRICS | {name: label for name, label in labels.items() if name not in METRICS}
-    if "nll_samples" in test:
-        labels["nll"] = f"NLL{' at most' * test.get('nll_is_bound', False)} (nats; test K = {test['nll_samples']:,})"
-    rows = [(label, _value(validation, key), _value(test, key)) for key, label in labels.items() if key in test]
-    text = "A lower negative ELBO, NLL or bit count is better. ± is the standard error over images.\n\n"
-    text += _table(("Metric", "Validation", "Test"), *rows)
-    beside = [
-        (
-            BASELINES.get(name, name) + (f" ({own['components']} components)" if "patches" in own else ""),
-            labels[key],
-            _value(own, key),
-            _value(own, f"model_{key}"),
-        )
-        for name, own in metrics.get("baselines", {}).items()
-        for key in labels
-        if f"model_{key}" in own
+    rows = [
+        (_text(one.heading), one.show_key(metrics["validation"], key), one.show_key(metrics["test"], key))
+        for key, one in shown_metrics(metrics).items()
     ]
-    if beside:
-        text += "\n\n### Beside baselines, on validation images\n\n"
-        text += _table(("Baseline", "Metric", "Its value", "This model"), *beside)
-    return text
+    return "Nats are per image. ± is the standard error.\n\n" + _table(("Metric", "Validation", "Test"), *rows)
+
+
+def _baselines(metrics: Mapping[str, Any]) -> str:
+    rows = [
+        (
+            _text(one.label[:1].upper() + one.label[1:]),
+            _text(one.description.label_with_unit),
+            one.show(one.baseline),
+            one.show(one.model),
+        )
+        for one in comparisons(metrics)
+        if one.model is not None
+    ]
+    return _table(("Baseline", "Metric", "Its value", "This model"), *rows) if rows else ""
 
 
 def _data(facts: Facts) -> str:
@@ -187,7 +175,8 @@ def _lineage(facts: Facts) -> list[Any]:
         _code(f"{one['name']}/{one['version']}") if "version" in one else f"the weights `{one['weights_sha256'][:12]}`"
         for one in config.get("lineage", ())
     ]
-    ancestors[MOST_ANCESTORS:] = [f"{len(ancestors) - MOST_ANCESTORS} more"] * (len(ancestors) > MOST_ANCESTORS)
+    if len(ancestors) > MOST_ANCESTORS:
+        ancestors[MOST_ANCESTORS:] = [f"{len(ancestors) - MOST_ANCESTORS} more"]
     if pretrained := config.get("model", {}).get("pretrained"):
         ancestors.append(_code(PurePath(pretrained).name if PurePath(pretrained).is_absolute() else pretrained))
     return [
@@ -201,13 +190,6 @@ def _lineage(facts: Facts) -> list[Any]:
     ]
 
 
-def _value(values: Mapping[str, Any], key: str) -> str:
-    if (value := values.get(key)) is None or isinstance(value, int):
-        return "" if value is None else show(value)
-    style, error = ",.2f" if abs(value) >= 10 else "#.3g", values.get(f"{key}_stderr")
-    return f"{value:{style}}" + ("" if error is None else f" ± {error:{style if abs(value) >= 10 else '.2g'}}")
-
-
 def _table(heads: tuple[str, ...], *rows: tuple[str, ...]) -> str:
     lines = [f"| {f'{GAP} | '.join(row)} |" for row in (heads, *rows)]
     return "\n".join([lines[0], "|" + " --- |" * len(heads), *lines[1:]])
@@ -218,8 +200,13 @@ def _bullets(*lines: Any) -> str:
 
 
 def _code(text: str) -> str:
-    """A user's text, which must stay text in Markdown."""
+    """Set a user's text as code, so that it stays text in Markdown."""
     return "`" + re.sub(r"[`|\s]+", " ", text).strip()[:200] + "`"
+
+
+def _text(text: str) -> str:
+    """Escape a sentence that can hold a metric's label."""
+    return re.sub(r"([<\[\]|*\\])", r"\\\1", " ".join(text.split()))
 
 
 def _string(text: str) -> str:

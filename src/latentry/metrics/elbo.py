@@ -16,7 +16,7 @@ ACTIVE_VARIANCE = 0.01
 
 @dataclass(frozen=True)
 class Bound:
-    """All float64. A unit is one value of the latent, or a categorical latent's row, or a codebook's position."""
+    """The terms of the ELBO, in float64. A unit is a value of the latent, a categorical row or a code's position."""
 
     reconstruction: np.ndarray  # per image
     kl: np.ndarray  # per image
@@ -74,7 +74,7 @@ def elbo(vae: VAE, split: Split, samples: int = 1, batch_size: int = 0, advance:
 
 
 def latent_statistics(bound: Bound) -> dict[str, Any]:
-    """The mean and standard deviation of sampled latents: over all values, and for each unit or channel."""
+    """Return the mean and standard deviation of sampled latents: over all values, and for each unit or channel."""
     mean = bound.mean.reshape(len(bound.mean), -1).mean(1)
     square = (bound.mean**2 + bound.variance).reshape(len(mean), -1).mean(1)
     return {

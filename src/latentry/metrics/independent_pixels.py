@@ -10,7 +10,7 @@ FITTED_VALUES, BATCH_VALUES = 1 << 26, 1 << 20
 
 
 def independent_pixels(train: np.ndarray, images: np.ndarray, pixels: Pixels) -> np.ndarray:
-    """The exact NLL, in nats, of each of the uint8 `images`, binarised as a model's evaluation binarises them."""
+    """Return the exact NLL in nats of each of the uint8 `images`, binarised as a model's evaluation does it."""
     train = evenly_spaced(train, max(1, FITTED_VALUES // train[0].size))
     ones = train.sum(0) / 255 if pixels == "dynamic" else (train > 127).sum(0)
     chance = ((ones + 0.5) / (len(train) + 1)).ravel()  # so that a pixel that was never on still can be

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from latentry.errors import UserError
 
-FEWEST_IMAGES = 3
+MIN_KID_IMAGES = FEWEST_IMAGES = 3
 VALUES_PER_BLOCK = 1 << 22
 
 
@@ -24,7 +24,7 @@ class Estimate(NamedTuple):
 
 
 def kid(a: Tensor, b: Tensor, paired: bool = False) -> Estimate:
-    """Between two independent sets of any sizes or, if `paired`, between images and their own reconstructions."""
+    """Estimate KID between two independent sets or, if `paired`, between images and their own reconstructions."""
     shares = [paired_pseudovalues(a, b)] if paired else independent_pseudovalues(a, b)
     variance = sum(each.var(ddof=1) / len(each) for each in shares)
     return Estimate(float(sum(each.mean() for each in shares)), math.sqrt(variance))
@@ -37,7 +37,7 @@ def independent_pseudovalues(a: Tensor, b: Tensor) -> list[np.ndarray]:
 
 
 def paired_pseudovalues(a: Tensor, b: Tensor) -> np.ndarray:
-    """The jackknife's, one for each image: their mean is KID, and their standard error is KID's.
+    """Return the jackknife's pseudovalue for each image. Their mean is KID, and their standard error is KID's.
 
     An image is never compared with its own reconstruction. That would make KID negative, the more so for fewer images.
     """
@@ -47,15 +47,15 @@ def paired_pseudovalues(a: Tensor, b: Tensor) -> np.ndarray:
 
 
 def _within(a: Tensor, b: Tensor | None = None) -> Tensor:
-    """Each image's pseudovalue of the mean kernel between different images."""
-    if (count := len(a)) < FEWEST_IMAGES:
-        raise UserError(f"KID needs at least {FEWEST_IMAGES} images in each set, not {count}. Add images.")
+    """Return each image's pseudovalue of the mean kernel between different images."""
+    if (count := len(a)) < MIN_KID_IMAGES:
+        raise UserError(f"KID needs at least {MIN_KID_IMAGES} images in each set, not {count}. Add images.")
     means = _mean_kernel(a, a if b is None else b, others_only=True)
     return (2 * (count - 1) * means - count * means.mean()) / (count - 2)
 
 
 def _mean_kernel(a: Tensor, b: Tensor, others_only: bool = False) -> Tensor:
-    """For each image of `a`, over the crops of the images of `b`."""
+    """Average the kernel for each image of `a`, over the crops of the images of `b`."""
     a, b = (x.detach().cpu().double().reshape(len(x), -1, x.shape[-1]) for x in (a, b))
     step, sums = max(1, VALUES_PER_BLOCK // (a.shape[1] * len(b) * b.shape[1])), []
     for start in range(0, len(a), step):

@@ -1,6 +1,7 @@
 """KID between crops of images and the same crops of their reconstructions, and their Fréchet distance."""
 
 import math
+from collections.abc import Mapping
 from typing import Annotated
 
 import numpy as np
@@ -11,9 +12,10 @@ from torch import Tensor
 from latentry.components.dinov2 import DINOV2, Dinov2
 from latentry.config.schema import Shape
 from latentry.data.split import evenly_spaced
-from latentry.metrics.base import SetMetric
+from latentry.metrics.base import SetMetric, Values
+from latentry.metrics.description import Description
 from latentry.metrics.frechet import FEWEST_FOR_FRECHET, frechet_distance
-from latentry.metrics.kernel_distance import FEWEST_IMAGES, paired_pseudovalues
+from latentry.metrics.kernel_distance import MIN_KID_IMAGES, paired_pseudovalues
 
 SEED = 6
 CROP, ENOUGH_CROPS = 64, 500
@@ -29,10 +31,13 @@ def random_crops(images: Tensor, count: int, rng: np.random.Generator) -> Tensor
 
 
 class Kid(SetMetric):
-    higher_is_better, downloads = False, (DINOV2,)
+    label, higher_is_better, downloads = "KID", False, (DINOV2,)
+    further_keys: Mapping[str, Description] = {
+        "frechet_dinov2": Description("Fréchet distance", "", False, "", "reconstructions")
+    }
 
     def __init__(
-        self, image_shape: Shape, image_count: int, kid_images: Annotated[int, Field(ge=FEWEST_IMAGES)] = 1000
+        self, image_shape: Shape, image_count: int, kid_images: Annotated[int, Field(ge=MIN_KID_IMAGES)] = 1000
     ) -> None:
         super().__init__()
         self.waiting = np.isin(np.arange(image_count), evenly_spaced(np.arange(image_count), kid_images))
@@ -47,9 +52,9 @@ class Kid(SetMetric):
             pairs = torch.stack([images, reconstructions], 1)[torch.from_numpy(taken)]
             self.features.append(self.dinov2(random_crops(pairs, self.crops, self.rng)))
 
-    def results(self) -> dict[str, np.ndarray]:
+    def results(self) -> Values:
         real, made = torch.cat(self.features).unbind(2)
-        found = {"kid": paired_pseudovalues(real, made)} if len(real) >= FEWEST_IMAGES else {}
+        found = {"kid": paired_pseudovalues(real, made)} if len(real) >= MIN_KID_IMAGES else {}
         if len(real) >= FEWEST_FOR_FRECHET:
             found["frechet_dinov2"] = np.array([frechet_distance(real.flatten(0, 1), made.flatten(0, 1))])
         return found

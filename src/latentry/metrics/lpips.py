@@ -5,7 +5,7 @@ from latentry.metrics.base import Metric
 
 
 class Lpips(LpipsDistance, Metric):
-    higher_is_better = False
+    label, higher_is_better = "LPIPS", False
 
     def __init__(self) -> None:
         super().__init__(5)

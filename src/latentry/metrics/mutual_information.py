@@ -15,7 +15,7 @@ MAX_IMAGES, MAX_VALUES = 5000, 4_000_000
 
 @torch.no_grad()
 def mutual_information(vae: VAE, split: Split) -> tuple[float, float]:
-    """E log q(z|x) / q(z) over the first N images, for a Gaussian q, and log N, which this estimate cannot pass."""
+    """Return E log q(z|x) / q(z) over the first N images, for a Gaussian q, and log N, which it cannot pass."""
     count = max(1, min(len(split["images"]), MAX_IMAGES, MAX_VALUES // math.prod(vae.latent_shape)))
     batches = posteriors(vae, take(split, slice(count)))
     found = [(q.mean, q.variance.log()) for _, q in batches]

@@ -16,11 +16,11 @@ SPARE_COMPONENTS, ITERATIONS = 16, 4
 
 
 class PCA:
-    """At most `size` values an image. Where one basis would be too large to fit well, patches share a smaller one."""
+    """PCA that keeps at most `size` values of an image. Where one basis would be too large, patches share one."""
 
     def __init__(self, train: np.ndarray, size: int, grid: tuple[int, ...] | None = None) -> None:
-        """`train` is uint8 (N, C, H, W). `grid` sets the rows and columns of patches."""
-        channels, height, width = train.shape[1:]
+        """Fit it to the uint8 images `train`. `grid` sets the rows and columns of patches."""
+        channels, height, width = self.shape = train.shape[1:]
         count = min(len(train), max(MOST_PER_PATCH * PATCHES_PER_COMPONENT, FITTED_VALUES // train[0].size))
         across = 1
         while size >= 4 * across**2 and size / across**2 > min(
@@ -43,17 +43,27 @@ class PCA:
             for x in _batches(train, rows):
                 centred = self._patches(x) - self.mean
                 moved += centred.T @ (centred @ basis)
-        self.basis = basis @ torch.linalg.eigh((basis.T @ moved).double()).eigenvectors[:, -kept:].float()
+        scatters, axes = torch.linalg.eigh((basis.T @ moved).double())
+        self.basis = basis @ axes[:, -kept:].float()
+        self.stds = (scatters[-kept:].clamp(min=0) / (count * math.prod(self.grid))).sqrt().float()
 
     def psnr(self, images: np.ndarray) -> np.ndarray:
-        """Of each uint8 image's reconstruction."""
+        """Return the PSNR of each uint8 image's reconstruction."""
         each = [psnr(x, self.reconstruct(x)) for x in _batches(images, np.arange(len(images)))]
         return torch.cat(each).double().numpy()
 
     def reconstruct(self, x: Tensor) -> Tensor:
-        patches = (self._patches(x) - self.mean) @ self.basis @ self.basis.T + self.mean
-        whole = patches.view(len(x), *self.grid, -1, *self.patch).permute(0, 3, 1, 4, 2, 5).flatten(4).flatten(2, 3)
-        return whole[..., : x.shape[2], : x.shape[3]].clamp(0, 1)
+        return self._decode((self._patches(x) - self.mean) @ self.basis)
+
+    def sample(self, count: int, seed: int) -> Tensor:
+        """Sample images from the Gaussian that has the training images' variance along each component."""
+        generator = torch.Generator().manual_seed(seed)
+        return self._decode(self.stds * torch.randn(count * math.prod(self.grid), len(self.stds), generator=generator))
+
+    def _decode(self, codes: Tensor) -> Tensor:
+        patches = (codes @ self.basis.T + self.mean).view(-1, *self.grid, self.shape[0], *self.patch)
+        whole = patches.permute(0, 3, 1, 4, 2, 5).flatten(4).flatten(2, 3)
+        return whole[..., : self.shape[1], : self.shape[2]].clamp(0, 1)
 
     def _patches(self, x: Tensor) -> Tensor:
         (rows, columns), (height, width) = self.grid, self.patch

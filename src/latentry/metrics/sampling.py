@@ -15,7 +15,7 @@ from torch.distributions import Distribution
 from latentry.components.distributions import Posterior, PosteriorSample
 from latentry.data.batches import Batch
 from latentry.data.pixels import FixedPixels
-from latentry.data.split import Split, evenly_spaced, labels_of, take  # noqa: F401
+from latentry.data.split import Split, labels_of, take
 from latentry.models.vae import VAE
 
 Advance = Callable[[int], object]
@@ -69,5 +69,5 @@ def in_float64(values: Tensor) -> np.ndarray:
 
 
 def stderr(values: np.ndarray) -> float | None:
-    """The standard error of the mean, if there are two values or more."""
+    """Return the standard error of the mean, if there are two values or more."""
     return float(values.std(ddof=1) / math.sqrt(len(values))) if len(values) > 1 else None

@@ -8,7 +8,7 @@ from latentry.metrics.base import Metric
 
 
 def ssim(x: Tensor, y: Tensor) -> Tensor:
-    """Per image (Wang et al. 2004): a Gaussian window of 11 pixels, or the whole of a shorter side."""
+    """Return the SSIM of each image (Wang et al. 2004), in a Gaussian window of 11 pixels or of a shorter side."""
 
     def blur(images: Tensor) -> Tensor:
         for axis in (2, 3):
@@ -25,7 +25,7 @@ def ssim(x: Tensor, y: Tensor) -> Tensor:
 
 
 class Ssim(Metric):
-    higher_is_better = True
+    label, higher_is_better, format = "SSIM", True, ".3f"
 
     def forward(self, images: Tensor, reconstructions: Tensor) -> Tensor:
         return ssim(images, reconstructions)

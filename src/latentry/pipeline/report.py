@@ -1,4 +1,4 @@
-"""report: the figures, and the page that holds them."""
+"""report: draw the figures, and write the page that holds them."""
 
 import pandas as pd
 import safetensors.numpy
@@ -25,11 +25,10 @@ def run() -> None:
         title=params.experiment,
         metrics=fileio.read_json(paths.need(paths.METRICS, "evaluate")),
         vae=load_vae(paths.MODEL).to(project_device(params)),
-        vae_2d=load_vae(paths.need(paths.MODEL_2D, "train-2d")),
+        vae_2d=load_vae(paths.MODEL_2D) if (paths.MODEL_2D / "config.json").exists() else None,
         by_beta={beta: load_vae(by_beta[beta]) for beta in sorted(by_beta)},
-        images=data.images("validation"),
-        training_images=data.images("train"),
-        labels=data.labels("validation"),
+        validation=data.split("validation"),
+        train=data.split("train"),
         classes=data.classes,
         scores=scores,
         worst_paths={

@@ -1,4 +1,4 @@
-"""Charts, each small enough to read on a phone."""
+"""Draw charts, each small enough to read on a phone."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -42,10 +42,11 @@ def curve(
     term: str,
     kept: int | None = None,
     splits: Sequence[str] = ("train", "validation"),
+    label: str = "",
 ) -> None:
-    """A term or a metric over the epochs."""
+    """Plot a term of the ELBO, or a metric that has this `label`, over the epochs."""
     epochs = [epoch["epoch"] for epoch in curves]
-    with chart(path, "epoch", f"{TERM_NAMES[term]}, nats" if term in TERM_NAMES else term) as axes:
+    with chart(path, "epoch", f"{TERM_NAMES[term]}, nats" if term in TERM_NAMES else label or term) as axes:
         lines = np.array([[epoch[f"{split}_{term}"] for epoch in curves] for split in splits])
         for values, split in zip(lines, splits, strict=True):
             label, colour = ("training", GREY) if split == "train" else (split, BLUE)
@@ -67,7 +68,7 @@ def kl_weight(path: Path, epochs: int, weights: Sequence[float]) -> None:
 
 
 def unit_kl(path: Path, kl: np.ndarray, signal: np.ndarray, threshold: float) -> None:
-    """With what decides whether a unit is active: `signal`, the variance of its posterior mean, above `threshold`."""
+    """Plot each unit's KL and `signal`, the variance of its posterior mean, which is over `threshold` if active."""
     order, active = np.argsort(-kl, kind="stable"), signal > threshold
     with chart(path, "latent units, by their KL", "bars: KL, nats") as axes:
         for chosen, label, colour in ((active[order], "active", BLUE), (~active[order], "inactive", ORANGE)):
@@ -76,12 +77,12 @@ def unit_kl(path: Path, kl: np.ndarray, signal: np.ndarray, threshold: float) ->
             elif chosen.any():
                 axes.stairs(kl[order] * chosen, fill=True, color=colour, label=f"{chosen.sum():,} {label}")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        axes.set_ylim(0, 1.25 * kl.max() + 1e-3)
-        axes.legend(ncols=2, loc="upper right")
+        axes.set_ylim(0, 1.05 * kl.max() + 1e-3)
+        axes.figure.legend(loc="outside upper center", ncols=2)
         right, shown = axes.twinx(), signal[order].clip(threshold / 100)
         right.semilogy(np.arange(len(kl)) + 1, shown, "o", color="black", markersize=4 if len(kl) <= 128 else 1)
         right.axhline(threshold, color="black", linestyle="--", linewidth=1)
-        right.set(ylabel="dots: variance of the mean", ylim=(min(shown.min(), threshold) / 3, max(shown.max(), 1) * 8))
+        right.set(ylabel="dots: variance of the mean", ylim=(min(shown.min(), threshold) / 3, max(shown.max(), 1) * 2))
         right.minorticks_off()
         right.yaxis.set_major_formatter("{x:g}")
         right.spines["right"].set_visible(True)

@@ -1,32 +1,51 @@
-"""The table that an autoencoder's page and summary lead with: its metrics beside those of the references."""
+"""Lay out the tables of metrics that the terminal, the page and the card share."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from latentry.evaluation.standings import LABELS, decimals, reference_label
+from latentry.evaluation.comparisons import PREFIXES, reference_label
+from latentry.evaluation.jobs import purpose
+from latentry.metrics.description import OF_THE_MODEL, Description, descriptions
 
 
-def with_error(values: Mapping[str, Any], key: str, prefix: str = "") -> str:
-    value, error = values[prefix + key], values.get(f"{prefix}{key}_stderr")
-    style = f"z,.{decimals(key, value)}f"
-    return f"{value:{style}}" + ("" if error is None else f" ± {error:{style}}")
+def with_error(values: Mapping[str, Any], key: str) -> str:
+    """Format a value to three digits, with its standard error."""
+    return Description(key).show_key(values, key)
 
 
-def shown_metrics(metrics: Mapping[str, Any], values: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    """The label of each metric of reconstructions in `values`, by its key."""
-    labels = LABELS | {name: name for name in metrics.get("extra_metrics", {}) if name not in LABELS}
-    return {key: label + " (dB)" * (key == "psnr") for key, label in labels.items() if prefix + key in values}
+def shown_metrics(metrics: Mapping[str, Any]) -> dict[str, Description]:
+    """Describe each metric that the test split has. The NLL's label gives its K."""
+    test = metrics["test"]
+    shown = {key: one for key, one in descriptions(metrics).items() if key in test}
+    if "nll" in shown:
+        label = "NLL at most" if test.get("nll_is_bound") else "NLL"
+        shown["nll"] = replace(shown["nll"], label=f"{label}, test K = {test['nll_samples']:,}")
+        # At K = 1 it is only a noisier ELBO, unless a codebook gives each image one latent.
+        if test["nll_samples"] == 1 and "codebook_use" not in test:
+            del shown["nll"]
+    return shown
 
 
-def comparison(metrics: Mapping[str, Any], split: str) -> list[list[str]]:
-    """The headings, the model's row, and a row for each reference."""
-    prefix, pca = "test_" * (split == "test"), metrics["baselines"]["pca"]
-    keys, count = shown_metrics(metrics, pca, prefix), pca[f"{prefix}images"]
+def leads_with_reconstructions(metrics: Mapping[str, Any]) -> bool:
+    return "references" in metrics and purpose(metrics) == "reconstructions"
+
+
+def reconstruction_metrics(metrics: Mapping[str, Any]) -> dict[str, Description]:
+    shown = shown_metrics(metrics).items()
+    return {key: one for key, one in shown if one.judges == "reconstructions" and key not in OF_THE_MODEL}
+
+
+def reference_table(metrics: Mapping[str, Any], split: str) -> list[list[str]]:
+    """Return the headings, the model's row, and a row for each reference."""
+    prefix, pca = PREFIXES[split], metrics["baselines"]["pca"]
+    columns = {key: one for key, one in reconstruction_metrics(metrics).items() if prefix + key in pca}
     rows = [("This model", metrics["model"]["latent_units"], pca, f"{prefix}model_")]
     for name in metrics["references"]:
         values = metrics["baselines"][name]
         rows.append((reference_label(name, values), values["components"], values, prefix))
-    return [
-        [f"{count:,} {split} image{'s' * (count != 1)}", "Latent values", *keys.values()],
-        *([label, f"{size:,}", *(with_error(own, key, start) for key in keys)] for label, size, own, start in rows),
-    ]
+    table = [[f"{split.capitalize()} images: {pca[f'{prefix}images']:,}", "Latent values"]]
+    table[0] += [one.label_with_unit for one in columns.values()]
+    for label, size, values, start in rows:
+        table.append([label, f"{size:,}", *(one.show_key(values, start + key) for key, one in columns.items())])
+    return table

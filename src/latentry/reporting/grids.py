@@ -1,7 +1,9 @@
 """Lay images out in rows."""
 
+import math
+
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -10,20 +12,31 @@ TILE = 56  # smaller images are enlarged by a whole factor, so that their pixels
 
 
 def to_image(image: Tensor) -> Image.Image:
-    """(C, H, W) in [0, 1]."""
+    """Convert an image (C, H, W) in [0, 1] for Pillow."""
     levels = (image.detach().cpu().clamp(0, 1) * 255).round().to(torch.uint8)
     return Image.fromarray(levels[0].numpy() if len(levels) == 1 else levels.permute(1, 2, 0).numpy())
 
 
 def image_grid(images: Tensor, columns: int, tile: int = TILE) -> Image.Image:
-    """(N, C, H, W) in reading order, with thin lines between."""
+    """Lay out images (N, C, H, W) in reading order, with thin lines between."""
     images = images.detach().cpu()
     images = F.interpolate(images, scale_factor=max(1, tile // max(images.shape[2:])))
     return ImageOps.expand(_tile(F.pad(images, (1, 1, 1, 1), value=1), columns), 1, "white")
 
 
+def numbered(images: Tensor, columns: int) -> Image.Image:
+    """Lay out images as `image_grid` does, with a number from 1 in the corner of each."""
+    grid, columns = image_grid(images, columns, 2 * TILE), min(columns, len(images))
+    width, height = (grid.width - LINE) // columns, (grid.height - LINE) // math.ceil(len(images) / columns)
+    pen, size = ImageDraw.Draw(grid), max(10, width // 5)
+    for number in range(len(images)):
+        corner = (LINE + width * (number % columns) + 3, LINE + height * (number // columns))
+        pen.text(corner, str(number + 1), "white", font_size=size, stroke_width=size // 8, stroke_fill="black")
+    return grid
+
+
 def pairs_in_rows(pairs: list[tuple[Image.Image, Image.Image]]) -> Image.Image:
-    """Pairs of any sizes in reading order, each image at its own size, with thin lines between."""
+    """Lay out pairs of any sizes in reading order, each image at its own size, with thin lines between."""
     widths = [2 * (image.width + LINE) for image, _ in pairs]
     area = sum(width * (image.height + LINE) for width, (image, _) in zip(widths, pairs, strict=True))
     widest, places, left, top, bottom = max(*widths, int(1.25 * area**0.5)), [], 0, 0, 0
@@ -41,7 +54,7 @@ def pairs_in_rows(pairs: list[tuple[Image.Image, Image.Image]]) -> Image.Image:
 
 
 def sprites(images: Tensor, columns: int, largest: int) -> Image.Image:
-    """Edge to edge and at most `largest` pixels a side, for a page to show one at a time."""
+    """Lay out images edge to edge, at most `largest` pixels a side, for a page to show one at a time."""
     images = images.detach().cpu()
     if (side := max(images.shape[2:])) > largest:
         images = F.interpolate(images, [max(1, n * largest // side) for n in images.shape[2:]], mode="area")
@@ -49,7 +62,7 @@ def sprites(images: Tensor, columns: int, largest: int) -> Image.Image:
 
 
 def _tile(images: Tensor, columns: int) -> Image.Image:
-    """torchvision's make_grid would do, but importing it takes longer than drawing every image."""
+    """Join images in rows. Importing torchvision's make_grid would take longer than drawing every image."""
     columns = min(columns, len(images))
     rows = F.pad(images, (0, 0, 0, 0, 0, 0, 0, -len(images) % columns), value=1).unflatten(0, (-1, columns))
     return to_image(rows.permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2))

@@ -10,28 +10,30 @@ import jinja2
 from PIL import Image
 
 from latentry import fileio
-from latentry.evaluation.standings import reference_label, standings
+from latentry.evaluation.comparisons import comparisons, reference_label
+from latentry.evaluation.jobs import purpose
+from latentry.metrics.description import descriptions
 from latentry.metrics.frechet import FEWEST_FOR_FRECHET
-from latentry.reporting.comparison import comparison, shown_metrics, with_error
-from latentry.reporting.terminal import plus_minus
+from latentry.reporting import comparison as tables
 
 ASSETS = Path(__file__).with_name("assets")
 # MLflow shows the page in a sandboxed frame, in which a link to a section is not followed.
 SCROLL = "document.getElementById(this.hash.slice(1)).scrollIntoView(); return self === top"
 
 
-def inline(image: Path | Image.Image) -> str:
-    """A data URI."""
+def inline(image: Path | Image.Image, lossy: bool = False) -> str:
+    """Return an image as a data URI."""
+    kind = "webp" if lossy else "png"
     if isinstance(image, Path):
         content = image.read_bytes()
     else:
-        image.save(buffer := io.BytesIO(), "PNG")
+        image.save(buffer := io.BytesIO(), kind, quality=92)
         content = buffer.getvalue()
-    return "data:image/png;base64," + base64.b64encode(content).decode()
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def with_contents(body: str) -> str:
-    """With links to its sections before the first, if it has several. A user's text in it is escaped already."""
+    """Add links to the sections of an escaped body before the first, if it has several."""
     above, *sections = re.split(r"^<h2>", str(body), flags=re.MULTILINE)
     if len(sections) < 3:
         return body
@@ -45,7 +47,7 @@ def with_contents(body: str) -> str:
 
 
 def write_page(path: Path, template: str, figures: Path, **values: Any) -> None:
-    """The template can call `image(name)` for any PNG in `figures`."""
+    """Render a template, which can call `image(name)` for any PNG in `figures`."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(ASSETS), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
@@ -53,12 +55,15 @@ def write_page(path: Path, template: str, figures: Path, **values: Any) -> None:
         "image": lambda name: inline(figures / f"{name}.png"),
         "drawn": lambda name: (figures / f"{name}.png").exists(),
         "with_contents": with_contents,
-        "plus_minus": plus_minus,
-        "standings": standings,
+        "comparisons": comparisons,
+        "descriptions": descriptions,
+        "purpose": purpose,
         "reference_label": reference_label,
-        "comparison": comparison,
-        "shown_metrics": shown_metrics,
-        "with_error": with_error,
+        "reference_table": tables.reference_table,
+        "shown_metrics": tables.shown_metrics,
+        "reconstruction_metrics": tables.reconstruction_metrics,
+        "leads_with_reconstructions": tables.leads_with_reconstructions,
+        "with_error": tables.with_error,
         "fewest_for_frechet": FEWEST_FOR_FRECHET,
     }
     fileio.write_files({path: environment.get_template(template).render(values).encode()})

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,37 +11,35 @@ import pandas as pd
 import torch
 
 from latentry.config.schema import Objective
-from latentry.data.split import evenly_spaced
+from latentry.data.split import Split
 from latentry.evaluation.protocol import describe
 from latentry.evaluation.selection import IN_NATS, Rule
+from latentry.metrics.description import descriptions
 from latentry.metrics.elbo import ACTIVE_VARIANCE
-from latentry.models import interpolation
 from latentry.models.schedules import kl_weight
 from latentry.models.vae import VAE
 from latentry.record import Record, show
 from latentry.reporting import charts, explorer, search_plots
-from latentry.reporting.gallery import TEMPERATURES, Gallery, centres
-from latentry.reporting.grids import image_grid
-from latentry.reporting.page import write_page
-from latentry.reporting.tsne import tsne
+from latentry.reporting.gallery import STRIP, TEMPERATURES, Gallery
+from latentry.reporting.grids import image_grid, numbered
+from latentry.reporting.page import inline, write_page
 
-SCATTER_POINTS, SCATTER_VALUES = 1000, 1_000_000
 TRIAL_ROWS = 200
 CROP_TILE = 256
+MIN_TSNE_POINTS, PERPLEXITY = 5, 30
 
 
 @dataclass(frozen=True)
 class ReportInputs:
-    """All that a report shows. `images` are the validation split's."""
+    """All that a report shows."""
 
     title: str
     metrics: dict[str, Any]
     vae: VAE
-    vae_2d: VAE
+    vae_2d: VAE | None  # without one, the explorer shows a plane through the model's own latents
     by_beta: dict[float, VAE]
-    images: np.ndarray
-    training_images: np.ndarray
-    labels: np.ndarray
+    validation: Split
+    train: Split
     classes: list[str]
     scores: dict[str, np.ndarray]
     worst_paths: dict[str, list[str]]  # by split
@@ -50,9 +49,13 @@ class ReportInputs:
     trial_records: list[tuple[Record, search_plots.Used]]
     checks: dict[str, Any]
 
+    @cached_property
+    def gallery(self) -> Gallery:
+        return Gallery(self.vae, self.validation)
+
 
 def write_report(found: ReportInputs, page: Path, figures: Path, advance: Callable[[], object] = int) -> None:
-    """`advance` is told as each of the SECTIONS is done."""
+    """Write the figures and the page, and call `advance` as each of the SECTIONS is done."""
     figures.mkdir(parents=True, exist_ok=True)
     values: dict[str, Any] = {}
     for section in SECTIONS:
@@ -62,24 +65,41 @@ def write_report(found: ReportInputs, page: Path, figures: Path, advance: Callab
     write_page(page, "report.html", figures, found=found, metrics=found.metrics, protocol=protocol, **values)
 
 
+def _jobs(found: ReportInputs, figures: Path) -> dict[str, Any]:
+    """Draw the strip of images that stands beside each job's line."""
+    gallery, images = found.gallery, found.validation["images"]
+    by_cost = np.argsort(found.scores["neg_elbo"])[np.linspace(0, len(images) - 1, STRIP).round().astype(int)]
+    strips = {
+        "reconstruct": lambda: (
+            gallery.reconstructions(1, STRIP // 2).unflatten(0, (2, -1)).transpose(0, 1).flatten(0, 1)
+        ),
+        "sample": lambda: gallery.samples(1)[:STRIP],
+        "embed": lambda: gallery.neighbours(1, STRIP),
+        "compress": lambda: torch.from_numpy(images[by_cost]) / 255,
+    }
+    return {"strips": {job: inline(image_grid(strips[job](), STRIP)) for job in found.metrics["verdict"]["jobs"]}}
+
+
 def _images(found: ReportInputs, figures: Path) -> dict[str, Any]:
-    gallery = Gallery(found.vae, found.images, found.labels)
-    columns, units = gallery.columns, gallery.units()
-    image_grid(gallery.reconstructions(), min(columns, len(found.images))).save(figures / "reconstructions.png")
+    gallery, columns = found.gallery, found.gallery.columns
+    of_images = min(columns, len(found.validation["images"]))
+    image_grid(gallery.reconstructions(), of_images).save(figures / "reconstructions.png")
     image_grid(gallery.samples(), columns).save(figures / "samples.png")
     image_grid(gallery.interpolations(columns), columns).save(figures / "interpolations.png")
-    image_grid(gallery.traversals(units, columns), columns).save(figures / "traversals.png")
-    image_grid(gallery.nearest(found.training_images), columns).save(figures / "nearest.png")
-    if found.vae.classes:
+    image_grid(gallery.traversals(columns), columns).save(figures / "traversals.png")
+    image_grid(gallery.nearest(found.train["images"]), columns).save(figures / "nearest.png")
+    if "embed" in found.metrics["verdict"]["jobs"]:
+        image_grid(gallery.neighbours(6, columns), of_images).save(figures / "neighbours.png")
+    if gallery.shown_classes:
         image_grid(gallery.classes(), len(gallery.shown_classes)).save(figures / "classes.png")
     if found.vae.posterior_module.level_sizes:
-        image_grid(gallery.levels(), min(columns, len(found.images))).save(figures / "levels.png")
-        if not gallery.by_quantile:
+        image_grid(gallery.levels(), of_images).save(figures / "levels.png")
+        if gallery.takes_temperature:
             image_grid(gallery.temperatures(), columns).save(figures / "temperatures.png")
-    for name, split, images in (("explained", "validation", found.images), ("train", "train", found.training_images)):
-        worst = torch.from_numpy(images[found.scores[f"{split}_index"]]) / 255
-        image_grid(worst, 6).save(figures / f"worst-{name}.png")
-    return {"units": units, "temperatures": TEMPERATURES, "gallery": gallery, "strips": explorer.strips(gallery, units)}
+    for figure, name, split in (("explained", "validation", found.validation), ("train", "train", found.train)):
+        worst = torch.from_numpy(split["images"][found.scores[f"{name}_index"]]) / 255
+        numbered(worst, 6).save(figures / f"worst-{figure}.png")
+    return {"temperatures": TEMPERATURES, "gallery": gallery, "sliders": explorer.sliders(gallery)}
 
 
 def _crops(found: ReportInputs, figures: Path) -> dict[str, Any]:
@@ -90,27 +110,31 @@ def _crops(found: ReportInputs, figures: Path) -> dict[str, Any]:
 
 
 def _latents(found: ReportInputs, figures: Path) -> dict[str, Any]:
-    count = max(20, min(SCATTER_POINTS, SCATTER_VALUES // found.images[0].size))
-    images, labels = evenly_spaced(found.images, count), evenly_spaced(found.labels, count)
-    means = centres(found.vae, images, labels)[:, : Gallery(found.vae, images).top].flatten(1).numpy()
+    from sklearn.manifold import TSNE
+
+    gallery = found.gallery
+    means, labels = gallery.latents[:, : gallery.top].flatten(1).double().numpy(), gallery.scattered["labels"]
     if means.shape[1] == 2:
         charts.scatter(figures / "means.png", means, labels, found.classes, "latent")
-    elif means.shape[1] > 2 and len(means) >= 5 and means.std(0).max() > 0:
-        charts.scatter(figures / "tsne.png", tsne(means), labels, found.classes, "t-SNE")
+    elif means.shape[1] > 2 and len(means) >= MIN_TSNE_POINTS and (scale := means.std(0).max()) > 0:
+        tsne = TSNE(perplexity=min(PERPLEXITY, (len(means) - 1) / 3), max_iter=500, random_state=0)
+        charts.scatter(figures / "tsne.png", tsne.fit_transform(means / scale), labels, found.classes, "t-SNE")
     if "unit_kl" in found.scores:
         kl, signal = found.scores["unit_kl"], found.scores["unit_signal"]
         charts.unit_kl(figures / "kl-per-unit.png", kl, signal, ACTIVE_VARIANCE)
+    return {}
 
-    images, labels = evenly_spaced(found.images, 2 * SCATTER_POINTS), evenly_spaced(found.labels, 2 * SCATTER_POINTS)
-    points = centres(found.vae_2d, images).numpy()
-    charts.scatter(figures / "plane-scatter.png", points, labels, found.classes, "latent")
-    image_grid(found.vae_2d.decode_mean(interpolation.plane(7)), 7).save(figures / "plane-grid.png")
-    legend = (
-        list(zip(found.classes, charts.CLASS_COLOURS, strict=False))
-        if len(found.classes) <= len(charts.CLASS_COLOURS)
-        else []
-    )
-    return {"plane": explorer.plane(found.vae_2d, points, labels, found.classes), "legend": legend}
+
+def _plane(found: ReportInputs, figures: Path) -> dict[str, Any]:
+    gallery = Gallery(found.vae_2d, found.validation) if found.vae_2d else found.gallery
+    points, axis = gallery.directions.coordinates.numpy(), "latent" if found.vae_2d else "direction"
+    charts.scatter(figures / "plane-scatter.png", points, gallery.scattered["labels"], found.classes, axis)
+    image_grid(gallery.plane(7), 7).save(figures / "plane-grid.png")
+    coloured = found.classes if len(found.classes) <= len(charts.CLASS_COLOURS) else []
+    return {
+        "plane": explorer.plane(gallery, found.classes),
+        "legend": list(zip(coloured, charts.CLASS_COLOURS, strict=False)),
+    }
 
 
 def _curves(found: ReportInputs, figures: Path) -> dict[str, Any]:
@@ -120,7 +144,8 @@ def _curves(found: ReportInputs, figures: Path) -> dict[str, Any]:
             kept = int(record.results["best_epoch"])
             charts.curve(figures / f"curve-{term.replace('_', '-')}.png", record.curves, term, kept)
         if (metric := found.metrics["selection"]["metric"]) not in IN_NATS:
-            charts.curve(figures / "curve-selection.png", record.curves, metric, kept, ("validation",))
+            label = descriptions(found.metrics)[metric].label_with_unit
+            charts.curve(figures / "curve-selection.png", record.curves, metric, kept, ("validation",), label)
     if record.curves and "codebook_use" not in found.metrics["validation"]:  # no KL weight acts on a codebook
         objective = Objective(
             **{key: record.params[f"objective.{key}"] for key in ("beta", "schedule", "warmup", "cycles")}
@@ -147,11 +172,11 @@ def _search(found: ReportInputs, figures: Path) -> dict[str, Any]:
         search_plots.rate_distortion(figures / "rate-distortion.png", finished, rule)
         search_plots.by_choice(finished).round(3).to_csv(figures / "rate-distortion.csv", index=False)
     for beta, vae in found.by_beta.items():
-        gallery = Gallery(vae, found.images, found.labels)
+        gallery = Gallery(vae, found.validation)
         image_grid(gallery.samples(4)[:24], 6).save(figures / f"beta-{beta:g}-samples.png")
         image_grid(gallery.interpolations(6, 2), 6).save(figures / f"beta-{beta:g}-interpolations.png")
-        image_grid(gallery.traversals(gallery.units()[:4], 6), 6).save(figures / f"beta-{beta:g}-traversals.png")
+        image_grid(gallery.traversals(6, 4), 6).save(figures / f"beta-{beta:g}-traversals.png")
     return {"rule": rule, "searched": names, "show": show, "trials": rows, "effects": effects}
 
 
-SECTIONS = (_images, _crops, _latents, _curves, _search)
+SECTIONS = (_jobs, _images, _crops, _latents, _plane, _curves, _search)

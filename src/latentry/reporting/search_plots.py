@@ -1,4 +1,4 @@
-"""What a search found: its trials' curves, each param's effect, and rate against distortion."""
+"""Plot what a search found: its trials' curves, each param's effect, and rate against distortion."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -20,12 +20,12 @@ Used = dict[str, Any]  # the searched values that a trial's schedule and compone
 
 
 def searched(trials: pd.DataFrame) -> list[str]:
-    """The params that differ between trials."""
+    """Return the params that differ between trials."""
     return [name for name in trials.columns if name.startswith(SECTIONS) and trials[name].nunique(dropna=False) > 1]
 
 
 def curves(path: Path, trials: Sequence[Record], winners: Collection[str], rule: Rule) -> None:
-    """Each trial's validation metric, up to where it stopped. `winners` are keys."""
+    """Plot each trial's validation metric, up to where it stopped. `winners` are keys."""
     ends = []
     with chart(path, "share of the final run", f"validation {rule.label}", height=3.8) as axes:
         for trial in (trial for trial in trials if trial.curves):
@@ -49,7 +49,7 @@ def curves(path: Path, trials: Sequence[Record], winners: Collection[str], rule:
 
 
 def pairs(trials: Sequence[tuple[Record, Used]], name: str) -> list[tuple[Record, Record]]:
-    """The longest trials that use `name` and differ in it alone, each with those at the next value."""
+    """Pair the longest trials that use `name` and differ in it alone, each with those at the next value."""
     found = []
     using = [(trial, used) for trial, used in trials if name in used and trial.status == "FINISHED"]
     using = [(trial, used) for trial, used in using if trial.curves[-1]["progress"] == 1]
@@ -83,7 +83,7 @@ def effect(path: Path, matched: Sequence[tuple[Record, Record]], name: str, rule
 
 
 def pareto(rate: np.ndarray, distortion: np.ndarray) -> list[int]:
-    """The points that no other beats in both, by rising rate."""
+    """Return the points that no other beats in both, by rising rate."""
     front: list[int] = []
     for point in np.lexsort((distortion, rate)):
         if not front or distortion[point] < distortion[front[-1]]:
@@ -92,7 +92,7 @@ def pareto(rate: np.ndarray, distortion: np.ndarray) -> list[int]:
 
 
 def by_choice(trials: pd.DataFrame) -> pd.DataFrame:
-    """A row for each choice of params, with the mean and the standard deviation over its seeds."""
+    """Return a row for each choice of params, with the mean and the standard deviation over its seeds."""
     figures: Any = {
         f"{term}{suffix}": (term, how)
         for term in ("kl", "reconstruction", "neg_elbo")

@@ -1,17 +1,25 @@
-"""Training and its results in the terminal."""
+"""Show training and its results in the terminal."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from latentry.config.schema import PROBE, Params
+from latentry.config.schema import Params
 from latentry.console import progress, say, say_device
+from latentry.evaluation.comparisons import Comparison, comparisons
 from latentry.evaluation.protocol import describe
 from latentry.evaluation.selection import IN_NATS, Rule
-from latentry.evaluation.standings import Standing, standings
-from latentry.reporting.comparison import comparison, shown_metrics, with_error
+from latentry.metrics.description import OF_THE_MODEL
+from latentry.reporting.comparison import (
+    leads_with_reconstructions,
+    reconstruction_metrics,
+    reference_table,
+    shown_metrics,
+)
 
 if TYPE_CHECKING:
     from latentry.training.run import TrainingRun
+
+MARGIN = 13  # columns for the name of a line
 
 
 def show_training(
@@ -33,6 +41,8 @@ def show_training(
             listener(epoch)
     if run.skipped:
         say(f"Skipped {run.skipped:,} of {run.steps:,} steps, whose gradients were not finite.")
+    if run.diverged:
+        say(run.diverged)
     if run.best:
         averaged = ", averaged" if run.best.get("averaged") else ""
         how = ", from one latent per image" if "validation_neg_elbo" in run.best else ""
@@ -41,7 +51,7 @@ def show_training(
 
 
 def say_if_unconditional(params: Params, classes: list[str]) -> None:
-    """`classes` are those of the VAE that params gave."""
+    """Say so if model.conditional is set, and the VAE that params gave has no `classes`."""
     if params.model.conditional and not classes:
         say(f"model.network {params.model.network} takes no class, so model.conditional acts only on a denoiser.")
 
@@ -54,55 +64,58 @@ def _headline(epoch: dict[str, Any], rule: Rule) -> str:
     return f"loss {epoch['score']:.4f}"
 
 
-def plus_minus(values: dict[str, Any], key: str) -> str:
-    error = values.get(f"{key}_stderr")
-    return f"{values[key]:z,.2f}" + ("" if error is None else f" ± {error:,.2f}")
-
-
 def findings(metrics: dict[str, Any]) -> list[str]:
-    test, verdict = metrics["test"], metrics["verdict"]
-    lines = [f"Verdict: {verdict['state']}. {verdict['reason']} {verdict['advice']}".strip()]
-    if "references" in metrics and Rule(**metrics["selection"]).of_reconstructions:
-        return [*lines, *_reconstructions(metrics)]
+    """Return the summary of metrics.json: the verdict, a line for each job, what to do next, and the numbers."""
+    verdict = metrics["verdict"]
+    sections = {"Verdict": [f"{verdict['state']}. {verdict['reason']}"]}
+    sections |= {job.capitalize(): [text] for job, text in verdict.get("jobs", {}).items()}
+    if verdict["advice"]:
+        sections["Next"] = [verdict["advice"]]
+    sections |= _reconstructions(metrics) if leads_with_reconstructions(metrics) else _nats_first(metrics)
+    sections["Protocol"] = [describe(metrics["protocol"])]
+    return [
+        f"{'' if number else f'{name}:':<{MARGIN}}{line}"
+        for name, lines in sections.items()
+        for number, line in enumerate(lines)
+    ]
+
+
+def _nats_first(metrics: dict[str, Any]) -> dict[str, list[str]]:
+    test, sections = metrics["test"], {}
     for split in ("validation", "test"):
         values = metrics[split]
-        lines.append(
-            f"{split.capitalize() + ':':<12}negative ELBO {values['neg_elbo']:,.2f} = "
+        sections[split.capitalize()] = [
+            f"negative ELBO {values['neg_elbo']:,.2f} = "
             f"reconstruction {values['reconstruction']:,.2f} + KL {values['kl']:,.2f} nats per image"
-        )
-    looks = f"; PSNR {test['psnr']:.2f} dB, SSIM {test['ssim']:.3f}" if "psnr" in test else ""
-    label = "NLL at most" if test.get("nll_is_bound") else "NLL"
-    lines.append(f"{'':<12}{label} {plus_minus(test, 'nll')} with K = {test['nll_samples']:,}{looks}")
+        ]
+    lines = sections["Test"]
     if levels := [f"{value:,.2f}" for key, value in test.items() if key.startswith("kl_level_")]:
-        lines.append(f"{'':<12}KL by level, from the top: {', '.join(levels)}")
+        lines.append(f"KL by level, from the top: {', '.join(levels)}")
     if "codebook_use" in test:
-        lines.append(f"{'':<12}{test['codebook_use']:.0%} of codes used, perplexity {test['codebook_perplexity']:,.1f}")
-    for name, facts in metrics.get("extra_metrics", {}).items():
-        better = "higher" if facts["higher_is_better"] else "lower"
-        lines += [f"{'':<12}{name} {test[name]:.4g} ({better} is better)"] if name in test else []
-    if PROBE in test:
-        lines.append(f"{'':<12}linear probe {test[PROBE]:.1%} correct, on {metrics['probe']['dimensions']} dimensions")
-    tested = {one.label: f", test {_versus(one)}" for one in standings(metrics, "test")}
-    for number, held in enumerate(standings(metrics)):
-        figures = f"validation {_versus(held)}{tested.get(held.label, '')}"
-        lines.append(f"{'' if number else 'Baselines:':<12}{held.label}, {held.unit}: {figures}")
-    lines.append(f"{'Protocol:':<12}{describe(metrics['protocol'])}")
-    return lines
+        lines.append(f"{test['codebook_use']:.0%} of codes used, perplexity {test['codebook_perplexity']:,.1f}")
+    for key, one in shown_metrics(metrics).items():
+        if key not in OF_THE_MODEL and one.higher_is_better is not None:
+            lines.append(f"{one.heading}: {one.show_key(test, key)}")
+    tested = {(one.name, one.metric): f", test {_versus(one)}" for one in comparisons(metrics, "test")}
+    sections["Baselines"] = [
+        f"{one.label}, {one.description.in_sentence}: validation {_versus(one)}{tested.get((one.name, one.metric), '')}"
+        for one in comparisons(metrics)
+    ]
+    return sections
 
 
-def _versus(standing: Standing) -> str:
-    model = "" if standing.model is None else f" (model {standing.show(standing.model)})"
-    return standing.show(standing.baseline) + model
+def _versus(comparison: Comparison) -> str:
+    model = "" if comparison.model is None else f" (model {comparison.show(comparison.model)})"
+    return comparison.show(comparison.baseline) + model
 
 
-def _reconstructions(metrics: dict[str, Any]) -> list[str]:
-    lines, table = [], comparison(metrics, "test")
+def _reconstructions(metrics: dict[str, Any]) -> dict[str, list[str]]:
+    sections, table = {}, reference_table(metrics, "test")
     for split in ("validation", "test"):
         values = metrics[split]
-        shown = [f"{label} {with_error(values, key)}" for key, label in shown_metrics(metrics, values).items()]
-        lines.append(f"{split.capitalize() + ':':<12}{', '.join(shown)}")
+        described = reconstruction_metrics(metrics).items()
+        shown = [f"{one.label_with_unit} {one.show_key(values, key)}" for key, one in described if key in values]
+        sections[split.capitalize()] = [", ".join(shown)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for number, (label, *cells) in enumerate(table):
-        row = "   ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
-        lines.append(f"{'' if number else 'Baselines:':<12}{row}")
-    return [*lines, f"{'Protocol:':<12}{describe(metrics['protocol'])}"]
+    rows = ["   ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for label, *cells in table]
+    return sections | {"Baselines": rows}
