@@ -5,7 +5,8 @@ from pathlib import Path
 
 from projects import read, run, scratch_project
 
-from latentry.evaluation.gate import ROWS, TOLERANCES
+from latentry.evaluation.gate import TOLERANCES
+from latentry.metrics.description import OF_THE_MODEL
 
 results = []
 with scratch_project():
@@ -25,4 +26,4 @@ print("\n| Validation | Mean | Standard deviation | Range | Default tolerance |\
 for key, share in TOLERANCES.items():
     values = [result[key] for result in results]
     mean, std, width = statistics.mean(values), statistics.stdev(values), max(values) - min(values)
-    print(f"| {ROWS[key]} | {mean:.2f} | {std:.2f} | {width:.2f} | {share:.1%}, {share * mean:.2f} |")
+    print(f"| {OF_THE_MODEL[key].label} | {mean:.2f} | {std:.2f} | {width:.2f} | {share:.1%}, {share * mean:.2f} |")

@@ -12,17 +12,17 @@ from latentry import fileio
 from latentry.config.schema import PROBE
 from latentry.errors import UserError
 from latentry.evaluation.protocol import OF_THE_DATA, magnitude, mismatch
-from latentry.evaluation.selection import IN_NATS, Rule
+from latentry.evaluation.selection import IN_NATS, Rule, is_copying
 from latentry.evaluation.verdict import is_collapsed
+from latentry.metrics.description import Description, describe
 
 # Shares of the ELBO's terms, from their variation over seeds that `make seeds` measures (docs/gate.md).
 TOLERANCES = {"neg_elbo": 0.015, "reconstruction": 0.02, "kl": 0.06}
 ROUNDING = 1e-4  # the share of a metric by which two machines can differ on the same weights
 CONFIDENCE = 0.95
 GROUPS = 20
-ROWS = {"neg_elbo": "Negative ELBO", "reconstruction": "Reconstruction", "kl": "KL", "active_units": "Active units"}
-# Samples can stay good while the encoder gets worse, so their metric is not judged alone.
-ALSO_JUDGED = {"sample_kid": ["neg_elbo"]}
+STYLE = ".4g"  # for a metric that declares no format, since a change can be far smaller than its value
+ROWS = ("neg_elbo", "reconstruction", "kl", "active_units")
 ACCEPT = "If the change is meant, run `latentry gate --accept`."
 RESCORE = "To score both models now instead, give --baseline NAME@champion or a model's folder."
 Metrics = dict[str, Any]  # a metrics.json
@@ -75,6 +75,8 @@ def flaws(result: Metrics) -> list[str]:
     if broken := [key for key, value in held.items() if isinstance(value, float) and not math.isfinite(value)]:
         return [f"{', '.join(broken)} is not finite"]
     found = []
+    if is_copying(held):
+        found.append("its samples are near copies of training images")
     if is_collapsed(held):
         found.append(f"the posterior collapsed (KL {held['kl']:.2f}, {held['active_units']} active units)")
     if abs(held["neg_elbo"] - held["reconstruction"] - held["kl"]) > _default_share(result, "neg_elbo") + 1e-6:
@@ -92,30 +94,32 @@ def judge(
     """
     _require_comparable(baseline, candidate)
     old, new, rule = baseline["validation"], candidate["validation"], Rule(**baseline["selection"])
-    rows = ROWS if rule.metric in ROWS else {rule.metric: rule.label} | ROWS
+    rows = {key: describe(candidate, key) for key in (ROWS if rule.metric in ROWS else (rule.metric, *ROWS))}
     if not all(math.isfinite(old[key]) for key in rows):
         raise UserError("The baseline holds a metric that is not finite. Replace it: `latentry gate --accept`.")
     margins = margins or _recorded_margins(baseline, candidate, rule.metric)
     faults, doubts, limits, notes = flaws(candidate), list[str](), {}, [f"Rule: {rule}."]
-    judged = [rule.metric, *ALSO_JUDGED.get(rule.metric, ())]
+    # Samples can stay good while the encoder gets worse, so their metric is not judged alone.
+    judged = [rule.metric, "neg_elbo"] if rows[rule.metric].judges == "samples" else [rule.metric]
     if not rule.allows(old):  # over its budget, the baseline is beaten by less KL, whatever that costs
         less = new["kl"] < old["kl"] - _default_share(baseline, "kl")
         judged = [] if rule.allows(new) or less else [*judged, "kl"]
     elif rule.kl_budget is not None:
         limits["kl"] = rule.kl_budget
-        if not rule.allows(new):
+        if not rule.within_budget(new):
             faults.append(f"KL {new['kl']:.2f} is over the budget of {rule.kl_budget:g}")
     for key in judged:
-        sign, style, half_width = rule.sign if key == rule.metric else 1, _style(key), margins.get(key, 0)
+        sign, half_width = rule.sign if key == rule.metric else 1, margins.get(key, 0)
+        label, style = rows[key].label, rows[key].format or STYLE
         if key == rule.metric and tolerance is not None:
             allowed, source = tolerance, "given by --tolerance"
         else:
             allowed, source = _tolerance(baseline, candidate, key, margins)
         limits[key], worse = old[key] + sign * allowed, sign * (new[key] - old[key])
-        notes.append(f"Tolerance{f' of {rows[key]}' if len(judged) > 1 else ''}: {allowed:{style}}, {source}.")
+        notes.append(f"Tolerance{f' of {label}' if len(judged) > 1 else ''}: {allowed:{style}}, {source}.")
         if worse > allowed:
-            by = f"{worse:{style}}" + (" nats" if key in (*IN_NATS, "kl") else "")
-            text = f"{rows[key]} {'rose' if sign > 0 else 'fell'} by {by}, where {allowed:{style}} is allowed"
+            by = f"{worse:{style}} {rows[key].unit}".strip()
+            text = f"{label} {'rose' if sign > 0 else 'fell'} by {by}, where {allowed:{style}} is allowed"
             (faults if worse > half_width else doubts).append(text)
         elif worse + half_width > allowed:
             notes.append("The interval reaches past the limit: more validation images would settle it.")
@@ -210,17 +214,15 @@ def _stderr(result: Metrics, key: str) -> float | None:
     return result["validation"].get(f"{key}_stderr")
 
 
-def _style(key: str) -> str:
-    return ".0f" if key == "active_units" else ".2f" if key in (*IN_NATS, "kl") else ".4g"
-
-
-def _table(rule: Rule, rows: dict[str, str], old: Means, new: Means, limits: Means, margins: Means) -> list[str]:
+def _table(
+    rule: Rule, rows: dict[str, Description], old: Means, new: Means, limits: Means, margins: Means
+) -> list[str]:
     heads = ["Baseline", "Candidate", "Change", *(["95% interval"] if margins else []), "Limit"]
     title = "Validation, nats per image" if rule.metric in IN_NATS else "Validation, per image"
     lines = [f"| {title} | {' | '.join(heads)} |", "|---|" + "--:|" * len(heads)]
-    for key, label in rows.items():
-        style, change = _style(key), new[key] - old[key]
-        cells = [label, f"{old[key]:{style}}", f"{new[key]:{style}}", f"{change:+{style}}"]
+    for key, description in rows.items():
+        style, change = description.format or STYLE, new[key] - old[key]
+        cells = [description.label, f"{old[key]:{style}}", f"{new[key]:{style}}", f"{change:+{style}}"]
         if margins:
             ends = (change - margins[key], change + margins[key]) if key in margins else ()
             cells.append(" to ".join(f"{end:+{style}}" for end in ends))
