@@ -107,19 +107,19 @@ def report(name, options):
     draw(vae, torch.tensor(test) / 255, folder / "samples.png")
     print(f"\n{folder.name}: {len(test):,} test images, {minutes:.1f} core-minutes. {hardware()}")
     for key, value in metrics["test"].items():
-        if key.startswith(("sample", "probe_acc", "nearest", "psnr")):
+        if key.startswith(("sample", "probe_acc", "nearest", "neighbour", "psnr")):
             print(f"  {key}: {value:.3f}")
     for baseline, values in metrics["baselines"].items():
         shown = (f"{key[5:]} {value:.3f}" for key, value in values.items() if key.startswith("test_") and value)
         print(f"  {baseline}: {', '.join(shown)}")
     if "sample_kid" not in metrics["test"]:
         metric = SampleKid()
-        print(f"  sample_kid: {kid(metric, vae.sample(metric.sample_count(len(test)), 0), test)}")
+        print(f"  sample_kid: {kid(metric, vae.sample(metric.sample_count, 0), test)}")
     if vae.sample_classes:
         print("  samples given their class: {:.1%}, real images: {:.1%}".format(*class_accuracies(vae, data)))
     if options.pythae:
         metric = SampleKid()
-        samples = pythae_samples(data.split("train")["images"], minutes, metric.sample_count(len(test)))
+        samples = pythae_samples(data.split("train")["images"], minutes, metric.sample_count)
         image_grid(samples[: 4 * COLUMNS], COLUMNS).save(folder / "pythae.png")
         print(f"  Pythae, trained for {minutes:.1f} core-minutes: sample_kid {kid(metric, samples, test)}")
 

@@ -4,6 +4,7 @@ import contextlib
 
 import torch
 
+from latentry.config.resolve import resolve
 from latentry.config.schema import Params
 from latentry.data.prepared import resolve_pixels
 from latentry.training import checkpoint, loop
@@ -33,9 +34,8 @@ def split_of(images, labels=None):
 
 def vae_run(params, train, validation, labels=None, validation_labels=None, **options):
     """A run on arrays of images."""
-    return VaeRun(
-        resolve_pixels(params, None), split_of(train, labels), split_of(validation, validation_labels), **options
-    )
+    config = resolve(resolve_pixels(params, None), train.shape, len(validation))
+    return VaeRun(config, split_of(train, labels), split_of(validation, validation_labels), **options)
 
 
 def loop_for(params, train, validation, **options):

@@ -17,16 +17,16 @@ __all__ = ["evaluate", "fit", "load", "score"]
 
 
 def load(name: str | os.PathLike[str], trust: bool = False) -> "VAE":
-    """Open the VAE in a folder, or in the registry: `models:/NAME@ALIAS` or `models:/NAME/VERSION`.
+    """Open the model in a folder, or in the registry: `models:/NAME@ALIAS` or `models:/NAME/VERSION`.
 
     A model with a user's own components runs their code. That needs `trust`, unless this project's params name them.
     """
     with environment.preserved():
-        from latentry.models.saved import load_vae
+        from latentry.diffusion.denoiser import load_any
         from latentry.tracking.locate import model_folder
 
         with model_folder(os.fspath(name)) as folder:
-            return load_vae(folder, trust)
+            return load_any(folder, trust)
 
 
 def fit(

@@ -102,3 +102,21 @@ def test_equivariance_costs_nothing_only_for_a_decoder_that_turns_with_its_laten
 def test_what_cannot_work_is_refused(losses, changes, message):
     with pytest.raises(UserError, match=message):
         check_components(params(losses, **changes))
+
+
+def test_the_adaptive_weight_stops_at_the_published_cap():
+    decoded = torch.zeros(1, 1, 3, 8, 8, requires_grad=True)
+    own, adversarial = adaptively_weighted(decoded, None, 0.5)
+    (own.sum() + 1e-6 * adversarial.sum()).backward()
+    assert decoded.grad.unique().tolist() == pytest.approx([1 + 0.5 * 1e4 * 1e-6])
+
+
+def test_the_reconstruction_weight_scales_that_term_of_the_loss_and_no_metric(digits):
+    def loss(weight):
+        params = small(objective__reconstruction_weight=weight, objective__schedule="constant")
+        plan = loop_for(params, digits[:8], digits[-2:]).plan
+        return plan.objective(plan.outputs(first_batch(plan, 8)), 1.0)
+
+    (whole, metrics), (halved, same) = loss(1), loss(0.5)
+    assert torch.equal(metrics, same)
+    assert (whole - halved).item() == pytest.approx(metrics[1].item() / 8 / 2, rel=1e-4)

@@ -12,12 +12,13 @@ from latentry.components.likelihoods.coupled_logistic import CoupledLogistic
 from latentry.components.networks.ladder_levels import Group
 from latentry.config.check import check_params
 from latentry.config.recipes import recipe_params
-from latentry.data.batches import automatic_crop
+from latentry.config.resolve import automatic_crop
 from latentry.errors import UserError
 from latentry.evaluation.splits import latent_metrics
 from latentry.metrics.elbo import elbo
+from latentry.metrics.nearest import nearest_images
 from latentry.models.build import initial_vae
-from latentry.reporting.gallery import Gallery, nearest_rows
+from latentry.reporting.gallery import Gallery
 
 LADDER = {"model__network": "ladder", "model__width": 8, "data__pixels": "levels"}
 
@@ -104,14 +105,14 @@ def test_a_temperature_scales_the_prior_and_needs_the_standard_one():
 
 def test_each_level_brings_a_reconstruction_nearer(digits):
     vae = fit(small(**LADDER, train__epochs=1), digits[:64, :, 6:22, 6:22], digits[-10:, :, 6:22, 6:22])
-    *rows, images = Gallery(vae, digits[-10:, :, 6:22, 6:22]).levels().split(10)
+    *rows, images = Gallery(vae, {"images": digits[-10:, :, 6:22, 6:22]}).levels().split(10)
     errors = [(row - images).square().mean().item() for row in rows]
     assert errors == sorted(errors, reverse=True)
     assert errors[-1] < 0.25 * errors[0]
 
 
 def test_the_nearest_training_image_known_answer(digits):
-    assert nearest_rows(torch.from_numpy(digits[[7, 9000]]) / 255 * 0.9, digits) == [7, 9000]
+    assert nearest_images(torch.from_numpy(digits[[7, 9000]]) / 255 * 0.9, digits).rows.tolist() == [7, 9000]
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from torch import distributions as D
 
 import latentry
 from latentry.config.check import check_params
+from latentry.config.file import parse
 from latentry.config.imports import import_object
 from latentry.config.space import read_space
 from latentry.errors import UserError
@@ -265,8 +266,7 @@ def test_a_file_edited_between_two_runs_in_one_process_is_imported_again(patches
 
 def test_options_are_logged_and_searched_where_they_apply():
     assert logged_params(small(model__prior="mixture_prior:Mixture"))["model.modes"] == 10
-    space = {"model": {"prior": ["standard", "mixture_prior:Mixture"], "modes": [10, 20]}}
-    check_params(params := small(tune__trials=9, tune__space=space))
+    check_params(params := parse({"model": {"prior": ["standard", "mixture_prior:Mixture"], "modes": [10, 20]}}))
     tried = [tuple(choice.values()) for choice in candidates(params, read_space(params), 9)]
     assert tried == [("standard", 10), ("mixture_prior:Mixture", 10), ("mixture_prior:Mixture", 20)]
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from small import stirred
 
-from latentry.config.parent import replaced_by_parent, with_parents_model
+from latentry.config.resolve import replaced_by_parent, with_parents_model
 from latentry.config.schema import Model, Params
 from latentry.diffusion.denoiser import Denoiser, LatentDiffusion, unet_settings
 from latentry.diffusion.pipeline import ddim

@@ -137,7 +137,7 @@ def test_it_trains_evaluates_and_samples_as_on_the_cpu(case, gpu, digits):
     assert vae.device.type == gpu.device.type
     split = split | dict.fromkeys(("digests", "contents"), split["labels"])
     splits = (HeldOut(one, split, params, train) for one in (here.vae, vae))
-    expected, found = ({k: v or 0 for k, v in (one.metrics() | one.nll_metrics()).items()} for one in splits)
+    expected, found = ({k: v or 0 for k, v in one.metrics().items()} for one in splits)
     assert found == pytest.approx(expected, rel=2e-3, abs=2e-3)
     assert (vae.sample(2, seed=0).cpu() - here.vae.sample(2, seed=0)).abs().mean() < 0.01
 

@@ -5,7 +5,8 @@ from small import split_of, stirred
 
 import latentry
 from latentry.config.check import check_params
-from latentry.config.schema import Model, Params
+from latentry.config.recipes import recipe_params
+from latentry.config.schema import Model
 from latentry.errors import UserError
 from latentry.metrics.elbo import elbo
 from latentry.metrics.nll import nll
@@ -93,12 +94,12 @@ def test_a_sources_labels_are_matched_by_name():
     ("changes", "cause"),
     [
         ({"model.conditional": True, "model.network": "conv-grid", "model.posterior": "codebook"}, "conditional needs"),
-        ({"tune.trials": 2, "tune.space.model.conditional": [False, True]}, "do not compare"),
+        ({"model.conditional": [False, True]}, "do not compare"),
     ],
 )
 def test_params_that_cannot_work_with_classes_are_refused(changes, cause):
     with pytest.raises(UserError, match=cause):
-        check_params(Params().replace(changes))
+        check_params(recipe_params("reference", changes))
 
 
 OWN_NETWORK = """

@@ -12,7 +12,6 @@ from latentry.data.crops import Crops
 from latentry.data.pixels import preprocess
 
 PIXELS_PER_MICRO_BATCH = 128 * 128  # of a batch whose size is not given
-SMALL_CROP, LARGE_CROP, FEW_IMAGES = 48, 64, 2000
 
 Batch = dict[str, Tensor]  # such as `images` and `labels`, each with a row for every example
 
@@ -51,13 +50,6 @@ class ImageBatches:
 
     def preprocess(self, levels: Tensor, generator: torch.Generator) -> Tensor:
         return preprocess(levels, self.pixels, generator)
-
-
-def automatic_crop(count: int, shape: Shape) -> int | None:
-    """Choose the side of training crops, which add variety to a few images and keep several large ones in a batch."""
-    if (side := max(shape[1:])) > LARGE_CROP * 3 // 2:
-        return LARGE_CROP
-    return SMALL_CROP if side > LARGE_CROP or (side > SMALL_CROP and count < FEW_IMAGES) else None
 
 
 def whole_or_cropped(levels: Tensor, rows: Tensor, crops: Crops, generator: torch.Generator) -> Tensor:

@@ -11,7 +11,7 @@ from latentry import fileio
 from latentry.errors import UserError
 from latentry.models.migrations import current_config
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 CONFIG, WEIGHTS, TRAINED_ON, CODE = "config.json", "model.safetensors", "trained_on.npy", "code"
 REFERENCE = "reference.npy"
 RECEIPT, CARDS = "pulled.json", ("README.md", "MODEL_CARD.md")  # `pull` adds the receipt and one card

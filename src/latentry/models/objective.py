@@ -56,7 +56,8 @@ class TrainingLoss(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """Return the loss, and the metrics of `metric_names` summed over the batch. Terms in `waiting` count as 0."""
         values, sample = outputs.images[0].numel(), outputs.sample
-        total = negative_bound(outputs.distortion, sample, self.objective, kl_weight)
+        distortion = self.objective.reconstruction_weight * outputs.distortion
+        total = negative_bound(distortion, sample, self.objective, kl_weight)
         extra: Mapping[str, Tensor] = sample.extra_losses | {
             chosen.name: outputs.images.new_zeros(1)
             if chosen.name in waiting

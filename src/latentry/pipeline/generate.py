@@ -14,7 +14,7 @@ from latentry.data.split import evenly_spaced
 from latentry.diffusion.denoiser import LatentDiffusion, load_any
 from latentry.diffusion.report import write_diffusion_report
 from latentry.diffusion.scores import distances
-from latentry.metrics.kernel_distance import FEWEST_IMAGES
+from latentry.metrics.kernel_distance import MIN_KID_IMAGES
 from latentry.project import paths
 from latentry.project.device import project_device
 from latentry.project.inputs import read_inputs
@@ -43,7 +43,7 @@ def run() -> None:
         ),
         "real": lambda start, size: as_float(real[start : start + size]),
     }
-    dinov2 = Dinov2().to(device) if params.generate.kid and count >= FEWEST_IMAGES else None
+    dinov2 = Dinov2().to(device) if params.generate.kid and count >= MIN_KID_IMAGES else None
     shown: dict[str, Tensor] = {}
     sets, most_shown = {}, min(SHOWN, params.generate.images)
     for name, make in makers.items():

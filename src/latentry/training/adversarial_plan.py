@@ -14,7 +14,7 @@ from latentry.data.batches import Batch
 from latentry.training.optimiser import Optimiser
 from latentry.training.vae_plan import VaePlan
 
-LARGEST_RATIO = 1e4  # times the number of pixel values, since the other terms are sums over them
+LARGEST_RATIO = 1e4  # as published, for L1 and LPIPS summed over pixel values
 WITHOUT_MOMENTUM = {"optimiser": "adam", "adam_beta1": 0.0, "adam_beta2": 0.99, "weight_decay": 0.0}
 
 
@@ -57,7 +57,9 @@ class AdversarialPlan(VaePlan):
         outputs, weight = self.outputs(batch), self.params.objective.loss_weights[self.chosen.name]
         own = judged = outputs
         if self.discriminator.adaptive_weight:
-            both = adaptively_weighted(outputs.decoded, self.vae.network.last_layer, weight)
+            # Nats are on no fixed scale, so with them the cap only guards against a gradient that vanishes.
+            cap = LARGEST_RATIO * max(1, self.params.objective.reconstruction_weight * outputs.decoded[0, 0].numel())
+            both = adaptively_weighted(outputs.decoded, self.vae.network.last_layer, weight, cap)
             own, judged, weight = replace(outputs, decoded=both[0]), replace(outputs, decoded=both[1]), 1
         elif self.discriminator.per_value:
             weight *= outputs.images[0].numel()
@@ -78,27 +80,33 @@ class AdversarialPlan(VaePlan):
         return torch.func.functional_call(self.discriminator, held, (), inputs)
 
 
-def adaptively_weighted(decoded: Tensor, last_layer: Tensor | None, weight: float) -> tuple[Tensor, Tensor]:
+def adaptively_weighted(
+    decoded: Tensor, last_layer: Tensor | None, weight: float, cap: float = LARGEST_RATIO
+) -> tuple[Tensor, Tensor]:
     """Return `decoded` twice: for the other terms, and for an adversarial one (Esser et al. 2021).
 
     The gradient of the second is scaled to `weight` times the norm of the first's, both measured at the decoder's
-    `last_layer`, or without one at its output. Doing that within the backward pass saves a second one through LPIPS.
+    `last_layer`, or without one at its output. The ratio of the norms is at most `cap`.
+    Doing that within the backward pass saves a second one through LPIPS.
     """
-    return _AdaptiveWeight.apply(decoded, [last_layer], weight)
+    return _AdaptiveWeight.apply(decoded, [last_layer], weight, cap)
 
 
 class _AdaptiveWeight(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, decoded: Tensor, layers: list[Tensor | None], weight: float) -> tuple[Tensor, Tensor]:
+    def forward(
+        ctx: Any, decoded: Tensor, layers: list[Tensor | None], weight: float, cap: float
+    ) -> tuple[Tensor, Tensor]:
+        ctx.cap = cap
         ctx.decoded, (ctx.last_layer,), ctx.weight = decoded, layers, weight  # in a list, which autograd ignores
         return decoded.clone(), decoded.clone()
 
     @staticmethod
-    def backward(ctx: Any, own: Tensor, adversarial: Tensor) -> tuple[Tensor, None, None]:
+    def backward(ctx: Any, own: Tensor, adversarial: Tensor) -> tuple[Tensor, None, None, None]:
         def norm(gradient: Tensor) -> Tensor:
             if ctx.last_layer is not None:
                 (gradient,) = torch.autograd.grad(ctx.decoded, ctx.last_layer, gradient, retain_graph=True)
             return torch.linalg.vector_norm(gradient)
 
-        ratio = (norm(own) / (norm(adversarial) + 1e-12)).clamp(max=LARGEST_RATIO * own[0, 0].numel())
-        return own + ctx.weight * ratio * adversarial, None, None
+        ratio = (norm(own) / (norm(adversarial) + 1e-12)).clamp(max=ctx.cap)
+        return own + ctx.weight * ratio * adversarial, None, None, None

@@ -79,7 +79,7 @@ class VaePlan(TrainingPlan):
         if math.isfinite(metrics["neg_elbo"]):  # or the rule's metric would get the blame for a run that diverged
             params = self.params
             sampler: AbstractContextManager = nullcontext()
-            if (metric := rule_metric(params)) and metric.cls.of_samples:
+            if (metric := rule_metric(params)) and metric.cls.judges == "samples":
                 params = params.replace({"evaluate.kid_images": VALIDATION_SAMPLES})
                 sampler = quick_sampler(self.vae, params.model, train)
             with sampler:

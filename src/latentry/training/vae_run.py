@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,9 +11,9 @@ from latentry.anomaly.splits import reference_for
 from latentry.components.distributions import seeded
 from latentry.components.priors.standard import Standard
 from latentry.config.combinations import check_components
-from latentry.config.components import losses, model_components
-from latentry.config.schema import Params
-from latentry.data.batches import ImageBatches, automatic_crop
+from latentry.config.components import losses
+from latentry.config.schema import Config
+from latentry.data.batches import ImageBatches
 from latentry.data.crops import Crops
 from latentry.data.prepared import Prepared
 from latentry.data.split import Split, evenly_spaced, subset
@@ -25,7 +24,7 @@ from latentry.models.classes import NO_CLASSES, Classes
 from latentry.models.saved import require_reloadable
 from latentry.models.vae import VAE
 from latentry.training.adversarial_plan import AdversarialPlan
-from latentry.training.init_from import all_trained_on, from_parent
+from latentry.training.init_from import all_trained_on, load_parent
 from latentry.training.precompute import with_precomputed
 from latentry.training.run import TrainingRun
 from latentry.training.sampler import fit_sampler
@@ -41,7 +40,7 @@ class VaeRun(TrainingRun):
 
     def __init__(
         self,
-        params: Params,
+        params: Config,
         train: Split,
         validation: Split,
         share: float = 1,
@@ -51,9 +50,8 @@ class VaeRun(TrainingRun):
     ) -> None:
         images = train["images"]
         classes = Classes.counted(class_names, train.get("labels")) if params.model.conditional else NO_CLASSES
-        params, vae = from_parent(params, images.shape[1:], classes) if params.train.init_from else (params, None)
         check_components(params)
-        params = _with_crop(params, images)
+        vae = load_parent(params, images.shape[1:], classes) if params.train.init_from else None
         some = torch.from_numpy(evenly_spaced(images, max(8, VALUES_FOR_MEAN // images[0].size))) / 255
         if vae is None:
             seen = ImageBatches(params.train, images.shape[1:], params.pixels, any_size=True).shape
@@ -85,7 +83,7 @@ class VaeRun(TrainingRun):
         super().__init__(phases, params.seed, share, checkpoint)
 
     @classmethod
-    def on(cls, params: Params, data: Prepared, checkpoint: Path | None = None, train: Split | None = None) -> "VaeRun":
+    def on(cls, params: Config, data: Prepared, checkpoint: Path | None = None, train: Split | None = None) -> "VaeRun":
         """Make a run on prepared images. `train` is their training split, if it has precomputed columns."""
         splits = train or data.split("train"), data.split("validation")
         return cls(params, *splits, checkpoint=checkpoint, crops=data.crops(params), class_names=data.classes)
@@ -109,16 +107,7 @@ class VaeRun(TrainingRun):
         return vae.requires_grad_(True) if len(self.loops) > 1 else vae
 
 
-def _with_crop(params: Params, images: np.ndarray) -> Params:
-    """Resolve `train.crop: auto`, which crops only for a model that takes a crop as it is."""
-    if params.train.crop != "auto":
-        return params
-    chosen = model_components(params.model, params.pixels != "levels")
-    able = chosen["network"].cls.has("takes_crops") and chosen["prior"].cls.any_size
-    return params.replace({"train.crop": automatic_crop(len(images), images.shape[1:]) if able else None})
-
-
-def _start(vae: VAE, params: Params, x: Tensor) -> None:
+def _start(vae: VAE, params: Config, x: Tensor) -> None:
     """Fit the untrained model to the training images `x`, where its components can."""
     if (output := vae.likelihood.output_for(x.mean(0))) is not None:
         vae.network.start_from(output)
