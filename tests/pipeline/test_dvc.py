@@ -1,10 +1,24 @@
 """The pipeline under the real DVC and Ray."""
 
 import shutil
+import sys
 
 import pandas as pd
 import pytest
-from projects import PINNED, all_runs, champion, commit, make_project, ran, read, set_params, shell, weights
+from projects import (
+    PINNED,
+    all_runs,
+    champion,
+    commit,
+    latentry,
+    make_project,
+    ran,
+    read,
+    set_params,
+    shell,
+    stages,
+    weights,
+)
 
 ALWAYS = ["check", "register"]
 
@@ -40,23 +54,23 @@ def test_the_search_is_recorded_with_its_failure(first_run):
     table = pd.read_csv(first_run[0] / "reports/search.csv")
     assert table[["objective.beta", "status", "winner"]].to_numpy().tolist() == [
         [30, "finished", 0],
+        [30, "failed", 0],
         [1, "finished", 1],
-        [1, "failed", 0],
     ]
     runs = {run.info.run_name.split(":")[0]: run for run in all_runs(first_run[0])}
     assert {name: run.info.status for name, run in runs.items() if run.info.status != "FINISHED"} == {
-        "trial 2": "FAILED"
+        "trial 1": "FAILED"
     }
     assert set(runs) == {"search", "trial 0", "trial 1", "trial 2", "final", "2-D model"}
     head = shell(first_run[0], "git", "rev-parse", "HEAD").strip()
-    for name in ("trial 1", "final"):
+    for name in ("trial 2", "final"):
         data = runs[name].data
         assert {"epoch/kl_weight", "epoch/train_kl", "epoch/validation_reconstruction", "validation_neg_elbo"} <= set(
             data.metrics
         )
         assert (data.params["objective.beta"], data.tags["mlflow.source.git.commit"]) == ("1.0", head)
         assert len(data.tags["data_fingerprint"]) == 16
-    assert runs["trial 1"].data.tags["mlflow.parentRunId"] == runs["search"].info.run_id
+    assert runs["trial 2"].data.tags["mlflow.parentRunId"] == runs["search"].info.run_id
 
 
 def test_a_second_run_does_nothing_and_a_deleted_store_is_rebuilt(first_run):
@@ -90,11 +104,11 @@ def test_a_changed_param_affects_just_its_stages(first_run, tmp_path):
     }
     from dvc.repo import Repo
 
-    for (name, value), stages in expected.items():
+    for (name, value), affected in expected.items():
         shutil.copy(first_run[0] / "params.yaml", folder)
         set_params(folder, **{name: value})
         with Repo(str(folder)) as repository:
-            assert {stage.split(":")[-1] for stage in repository.status()} - set(ALWAYS) == stages
+            assert {stage.split(":")[-1] for stage in repository.status()} - set(ALWAYS) == affected
 
 
 def test_going_back_to_earlier_params_runs_nothing_again(first_run, tmp_path):
@@ -107,6 +121,20 @@ def test_going_back_to_earlier_params_runs_nothing_again(first_run, tmp_path):
     assert ran(shell(folder, "dvc", "repro")) == ALWAYS
     assert [(folder / "reports" / name).read_bytes() for name in names] == before
     shell(folder, "latentry", "check")  # it still knows the files for its own
+
+
+def test_another_sampler_costs_no_search_and_no_training(first_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(folder := shutil.copytree(first_run[0], tmp_path / "copy"))
+    monkeypatch.setattr("latentry.search.tracked.run_trials", None)  # not even for the trial that failed
+    monkeypatch.setattr("latentry.training.loop.Loop._train_epoch", None)
+    set_params(folder, model__sampler="mixture")
+    stages("tune", "train")
+    for name in ("reports/search.csv", "reports/curves.csv", "models/search/trials.json"):
+        assert (folder / name).read_bytes() == (first_run[0] / name).read_bytes()
+    assert read("models/vae/config.json")["model"]["sampler"] == "mixture"
+    set_params(folder, objective__beta=[30, 2])
+    monkeypatch.setattr("latentry.search.tracked._run_what_is_left", lambda *_: sys.exit(7))
+    latentry("tune", status=7)  # another list is another search
 
 
 def test_a_clone_knows_the_results_that_came_by_git_and_then_by_dvc(first_run, tmp_path):
