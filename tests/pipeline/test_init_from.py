@@ -8,12 +8,14 @@ from projects import REPOSITORY, all_runs, champion, read, refusal, set_params, 
 from small import SMALL
 
 import latentry
+from latentry.config.recipes import recipe_params
 from latentry.errors import UserError
 from latentry.project import paths
+from latentry.tracking.parent import _training_fingerprints
 
 QUICK = {"train.epochs": 1, "train.batch_size": 64}
 STILL = QUICK | {"train.learning_rate": 1e-9, "train.weight_decay": 0}
-FIGURES = {"evaluate.nll_samples": 1, "evaluate.elbo_samples": 1}
+FEW_SAMPLES = {"evaluate.nll_samples": 1, "evaluate.elbo_samples": 1}
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +39,7 @@ def test_fit_starts_at_the_parents_weights_whatever_the_recipe(parent, digits, t
     grandchild = latentry.fit(digits[900:1200], params=QUICK | {"train.init_from": tmp_path})
     hashes = [read(folder / "config.json")["weights_sha256"] for folder in (tmp_path, parent)]
     assert grandchild.about["lineage"] == [{"weights_sha256": one} for one in hashes]
-    assert latentry.evaluate(grandchild, digits[:600], FIGURES)["seen_in_training"] == len(before.trained_on)
+    assert latentry.evaluate(grandchild, digits[:600], FEW_SAMPLES)["seen_in_training"] == len(before.trained_on)
 
 
 @pytest.mark.parametrize(
@@ -145,3 +147,27 @@ def test_held_out_images_that_the_parent_saw_are_left_out(project, digits):
     assert metrics["validation"]["seen_in_training"] == metrics["test"]["seen_in_training"] == 0
     manifest = pd.read_csv(paths.MANIFEST)
     assert list(manifest["index"][manifest["split"] == "test"]) == list(range(metrics["test"]["images"]))
+
+
+def test_a_lineage_from_release_0_3_still_matches_its_params():
+    """If it did not, an upgraded project that goes on from its own model would train again, from its own result."""
+    options = {
+        "model.width": 32,
+        "model.blocks": 2,
+        "model.pixel_scale": None,
+        "model.pixel_modes": None,
+        "model.downsample": 4,
+        "model.architecture": "small",
+        "model.pixelcnn_width": 32,
+        "model.classes": 16,
+        "model.pseudo_inputs": 100,
+        "model.flow_steps": 2,
+        "model.latent_width": 128,
+        "objective.lpips_start": 0.0,
+        "objective.lpips_depth": 5,
+        "objective.patchgan_start": 0.8,
+        "objective.patchgan_width": 32,
+        "objective.patchgan_layers": 2,
+    }
+    params = recipe_params("quickstart", options | {"selection.rule": "elbo"})
+    assert _training_fingerprints(params)[1] == "c5b8a9920f881b44"

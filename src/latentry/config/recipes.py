@@ -37,13 +37,13 @@ COMMENT_COLUMN = 29
 
 def recipe_params(recipe: str, changes: Mapping[str, Any]) -> Params:
     """Return the params of a new project of this recipe, with `changes` by dotted name."""
-    require_recipe(recipe)
+    _require_recipe(recipe)
     return parse(with_changes(Params().model_dump(), load_yaml(RECIPES_TEXT)[recipe] | dict(changes)))
 
 
 def recipe_text(recipe: str, changes: Mapping[str, Any]) -> str:
     """Return the params.yaml of a new project of this recipe, with `changes` by dotted name."""
-    require_recipe(recipe)
+    _require_recipe(recipe)
     changes = {**load_with_comments(RECIPES_TEXT)[recipe], **changes}
     params = parse(load_yaml(_text(changes, in_use={})))
     text = _text(changes, _options_in_use(params))
@@ -51,7 +51,7 @@ def recipe_text(recipe: str, changes: Mapping[str, Any]) -> str:
     return re.sub(r"(?m)^([^#\n'\"]*\S) +(# .*)$", lambda line: f"{line[1]:<{COMMENT_COLUMN - 1}} {line[2]}", text)
 
 
-def require_recipe(recipe: str) -> None:
+def _require_recipe(recipe: str) -> None:
     if recipe not in RECIPES:
         near = difflib.get_close_matches(recipe, RECIPES, 1, 0)[0]
         raise UserError(f"There is no recipe {recipe!r}. The nearest is {near}; the others: {', '.join(RECIPES)}.")
