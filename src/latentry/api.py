@@ -28,9 +28,8 @@ from latentry.data.source import SPLITS, Source
 from latentry.data.sources.array import source_from_array
 from latentry.errors import UserError
 from latentry.evaluation.downloads import download_for_evaluation, download_for_training
-from latentry.evaluation.probes import accuracy_metrics
-from latentry.evaluation.splits import HeldOut
-from latentry.metrics.probe import Probe, can_probe
+from latentry.evaluation.splits import HeldOut, probe_metrics
+from latentry.metrics.probe import can_probe
 from latentry.models.folder import read_config, read_trained_on
 from latentry.models.vae import VAE
 from latentry.project.inputs import config_for, require_labels, training_split
@@ -93,8 +92,7 @@ def evaluate(
         rows = slice(None) if chosen.all() else chosen
         numbers = vae.known_classes.matched(fetched.rows["label"][rows], fetched.classes)
         columns = fetched.columns(rows) | {"labels": numbers}
-        scored = HeldOut(vae.eval(), columns, params)
-        found = scored.metrics() | scored.nll_metrics() | _probe(vae, fetched, chosen)
+        found = HeldOut(vae.eval(), columns, params).metrics() | _probe(vae, fetched, chosen)
     if (seen := found["seen_in_training"]) is None:
         say("This model does not record its training images, so whether it was trained on some of these is unknown.")
     elif seen:
@@ -109,10 +107,8 @@ def _probe(vae: VAE, fetched: Fetched, chosen: np.ndarray) -> dict[str, Any]:
     if vae.classes or not can_probe(labels, labels[held]):
         return {}
     train = np.where(build_manifest(fetched)["split"] == "train", labels, -1)  # without copies of held-out images
-    if not can_probe(train, labels[held]):
-        return {}
-    probe = Probe.of_latents(vae, {"images": fetched.images, "labels": train})
-    return accuracy_metrics(probe.correct({"images": fetched.images[held], "labels": labels[held]}))
+    held_out = {"images": fetched.images[held], "labels": labels[held]}
+    return probe_metrics(vae, held_out, {"images": fetched.images, "labels": train})
 
 
 def score(vae: VAE, images: Images, reference: Images | None) -> pd.DataFrame:

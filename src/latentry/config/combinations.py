@@ -13,7 +13,7 @@ from latentry.config.components import (
     model_components,
     sampler_of,
 )
-from latentry.config.schema import PROBE, Model, Params
+from latentry.config.schema import Model, Params
 from latentry.config.validation import convert, hints, unknown
 from latentry.errors import UserError
 
@@ -60,8 +60,6 @@ def check_combination(params: Params) -> list[SelectedComponent]:
             f"{found['network'].label} is a hierarchy with a posterior of its own. "
             "Set model.network to conv, or model.posterior to gaussian and model.hierarchy to 1."
         )
-    if params.selection.rule == PROBE and params.model.conditional and found["network"].cls.takes_classes:
-        raise UserError(f"model.conditional gives the encoder the class that {PROBE} asks for. Change selection.rule.")
     every = [*found.values(), sampler_of(params.model), *losses(params), *metrics(params)]
     for chosen in every:
         if pixels != "auto" and chosen.cls.binary_pixels is (pixels == "levels"):

@@ -11,13 +11,13 @@ from importlib import import_module
 from typing import Any, NamedTuple, get_type_hints
 
 from latentry.config.imports import import_object, reported
-from latentry.config.schema import PROBE, Model, Params
+from latentry.config.schema import Model, Params
 from latentry.config.validation import convert
 from latentry.errors import UserError
 
 REQUIRED = inspect.Parameter.empty
 IMPORT_PATH = r"[\w.]+:\w+"  # module:Class, where a path could also stand
-RULES = ("auto", "elbo", "distortion", "nll", PROBE)  # any other selection.rule names a metric
+RULES = ("auto", "elbo", "distortion")  # any other selection.rule names a metric
 
 
 class Kind(NamedTuple):
@@ -130,9 +130,8 @@ def rule_metric(params: Params) -> SelectedComponent | None:
     if ":" not in name and name not in built_ins("metric"):
         known = ", ".join([*RULES, *built_ins("metric")])
         raise UserError(f"selection.rule must be one of {known}, or module:Class, not {name!r}.")
-    return SelectedComponent(
-        "metric", name, find("metric", name), params.evaluate.model_dump(), f"selection.rule {name}"
-    )
+    section = params.evaluate.model_dump() | {"nll_samples": params.selection.nll_samples}
+    return SelectedComponent("metric", name, find("metric", name), section, f"selection.rule {name}")
 
 
 def components(params: Params) -> list[SelectedComponent]:

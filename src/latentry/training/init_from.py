@@ -1,7 +1,5 @@
 """Go on from a saved model, the parent that `train.init_from` names: its weights, lineage and training images."""
 
-from typing import Any
-
 import numpy as np
 import safetensors.torch
 
@@ -57,10 +55,6 @@ def load_parent(params: Config, shape: Shape, classes: Classes = NO_CLASSES) -> 
     vae.about["lineage"] = [origin | {"weights_sha256": config["weights_sha256"]}, *config.get("lineage", ())]
     vae.trained_on = None if (record := read_trained_on(folder)) is None else current_record(record, config)
     return vae
-
-
-def from_parent(params: Any, shape: Shape, classes: Classes = NO_CLASSES) -> tuple[Any, VAE]:
-    return params, load_parent(params, shape, classes)
 
 
 def all_trained_on(vae: VAE, train: Split) -> np.ndarray | None:
