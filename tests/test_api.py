@@ -26,7 +26,7 @@ def test_fit_and_evaluate_give_what_the_pipeline_does(digits, digit_labels, here
     assert read("mine/config.json")["weights_sha256"] == weights(here)
     vae, options = latentry.load("mine"), {"evaluate.nll_samples": 5}
     test = read("reports/metrics.json")["test"]
-    without_labels = {key: value for key, value in test.items() if not key.startswith("probe")}
+    without_labels = {key: value for key, value in test.items() if not key.startswith(("probe", "neighbour"))}
     assert latentry.evaluate(vae, np.load("data/prepared/test.npy"), options) == without_labels != test
     assert latentry.evaluate(vae, digits[:400], options, digit_labels[:400], split="test") == test
     seen = latentry.evaluate(vae, digits[:400], options)["seen_in_training"]

@@ -31,7 +31,7 @@ objective:
   beta: 4.0                  # The weight of the KL term. Metrics are always at weight 1.
   schedule: linear           # How that weight rises from 0: constant, linear, sigmoid or cyclical.
   warmup: 0.1                # The rise takes this share of the run, or of each cycle.
-  losses: {feature-matching: 1, projected-gan: 0.1, distillation: 0.3} # Extra loss terms and their weights, such as {l1: 1, my_losses:Smoothness: 0.1}.
+  losses: {feature-matching: 1, projected-gan: 0.25, distillation: 1} # Extra loss terms and their weights, such as {l1: 1, my_losses:Smoothness: 0.1}.
 
 train:
   epochs: null               # The run ends at the first of epochs, max_steps and budget. null sets no limit.
@@ -46,7 +46,7 @@ train:
   precision: auto            # It is float32 or bfloat16. auto is bfloat16 only on CPUs that have it in hardware.
 
 train_2d:
-  steps: 500                 # A small model for the report's 2-D plots trains this long. 0 plots the real model.
+  steps: 0                   # A small model for the report's 2-D plots trains this long. 0 plots the real model.
 
 selection:
   rule: auto                 # What ranks models: elbo, nll, distortion or a metric. auto follows the objective.

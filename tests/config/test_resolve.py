@@ -1,7 +1,9 @@
 """Test what `auto` stands for."""
 
 import pytest
+from projects import make_project, read, stages
 
+from latentry.components.hub import HubNetwork
 from latentry.config.recipes import recipe_params
 from latentry.config.resolve import resolve, resolve_rule
 
@@ -42,3 +44,15 @@ def test_large_images_are_cropped_if_every_model_takes_crops(changes, crop):
 def test_auto_is_resolved_in_a_list_too():
     params = recipe_params("ladder", {"train.crop": [32, "auto"], "tune.trials": 2})
     assert resolve(params, (50, 3, 128, 128), 5).space == {"train.crop": [32, 64]}
+
+
+@pytest.mark.slow
+def test_without_its_losses_the_default_model_downloads_nothing(digits, here, monkeypatch):
+    monkeypatch.setattr(HubNetwork, "folder", lambda network: None)
+    monkeypatch.setattr(HubNetwork, "load", lambda network, **options: pytest.fail(f"{network.name} was loaded"))
+    toy = ("data.size=12", "model.width=4", "train.max_steps=4")
+    make_project(here, digits[:100], "objective.losses={}", *toy, recipe="folder")
+    stages("check")
+    assert "No 2-D model" in stages()
+    assert read("reports/metrics.json")["selection"]["metric"] == "neg_elbo"
+    assert read("models/vae/config.json")["model"]["sampler"] == "flow-matching"
