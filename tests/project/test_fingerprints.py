@@ -5,6 +5,7 @@ import sys
 import pytest
 from projects import latentry
 
+from latentry import fileio
 from latentry.config.components import find
 from latentry.config.imports import code_of, import_object, without_reloading
 from latentry.config.schema import Params
@@ -36,6 +37,11 @@ def test_a_components_results_version_reaches_only_the_projects_that_use_it(monk
     before = fingerprints.results_version("train", plain)
     monkeypatch.setattr(find("prior", "flow"), "results_version", 2, raising=False)
     assert [fingerprints.results_version("train", params) for params in (plain, flow)] == [before, f"{before} flow=2"]
+
+
+@pytest.mark.parametrize(("rule", "parts"), [("elbo", []), ("nll", []), ("probe_accuracy", []), ("psnr", [{}])])
+def test_a_rule_has_the_fingerprint_that_release_0_3_gave_it(rule, parts):
+    assert fingerprints.users_fingerprint("train", Params().replace({"selection.rule": rule})) == fileio.digest(parts)
 
 
 def test_the_users_code_reaches_the_stages_that_run_it(here):

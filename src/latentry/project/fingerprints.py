@@ -36,6 +36,7 @@ STAGES = {
     "generate": Stage(2, (*MODEL, "sampler")),
 }
 SELECTING = ("tune", "train")  # these run the metric that selection.rule names
+RULES_OF_OWN_SECTION = ("nll", "probe_accuracy")  # as rules, these metrics take no options from `evaluate`
 READ_PARENT = ("validate", "tune", "train")
 
 
@@ -85,7 +86,7 @@ def users_fingerprint(stage: str, params: Params, without: tuple[str, ...] = ())
         # `code_of` leaves out installed packages, of which the file that defines the class counts.
         files = {Path(sys.modules[import_object(name).__module__].__file__ or "") for name in own}
         parts += [code_of(own), sorted(file.read_text(encoding="utf-8") for file in files if file.suffix == ".py")]
-    if rule:  # its options are in the evaluate section, which these stages do not list in dvc.yaml
+    if rule and rule.name not in RULES_OF_OWN_SECTION:  # these stages do not list the evaluate section in dvc.yaml
         parts.append(rule.values)
     if stage == "denoiser" and params.model.conditional:  # which leaves a plain autoencoder as it was
         parts.append({"model.conditional": True})
