@@ -41,6 +41,7 @@ def judged(images, count=600, held=200, **changes):
     params, train, images = small(evaluate__elbo_samples=1, **changes), images[:count], images[-held:]
     run = vae_run(params, train, images)
     record = Record("", "", logged_params(params), {}, curves=list(run.epochs()))
+    record.tags["length_param"] = run.length_param
     vae, nothing = run.vae, np.zeros(held, int)
     vae.trained_on, split = (
         np.zeros(0),
@@ -88,6 +89,15 @@ def test_a_falling_curve_is_told_and_a_longer_run_helps(little):
     for epoch in before["record"].curves:
         epoch["validation_neg_elbo"] = 80 - 40 * epoch["progress"]
     assert verdict(before, before["record"])["state"] == "undertrained"
+
+
+def test_an_undertrained_model_gains_from_a_larger_budget():
+    rng = np.random.default_rng(0)
+    patterns = (255 * rng.integers(0, 2, (8, 1, 14, 14))).astype(np.uint8)[rng.integers(0, 8, 1000)]
+    options = {"train__epochs": 500, "train__rate_schedule": "constant"}
+    before, after = (judged(patterns, train__budget=budget, **options) for budget in (1.2, 3.6))
+    assert said(before) == ("undertrained", "train.budget")
+    assert after["verdict"]["state"] != "undertrained" and nats(after) < nats(before) - 1
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from latentry.evaluation.selection import Rule, is_copying
 from latentry.metrics.description import describe
 
 # Shares of the KID of a Gaussian fitted to PCA, below which samples are near real images, and above which far.
-NEAR_SHARE, FAR_SHARE = 0.25, 0.5
+NEAR_SHARE, FAR_SHARE = 0.25, 0.45
 UNEVEN = 1.5  # times PCA's components, past which a latent is too much larger for a fair comparison
 
 
@@ -94,7 +94,7 @@ def _sample(metrics: Mapping[str, Any], compared: Sequence[Comparison]) -> str:
     elif share > FAR_SHARE:
         quality = "Samples are far from real images: expect blobs of the right colours."
     elif share > NEAR_SHARE:
-        quality = "Samples are a rough likeness of real images: expect many to be blurred or malformed."
+        quality = "Samples are a rough likeness of real images: expect many to be malformed, or blobs."
     else:
         quality = "Samples are near real images, and are not copies."
     return f"{quality} {numbers}"
@@ -108,8 +108,9 @@ def _embed(metrics: Mapping[str, Any], compared: Sequence[Comparison]) -> str:
     probe, *others = sorted(scored, key=lambda one: one.metric != PROBE)
     said = [_against(probe)]
     for one in others:
+        values = f"{one.show(one.model)} against {one.show(one.baseline)}"
         standing = "better" if one.wins else "worse" if one.loses else "level"
-        said.append(f"It is {standing} by the {one.values}.")
+        said.append(f"The {one.description.in_sentence} is {standing}: {values}.")
     return " ".join(said)
 
 

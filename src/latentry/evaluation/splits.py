@@ -153,9 +153,6 @@ class HeldOut:
             found["probe_images"] = len(values[PROBE])
         return found | {"seen_in_training": seen_in_training(self.split, vae.trained_on, vae.about).total}
 
-    def nll_metrics(self) -> dict[str, Any]:
-        return {}
-
     @contextmanager
     def _running(self, chosen: SelectedComponent) -> Iterator[SplitMetric]:
         """Give the metric's instance, seeded and under a progress bar."""

@@ -91,9 +91,7 @@ class _Judge:
         self.beta = 1 if self.quantised else self.params["objective.beta"]
         self.longer = Advice(self.training.tags.get("length_param", "train.epochs"), "Raise {} to train for longer.")
         active, kl = self.held["active_units"], self.held["kl"]
-        self.use = (
-            f"{active:,} of {self.units:,} latent units are active and carry {kl:,.1f} nats of a validation image"
-        )
+        self.use = f"{active:,} of {self.units:,} latent units are active and carry {kl:,.1f} nats per validation image"
         self.compared = [one for one in comparisons(self.metrics) if one.model is not None and self._counts(one)]
         self.rivals = [one for one in self.compared if one.is_rival]
         self.with_references = self.purpose == "reconstructions" and "references" in self.metrics

@@ -35,9 +35,8 @@ class Metric(Component):
     label: str  # by default, its name in params.yaml
     unit: str
     format: str
-    judges = "reconstructions"  # one of JUDGED
+    judges = "reconstructions"  # one of JUDGED. For samples, a model in training is given a sampler
     further_keys: Mapping[str, Description] = {}  # that it gives beside its own
-    of_samples = False  # whether it judges `vae.sample`, so that a model in training needs a sampler for it
 
     @classmethod
     def descriptions(cls, name: str) -> dict[str, Description]:

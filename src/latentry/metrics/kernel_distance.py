@@ -14,7 +14,7 @@ from torch import Tensor
 
 from latentry.errors import UserError
 
-MIN_KID_IMAGES = FEWEST_IMAGES = 3
+MIN_KID_IMAGES = 3
 VALUES_PER_BLOCK = 1 << 22
 
 

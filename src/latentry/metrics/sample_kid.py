@@ -37,7 +37,7 @@ def kid_values(ours: Tensor, real: Tensor) -> np.ndarray:
 class SampleKid(SplitMetric):
     """Every model is scored on the same noise, so that two of them differ by less than their errors suggest."""
 
-    label, higher_is_better, judges, downloads, of_samples = "KID of samples", False, "samples", (DINOV2,), True
+    label, higher_is_better, judges, downloads = "KID of samples", False, "samples", (DINOV2,)
     further_keys: Mapping[str, Description] = {
         "nearest_ratio": Description(
             "Samples' distance to training images, over held-out images' distance", "", None, ".2f", "samples"

@@ -3,25 +3,28 @@
 from collections.abc import Sequence
 from typing import Any
 
-from latentry.metrics.elbo import ACTIVE_VARIANCE
+import numpy as np
+
 from latentry.reporting.charts import colours_of
 from latentry.reporting.gallery import Gallery
 from latentry.reporting.grids import sprites
 from latentry.reporting.page import inline
 
 PLANE_STEPS, PLANE_SIDE, STRIP_SIDE = 21, 64, 96
+COLLAPSED_SHARE = 0.02  # of the images' variance, below which all of a plane's images look the same
 
 
 def plane(gallery: Gallery, classes: Sequence[str]) -> dict[str, Any]:
     """Return the explorer's decoded grid, the range of each axis, and a dot for each image."""
-    points = gallery.directions.coordinates[:, :2]
+    points, decoded = gallery.directions.coordinates[:, :2], gallery.plane(PLANE_STEPS)
+    real_variance = (gallery.scattered["images"] / np.float32(255)).var(0).mean()
     return {
-        "grid": inline(sprites(gallery.plane(PLANE_STEPS), PLANE_STEPS, PLANE_SIDE), lossy=True),
+        "grid": inline(sprites(decoded, PLANE_STEPS, PLANE_SIDE), lossy=True),
         "steps": PLANE_STEPS,
         "ranges": gallery.plane_ranges.tolist(),
         "points": points.double().round(decimals=3).tolist(),
         "colours": colours_of(gallery.scattered["labels"], classes),
-        "active": int((points.var(0, correction=0) > ACTIVE_VARIANCE).sum()),
+        "collapsed": bool(decoded.var(0).mean().item() < COLLAPSED_SHARE * real_variance),
     }
 
 
