@@ -1,3 +1,4 @@
+import json
 import shutil
 import sqlite3
 import sys
@@ -121,6 +122,16 @@ def test_scores_of_a_probe_on_earlier_labels_are_never_compared_with_todays(proj
     set_params(project, seed=1)
     assert "scored again" in stages(*NEW_DATA)
     assert "labels or code" in refusal("promote", f"own/{loser}")  # whose accuracy on the true labels is far higher
+
+
+def test_a_model_selected_by_its_samples_is_ranked_with_its_copying_and_gated_on_its_nats(project, feature_networks):
+    retrain(project, registry__name="own", selection__rule="sample_kid", train__epochs=4)
+    (stored,) = (text for tag, text in champion(project, "own").tags.items() if ".scores." in tag)
+    assert {"sample_kid", "nearest_ratio"} <= json.loads(stored).keys()
+    latentry("gate", "--accept")
+    retrain(project, train__epochs=2)
+    for baseline in ("baseline.json", "own/1"):
+        assert "Negative ELBO rose" in latentry("gate", "--baseline", baseline, "--tolerance", 1e6, status=1)
 
 
 def test_a_dvc_experiment_moves_no_alias_on_a_shared_store_then_or_later(project, tmp_path, monkeypatch):

@@ -101,9 +101,9 @@ def judge(
     faults, doubts, limits, notes = flaws(candidate), list[str](), {}, [f"Rule: {rule}."]
     # Samples can stay good while the encoder gets worse, so their metric is not judged alone.
     judged = [rule.metric, "neg_elbo"] if rows[rule.metric].judges == "samples" else [rule.metric]
-    if not rule.allows(old):  # over its budget, the baseline is beaten by less KL, whatever that costs
+    if not rule.within_budget(old):  # over its budget, the baseline is beaten by less KL, whatever that costs
         less = new["kl"] < old["kl"] - _default_share(baseline, "kl")
-        judged = [] if rule.allows(new) or less else [*judged, "kl"]
+        judged = [] if rule.within_budget(new) or less else [*judged, "kl"]
     elif rule.kl_budget is not None:
         limits["kl"] = rule.kl_budget
         if not rule.within_budget(new):

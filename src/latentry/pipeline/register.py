@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from latentry import fileio
+from latentry.config.components import rule_metric
 from latentry.config.schema import Params
 from latentry.console import say
 from latentry.data.prepared import Prepared
@@ -51,7 +52,7 @@ def run() -> None:
             if noise := metrics.get("seed_noise"):  # for the gate
                 registry.tag(version, "seed_noise", json.dumps(noise))
             _attach_evaluation(runs, run_id, link(runs.client, version, run_id), metrics)
-            scores = {term: metrics["validation"][term] for term in (*TERMS, rule.metric)}
+            scores = _scores(params, metrics)
             rescore = partial(_rescore, registry, params, data, metrics["protocol"])
             promotion = update_champion(
                 registry, version, _scores_key(metrics, rule), scores, rule, rescore, params.registry.promote
@@ -112,6 +113,12 @@ def _attach_evaluation(runs: Tracker, run_id: str, model_id: str | None, metrics
     runs.describe(
         run_id, f"Validation {score}; verdict: {metrics['verdict']['state']}.", r"Validation .+; verdict: [^.]+\."
     )
+
+
+def _scores(params: Params, metrics: dict[str, Any]) -> Scores:
+    """Pick the validation metrics that the rule ranks by: the ELBO's terms, and all that the rule's metric gives."""
+    keys = [*TERMS, *(metric.cls.descriptions(metric.name) if (metric := rule_metric(params)) else ())]
+    return {key: metrics["validation"][key] for key in keys if key in metrics["validation"]}
 
 
 def _scores_key(metrics: dict[str, Any], rule: Rule) -> str:

@@ -2,10 +2,12 @@
 
 import contextlib
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from latentry import fileio
+from latentry.config.components import rule_metric
 from latentry.data.prepared import Prepared
 from latentry.data.seen import Seen, seen_in_training
 from latentry.errors import UserError
@@ -65,10 +67,12 @@ def gate_models(
     device = project_device(params)
     with memory_advice():
         theirs, ours = (paired.score(one.vae.to(device), params, data, chosen) for one in (old, new))
+    described = metric.cls.descriptions(metric.name) if (metric := rule_metric(params)) else {}
     accepted, judged = (
         {
             "protocol": protocol,
             "selection": vars(rule),
+            "descriptions": {key: asdict(description) for key, description in described.items()},
             "validation": scored.means | {"active_units": scored.active_units},
             "seed_noise": one.seed_noise,
         }
