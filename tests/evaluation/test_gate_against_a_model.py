@@ -21,8 +21,8 @@ def test_new_images_are_judged_by_the_paired_difference_on_those_that_neither_tr
     latentry("gate", "--accept")
     shutil.copytree("models/vae", "first")
     seen, unseen = np.load("data/prepared/train.npy")[:100], digits[2000:2040]
-    np.savez("digits.npz", train=digits[1000:1600], val=np.concatenate([seen, unseen]), test=digits[3000:3020])
-    set_params(project, train__epochs=6)
+    np.savez("split.npz", train=digits[1000:1600], val=np.concatenate([seen, unseen]), test=digits[3000:3020])
+    set_params(project, data__source="split.npz", train__epochs=6)
     stages(*NEW_DATA, "evaluate")
     assert "--baseline NAME@champion" in latentry("gate", status=2)
 
@@ -41,7 +41,7 @@ def test_new_images_are_judged_by_the_paired_difference_on_those_that_neither_tr
 
     Path("first/trained_on.npy").unlink()  # as in a folder of release 0.2.0
     assert "does not record its training images" in gate("first", 2)
-    np.savez("digits.npz", train=digits[1000:1600], val=np.concatenate([seen, unseen[:9]]), test=digits[3000:3020])
+    np.savez("split.npz", train=digits[1000:1600], val=np.concatenate([seen, unseen[:9]]), test=digits[3000:3020])
     stages(*NEW_DATA[:-1])
     assert "trained on other images" in gate("digits@champion", 2)
     assert "trained on 100 of the 109" in gate("digits@champion", 2, "--candidate", "models/vae")

@@ -176,8 +176,8 @@ def test_new_images_have_the_champion_scored_again(project, digits):
 def test_a_champion_that_trained_on_some_validation_images_is_compared_on_the_rest(project, digits):
     seen, unseen = np.load("data/prepared/train.npy")[:100], digits[2000:2030]
     first = package.load("models/vae")
-    np.savez("digits.npz", train=digits[1000:1600], val=np.concatenate([seen, unseen]), test=digits[3000:3020])
-    set_params(project, train__epochs=6)
+    np.savez("split.npz", train=digits[1000:1600], val=np.concatenate([seen, unseen]), test=digits[3000:3020])
+    set_params(project, data__source="split.npz", train__epochs=6)
     output = stages(*NEW_DATA)
     theirs, ours = (
         elbo(vae, {"images": unseen}, SAMPLES).neg_elbo.mean() for vae in (first, package.load("models/vae"))
@@ -189,8 +189,8 @@ def test_a_champion_that_trained_on_some_validation_images_is_compared_on_the_re
 
 
 def test_a_champion_that_trained_on_all_the_validation_images_stays(project, digits):
-    np.savez("digits.npz", train=digits[1000:1300], val=np.load("data/prepared/train.npy")[:50])
-    set_params(project, train__epochs=6)
+    np.savez("split.npz", train=digits[1000:1300], val=np.load("data/prepared/train.npy")[:50])
+    set_params(project, data__source="split.npz", train__epochs=6)
     assert "cannot be compared with it: it was trained on 50 of the 50" in stages(*NEW_DATA)
     assert chosen() == (2, 1, 2)
 

@@ -88,10 +88,11 @@ def refusing_server():
 )
 def test_a_server_that_cannot_be_used_stops_the_stage_before_training(status, text, advice, project, monkeypatch):
     set_params(project, seed=1)
+    before = set(project.glob(".checkpoints/*/state.safetensors"))
     with serving(status, text) as (place, _):
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://{place}")
         assert advice in refusal("train")
-    assert not list(project.glob(".checkpoints/*/state.safetensors"))
+    assert set(project.glob(".checkpoints/*/state.safetensors")) <= before
 
 
 @pytest.mark.parametrize(
