@@ -115,7 +115,7 @@ def test_scores_of_a_metrics_earlier_code_are_never_compared_with_todays(project
 
 
 def test_scores_of_a_probe_on_earlier_labels_are_never_compared_with_todays(project, digits, digit_labels):
-    retrain(project, registry__name="own", selection__rule="probe_accuracy", train__epochs=2)
+    retrain(project, registry__name="own", selection__rule="probe_accuracy", train__epochs=5)
     retrain(project, train__epochs=4)
     loser = 3 - read("models/registered.json")["champion"]
     np.savez("digits.npz", images=digits[:600], labels=np.random.default_rng(0).permutation(digit_labels[:600]))
