@@ -11,7 +11,7 @@ TORCH_INDEX ?=
 PIPELINE ?= .
 BASELINE ?= baseline.json
 
-.PHONY: samples anomalies own-images run test test-slow lint install install-dev gate gpu fixed-cost bench search seeds growth added_image soak components parts gradients classes recipes reference screenshots
+.PHONY: samples anomalies own-images run test test-slow lint install install-dev gate gpu fixed-cost bench search seeds growth added_image soak components gradients classes recipes reference screenshots
 
 # A kill can leave DVC's lock file empty, and DVC then refuses to run.
 run: install .git
@@ -80,9 +80,6 @@ bench: install
 
 search seeds growth added_image soak components gradients classes: install
 	python benchmarks/$@.py
-
-# The name that release 0.2.0's manual gives.
-parts: components
 
 screenshots: install-dev
 	python scripts/screenshots.py

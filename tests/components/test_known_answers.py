@@ -129,5 +129,3 @@ def test_an_arc_keeps_its_distance_where_a_line_cuts_inside():
 
 
 def test_traversals_and_the_plane_run_from_minus_three_to_three():
-    assert interpolation.traversal(torch.tensor([5.0, 6.0]), 1, 3).tolist() == [[5, -3], [5, 0], [5, 3]]
-    assert interpolation.plane(2).tolist() == [[-3, 3], [3, 3], [-3, -3], [3, -3]]

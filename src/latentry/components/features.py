@@ -1,4 +1,4 @@
-"""Features of ImageNet classifiers, for perceptual distances and the Fréchet distance."""
+"""Features of ImageNet classifiers, for perceptual distances."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,7 +16,6 @@ from latentry.errors import UserError
 
 RESNET = HubNetwork("timm/resnet18.a1_in1k", 47, "take the terms on its features out of objective.losses")
 VGG = HubNetwork("timm/vgg16.tv_in1k", 553, "take lpips out of objective.losses, evaluate.metrics and selection.rule")
-POOLED_SIDE = 64
 LPIPS_HEADS = "functional/image/lpips_models/vgg.pth"  # in torchmetrics
 LPIPS_SIDE = 16  # VGG-16 halves an image four times
 
@@ -33,12 +32,6 @@ class Features(nn.Module):
     def forward(self, x: Tensor) -> list[Tensor]:
         """Return maps at each depth, for grey or colour images in [0, 1]."""
         return self.network((x - self.mean) / self.std)
-
-    def pooled(self, x: Tensor) -> Tensor:
-        """Return (N, 512): the last map, averaged over positions. Small images are first enlarged."""
-        if min(x.shape[2:]) < POOLED_SIDE:
-            x = F.interpolate(x, scale_factor=POOLED_SIDE / min(x.shape[2:]), mode="bilinear")
-        return self(x)[-1].mean((2, 3))
 
 
 class LpipsDistance(Component):

@@ -26,18 +26,5 @@ def nearer_end(steps: int) -> list[int]:
     return [2 * step // steps for step in range(steps)]
 
 
-def traversal(z: Tensor, unit: int, steps: int) -> Tensor:
-    """Return copies of `z` with one coordinate swept from -3 to 3. In a spatial latent, `unit` is a whole channel."""
-    path = z.expand(steps, *z.shape).clone()
-    path[:, unit] = 6 * _shares(z[unit], steps) - 3
-    return path
-
-
-def plane(steps: int) -> Tensor:
-    """Return a grid over -3..3 in reading order, as (steps * steps, 2)."""
-    axis = torch.linspace(-3, 3, steps)
-    return torch.cartesian_prod(axis.flip(0), axis).flip(1)
-
-
 def _shares(like: Tensor, steps: int) -> Tensor:
     return torch.linspace(0, 1, steps, device=like.device).view(-1, *[1] * like.dim())
