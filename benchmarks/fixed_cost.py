@@ -1,4 +1,4 @@
-"""`make fixed-cost`: `dvc repro` of the quickstart at one epoch and no search, beside release 0.2.0.
+"""`make fixed-cost`: `dvc repro` of the quickstart at one epoch and no search, beside release 0.3.0.
 
 Both releases run from a compiled copy of their source, as an installed one does, each time in a new project.
 """
@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[1]
-RELEASED, COMMIT = "0.2.0", "dfc60d1"
+RELEASED, COMMIT = "0.3.0", "a159b03"
 SETTINGS = ("--set", "train.epochs=1", "--set", "tune.trials=0")
 
 

@@ -126,6 +126,3 @@ def test_an_arc_keeps_its_distance_where_a_line_cuts_inside():
     assert torch.allclose(interpolation.spherical(start, end, 5).norm(dim=1), torch.tensor(2.0))
     assert interpolation.linear(start, end, 3).tolist() == [[2, 0], [1, 1], [0, 2]]
     assert torch.equal(interpolation.spherical(start, start, 3), start.expand(3, 2))
-
-
-def test_traversals_and_the_plane_run_from_minus_three_to_three():

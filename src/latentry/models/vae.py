@@ -169,8 +169,8 @@ class VAE(nn.Module):
         noise[:, : math.prod(self.latent_shape)] *= temperature
         numbers = self.sampler_classes.to_sample(labels, count, generator)
         batches = zip(noise.split(SAMPLER_BATCH), numbers.clamp(min=0).split(SAMPLER_BATCH), strict=True)
-        z = [self.sampler(some.to(self.device), own.to(self.device)) for some, own in batches]
-        return torch.cat(z), numbers
+        latents = [self.sampler(some.to(self.device), own.to(self.device)) for some, own in batches]
+        return torch.cat(latents), numbers
 
     def _sample_prior(self, count: int, generator: torch.Generator) -> Tensor:
         if isinstance(prior := self.prior(), Prior):

@@ -46,7 +46,8 @@ def with_precomputed(
 
 def _fingerprint(loss: SelectedComponent, images: np.ndarray) -> str:
     code = code_of([loss.name]) if ":" in loss.name else RESULTS_VERSION
-    return fileio.digest([loss.values, code, images.shape, hashlib.sha256(np.ascontiguousarray(images)).hexdigest()])
+    content = hashlib.sha256(np.ascontiguousarray(images).data).hexdigest()
+    return fileio.digest([loss.values, code, images.shape, content])
 
 
 @torch.no_grad()
