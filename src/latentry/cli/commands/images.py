@@ -111,7 +111,9 @@ def interpolate(
             labels = vae.known_classes.to_sample(label if vae.classes else None, 1, generator).expand(2)
             ends = vae.sample_latents(2, generator.manual_seed(seed), labels if vae.classes else label)
         between = interpolation.spherical if spherical else interpolation.linear
-        path = eased(between(*ends, OVERSAMPLING * steps), steps) if animated else between(*ends, steps)
+        path = between(ends[0], ends[1], OVERSAMPLING * steps if animated else steps)
+        if animated:
+            path = eased(path, steps)
         images = vae.decode_mean(path, labels=labels[interpolation.nearer_end(steps)])
         if animated:
             write_gif(images, draft / out.name)
