@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +86,7 @@ def evaluate(
     with _opened(images, labels) as (source, scratch), memory_advice(), ExitStack() as stack:
         stack.callback(vae.train, training)
         fetched = fetch_for_model(source, vae.shape, vae.about.get("bit_depth"), scratch)
+        fetched = replace(fetched, published=source.published)  # or the probe would train on copies of held-out images
         _say_unreadable(fetched)
         chosen = fetched.rows["split"] == SPLITS.index(split) if split else fetched.rows["status"] == 0
         if not chosen.any():
@@ -102,7 +104,7 @@ def evaluate(
 
 
 def _probe(vae: VAE, fetched: Fetched, chosen: np.ndarray) -> dict[str, Any]:
-    """Fitted on the training split of the images, and scored on those of the `chosen` that are held out."""
+    """Fit a probe on the training split of the images, and score it on those of the `chosen` that are held out."""
     labels, held = fetched.rows["label"], chosen & (fetched.rows["split"] > 0)
     if vae.classes or not can_probe(labels, labels[held]):
         return {}
