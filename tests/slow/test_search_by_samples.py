@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 from projects import REPOSITORY, make_project, read, shell, stages
 
-from latentry.project import paths
 from latentry.data.prepared import Prepared
+from latentry.project import paths
 
 pytestmark = pytest.mark.slow
 # Ray's workers import a user's components, so importing this one puts the small networks in place there too.
@@ -48,7 +48,6 @@ class Prior(Standard):
 
 def test_trials_are_ranked_by_their_samples_and_share_the_real_images_features(digits, here):
 
-
     toy = ("model.width=4", "train.max_steps=18", "train.batch_size=8", "data.size=12", "model.prior=stand_ins:Prior")
     search = ("model.latent_size=[4, 2, 8]", "objective.beta=[4, 1]", "tune.trials=auto", "tune.budget=1.2")
     make_project(here, digits[:160], *toy, *search, recipe="folder")
@@ -59,12 +58,17 @@ def test_trials_are_ranked_by_their_samples_and_share_the_real_images_features(d
 
     _, *trials = read(paths.TRIALS)
     assert {trial["status"] for trial in trials} == {"FINISHED"}
-    assert {(round(trial["params"]["tune.share"], 2), len(trial["curves"])) for trial in trials} == {(0.09, 1), (0.27, 3)}
+    assert {(round(trial["params"]["tune.share"], 2), len(trial["curves"])) for trial in trials} == {
+        (0.09, 1),
+        (0.27, 3),
+    }
     assert {trial["params"]["selection.rule"] for trial in trials} == {"sample_kid"}
     assert all(trial["results"]["score"] == trial["results"]["validation_sample_kid"] for trial in trials)
 
     data = Prepared.open(paths.PREPARED)
     seen = [line.split() for line in (here / "seen.txt").read_text().splitlines()]
-    train, validation = ({hashlib.sha256(x.tobytes()).hexdigest() for x in data.images(s)} for s in ("train", "validation"))
+    train, validation = (
+        {hashlib.sha256(x.tobytes()).hexdigest() for x in data.images(s)} for s in ("train", "validation")
+    )
     assert Counter(digest for _, digest in seen if digest in train) == Counter(train)  # by the teacher, once in all
     assert set(Counter(tuple(row) for row in seen if row[1] in validation).values()) == {1}  # once in each worker

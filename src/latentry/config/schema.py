@@ -17,7 +17,7 @@ from latentry.errors import UserError
 MAX_EPOCHS, MAX_STEPS = 100_000, 100_000_000
 PROBE = "probe_accuracy"  # a key of metrics.json, and the selection.rule that ranks by it
 # The params of release 0.3.0 that are gone. Each has the values at which it did nothing, and what took its place.
-REMOVED = {
+REMOVED: dict[str, tuple[tuple[Any, ...], str]] = {
     "objective.perceptual": ((0,), "Give `perceptual` its weight in objective.losses"),
     "generate.frechet": ((False,), "Set generate.kid"),
     "tune.space": (({}, None), "Write each list in its param's own place"),

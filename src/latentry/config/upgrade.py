@@ -25,7 +25,7 @@ TO_DELETE = "latentry-deletes-this-line"  # deleting the key itself would take t
 def upgraded_params(text: str) -> str:
     """Return `text` without the removed params, keeping its comments. A file that needs nothing comes back as it is."""
     before, values = load_yaml(text), load_with_comments(text)
-    if not isinstance(values, dict):
+    if not isinstance(values, CommentedMap):
         raise UserError("params.yaml must hold `key: value` lines. Restore it.")
     removed = {name: _take(values, name) for name in REMOVED}
     if perceptual := removed["objective.perceptual"]:
@@ -48,7 +48,7 @@ def upgraded_params(text: str) -> str:
 
 def _write_space_in_place(values: CommentedMap, space: Mapping[str, Any]) -> None:
     """Move the entries of `tune.space` to their params' places. Those replaced all the lists, and null replaced one."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for section, content in space.items():
         if not isinstance(content, Mapping):
             raise UserError(f"Cannot upgrade tune.space.{section}. Write its list in that param's own place.")
@@ -84,7 +84,7 @@ def _write_space_in_place(values: CommentedMap, space: Mapping[str, Any]) -> Non
 def _take(values: CommentedMap, name: str) -> Any:
     """Remove a param, and return its value."""
     section, key = values.get(name.split(".")[0]), name.split(".")[1]
-    if not isinstance(section, dict) or key not in section:
+    if not isinstance(section, CommentedMap) or key not in section:
         return None
     value = section[key]
     if section.fa.flow_style():

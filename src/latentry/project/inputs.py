@@ -58,7 +58,7 @@ def training_split(params: Params, data: Prepared, cache: Path | None = paths.CH
     return with_precomputed(params, data.split("train"), cache, partial(progress, "Precomputing", unit=" batches"))
 
 
-def with_pretrained_path(params: Params) -> Params:
+def with_pretrained_path(params: Config) -> Config:
     """Make a folder in `model.pretrained` absolute, since Ray's workers run elsewhere."""
     if params.model.pretrained and not params.train.init_from and (folder := find(params.model.pretrained)).exists():
         return params.replace({"model.pretrained": str(folder.resolve())})

@@ -6,7 +6,7 @@ import time
 
 import torch
 
-from latentry.config.schema import Params
+from latentry.config.schema import Config
 from latentry.data.prepared import Prepared
 from latentry.project.inputs import training_split
 from latentry.search.halving import SLACK
@@ -16,7 +16,7 @@ from latentry.training.vae_run import VaeRun
 TIMED_STEPS = 3
 
 
-def announcement(params: Params, data: Prepared, history: TrialHistory, at_once: int) -> str:
+def announcement(params: Config, data: Prepared, history: TrialHistory, at_once: int) -> str:
     """Say how many trials will run and how long they may take. `at_once` is how many run together."""
     rungs, cost = history.rungs, history.planned_cost
     lengths = ", then ".join(f"{rung.trials} at {rung.share:.0%}" for rung in rungs)
@@ -40,7 +40,7 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.1f} hours"
 
 
-def _seconds_of_a_run(params: Params, data: Prepared) -> float:
+def _seconds_of_a_run(params: Config, data: Prepared) -> float:
     """Estimate the time of a whole run's updates from the quickest of a few steps, with every loss term on."""
     torch.set_num_threads(params.cluster.cpus_per_trial)
     run = VaeRun.on(params, data, train=training_split(params, data))

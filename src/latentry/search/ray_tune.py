@@ -18,7 +18,7 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from latentry.cluster import session
-from latentry.config.schema import Params
+from latentry.config.schema import Config
 from latentry.config.space import Range, read_space
 from latentry.data.prepared import Prepared
 from latentry.record import Record
@@ -31,20 +31,20 @@ RETRIES = 3  # for a trial whose node or process is lost. An error in the trial 
 Listener = Callable[[Record], None]
 
 
-def _resources(params: Params) -> dict[str, float]:
+def _resources(params: Config) -> dict[str, float]:
     """Return what one trial takes of the cluster. `params` have been placed, so their device is settled."""
     gpus = 0 if params.train.device == "cpu" else params.cluster.gpus_per_trial
     return {"CPU": params.cluster.cpus_per_trial, "GPU": gpus}
 
 
-def trials_at_once(params: Params) -> int:
+def trials_at_once(params: Config) -> int:
     """Return how many trials the running Ray has room for."""
     session.require_cpus(params.cluster.cpus_per_trial, "cluster.cpus_per_trial")
     present = ray.cluster_resources()
     return max(1, int(min(present.get(name, 0) / each for name, each in _resources(params).items() if each)))
 
 
-def run_trials(params: Params, data: Prepared, history: TrialHistory, listener: Listener) -> None:
+def run_trials(params: Config, data: Prepared, history: TrialHistory, listener: Listener) -> None:
     """Run what the history lacks, in a Ray session. `listener` hears of each change to a trial's record."""
     trainable = tune.with_parameters(run_trial, inputs=session.Inputs(params, data), folder=history.folder)
     # Tune would start one trial, wait until it runs, and only then start the next.
@@ -70,7 +70,7 @@ def run_trials(params: Params, data: Prepared, history: TrialHistory, listener: 
 class _Proposer(Searcher):
     """Propose the history's trials as it makes them, and then, with `asha`, Optuna's suggestions."""
 
-    def __init__(self, params: Params, history: TrialHistory) -> None:
+    def __init__(self, params: Config, history: TrialHistory) -> None:
         super().__init__()
         self.history = history
         self.started: set[int] = set()
