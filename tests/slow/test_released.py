@@ -14,6 +14,14 @@ from projects import REPOSITORY, TINY, champion, commit, ran, set_params, shell,
 pytestmark = pytest.mark.slow
 RELEASE = "a159b03"
 SEARCH = ("tune.trials=2", "tune.search=random", "model.prior=mixture_prior:Mixture", "model.modes=3")
+INTERRUPTED = """
+import sys
+from latentry.cli import app
+from latentry.tracking.training import TrackedTraining
+from latentry.training.checkpoint import Checkpoint
+Checkpoint.due, TrackedTraining.log = True, lambda *_: sys.exit(1)
+app(["train"])
+"""
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +62,13 @@ def test_it_retrains_nothing_before_or_after_upgrade_and_keeps_its_store(old):
     shell(old, "latentry", "upgrade")
     assert outdated(old) == set()
     assert (weights(old), str(champion(old).version)) == (first, "1")
+
+
+def test_its_interrupted_training_is_resumed(made, old):
+    set_params(old, seed=1, train__epochs=4)
+    shell(old, sys.executable, "-c", INTERRUPTED, PYTHONPATH=str(made.parent / "src"), status=None)
+    with contextlib.chdir(old):
+        assert "Resuming at step" in stages("upgrade", "train")
 
 
 def test_todays_training_gives_its_weights(old):

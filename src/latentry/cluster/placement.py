@@ -7,7 +7,7 @@ from latentry.cluster import ray_environment  # noqa: F401
 # isort: split
 import ray
 
-from latentry.config.schema import Params
+from latentry.config.schema import Config
 from latentry.errors import UserError
 from latentry.training.devices import describe, pick_device
 
@@ -17,11 +17,11 @@ class Placement:
     device: str
     name: str  # for the user
 
-    def applied(self, params: Params) -> Params:
+    def applied(self, params: Config) -> Config:
         return params.replace({"train.device": self.device})
 
 
-def place_trials(params: Params) -> Placement:
+def place_trials(params: Config) -> Placement:
     """Choose the trials' device, within a Ray session.
 
     A trial that reserves no GPU stays on the CPU, since Ray would let all such trials see the first GPU.
@@ -29,7 +29,7 @@ def place_trials(params: Params) -> Placement:
     return _place(params.train.device, params.cluster.gpus_per_trial)
 
 
-def place_workers(params: Params) -> Placement:
+def place_workers(params: Config) -> Placement:
     """Choose the workers' device, within a Ray session. torch cannot sum gradients across processes on Apple's GPU."""
     found = _place(params.train.device, 1)
     return _place("cpu", 0) if found.device == "mps" else found

@@ -23,7 +23,7 @@ from ray._private.node import Node
 from latentry.cluster import reaper
 from latentry.config.components import named
 from latentry.config.imports import code_of
-from latentry.config.schema import Params
+from latentry.config.schema import Config
 from latentry.data.crops import Crops
 from latentry.data.prepared import Prepared
 from latentry.errors import UserError
@@ -90,7 +90,7 @@ class Inputs:
     Those are the mapped files here, and go through the object store on a cluster.
     """
 
-    def __init__(self, params: Params, data: Prepared) -> None:
+    def __init__(self, params: Config, data: Prepared) -> None:
         self.params, self.data, self.code = params, data, code_of(name for _, name in named(params))
         train, stored = training_split(params, data), data.split("train")
         self.precomputed = {name: np.asarray(column) for name, column in train.items() if name not in stored}
@@ -100,7 +100,7 @@ class Inputs:
         crops = data.crops(params) if address() else None
         self.sent_crops = [ray.put(np.asarray(array)) for array in crops or ()]
 
-    def run(self, params: Params, share: float = 1, checkpoint: Path | None = None) -> VaeRun:
+    def run(self, params: Config, share: float = 1, checkpoint: Path | None = None) -> VaeRun:
         """Build the run for `params`, which are these inputs' own with any changes of a trial."""
         if self.sent:
             (train, validation), crops = (

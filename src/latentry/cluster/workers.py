@@ -21,7 +21,7 @@ from ray.util.queue import Queue
 from latentry.cluster import reaper, session
 from latentry.cluster.placement import place_workers
 from latentry.config.imports import describe_error, importable
-from latentry.config.schema import Params
+from latentry.config.schema import Config
 from latentry.console import progress, say_device
 from latentry.data.prepared import Prepared
 from latentry.errors import UserError
@@ -32,7 +32,7 @@ from latentry.training.vae_run import VaeRun
 ATTEMPTS = 4  # to train, when workers die
 
 
-def train_together(params: Params, data: Prepared, checkpoint: Path, listener: Callable[[Epoch], None]) -> VaeRun:
+def train_together(params: Config, data: Prepared, checkpoint: Path, listener: Callable[[Epoch], None]) -> VaeRun:
     """Train from `checkpoint`, and return the finished run. `listener` hears of each epoch, some perhaps twice."""
     workers = params.train.workers
     with session.ray_session(), progress(f"Training on {workers} workers", unit=" epochs") as bar:

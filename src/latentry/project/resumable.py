@@ -22,6 +22,7 @@ from latentry.project.fingerprints import results_version, users_fingerprint
 from latentry.project.inputs import as_trained
 
 HOW_COMPUTED = ("train.accumulate", "train.workers", "train.device", "train.cuda_graph")
+NEW_SINCE_0_3 = (("model.sampler", "prior"), ("objective.reconstruction_weight", 1))  # each at its default
 KEPT_UNFINISHED, KEPT_FINISHED = 2, 1  # runs of a stage, besides its current one
 
 
@@ -44,6 +45,8 @@ def resumable(
     `values` are the run's params by dotted name, and `storage` is a cluster's folder for checkpoints.
     """
     wanted, runs = _new_run(stage, values, data_fingerprints, storage), _read_runs(stage)
+    if runs and "source" in runs[0].inputs:
+        _carry_over(stage, runs[0], wanted, values, storage)
     run = next((run for run in runs if _can_resume(stage, run, wanted)), wanted)
     if runs and runs[0] is not run and _was_interrupted(runs[0]):
         then, now = runs[0].inputs, wanted.inputs
@@ -88,6 +91,22 @@ def _new_run(stage: str, values: dict[str, Any], data_fingerprints: list[str], s
     if "train.batch_size" in values and values["train.batch_size"] is None:
         run.micro_batches = values["train.accumulate"] * values["train.workers"]
     return run
+
+
+def _carry_over(
+    stage: str, run: ResumableRun, wanted: ResumableRun, values: dict[str, Any], storage: Path | None
+) -> None:
+    """Give a run of release 0.3.0 the `wanted` inputs, if that release would have fingerprinted them as it did."""
+    params = as_trained(read_params(paths.PARAMS))
+    then = {name: value for name, value in values.items() if (name, value) not in NEW_SINCE_0_3}
+    if "train.crop" in values:
+        then["objective.perceptual"] = then.pop("objective.losses.perceptual", 0.0)
+        if stage != "train_2d" and params.train.crop == "auto":
+            then["train.crop"] = "auto"
+    code = [run.inputs["source"], users_fingerprint(stage, params)]
+    fingerprint = fileio.digest([[then, wanted.inputs["the images"]], code, str(storage)])
+    if wanted.inputs["latentry"] == "1" and fingerprint == run.fingerprint:
+        run.inputs, run.micro_batches = wanted.inputs, wanted.micro_batches
 
 
 def _can_resume(stage: str, run: ResumableRun, wanted: ResumableRun) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import hashlib
 import io
+import json
 import os
 import sys
 from pathlib import Path
@@ -45,6 +46,7 @@ def upgrade() -> None:
             lines = (_read(path).splitlines(), text.splitlines())
             print(*difflib.unified_diff(*lines, f"a/{path}", f"b/{path}", lineterm=""), sep="\n")
         if changed and LOCK.exists():
+            _note_source_hashes()
             changed[LOCK] = _upgraded_lock(changed.get(paths.PARAMS, _read(paths.PARAMS)))
         _write(changed)
         names = [str(path) for path in changed]
@@ -62,6 +64,7 @@ def support_earlier_release() -> None:
     if "check" not in stages or not (release := _earlier_release(stages)):
         return
     print(f"This project's files are from latentry {release}. `{paths.command('upgrade')}` brings them up to date.")
+    _note_source_hashes()
     path = Path(".dvcignore")  # whose earlier rules would hide some of today's outputs from DVC
     if (rules := _merged_ignore_file(path, release)) != _read(path):
         _write({path: rules})
@@ -124,8 +127,8 @@ def _upgraded_lock(params_text: str) -> str:
         for name, value in locked.items():
             if value == _param(old, name) != _param(new, name):
                 locked[name] = _param(new, name)
-    yaml.dump(lock, text := io.StringIO())
-    return text.getvalue()
+    yaml.dump(lock, stream := io.StringIO())
+    return stream.getvalue()
 
 
 def _param(values: Any, name: str) -> Any:
@@ -144,6 +147,24 @@ def _locked_source_fingerprints(lock: Stages) -> dict[Path, str]:
             if file.is_file() and md5(file) == digest and len(_read(file).partition("\n")[0]) == len(fileio.digest("")):
                 found[path] = _read(file)
     return found
+
+
+def _note_source_hashes() -> None:
+    """Add to each interrupted run of release 0.3.0 the hash of latentry's source, which its fingerprint had."""
+    notes = [paths.CHECKPOINTS / f"{stage}.json" for stage in ("tune", "train", "train_2d", "denoiser")]
+    runs = {note: fileio.read_json(note) for note in notes if note.exists()}
+    runs = {note: run for note, run in runs.items() if isinstance(run, dict) and "inputs" not in run}
+    if not runs:
+        return
+    cache = cache_folder()
+    with contextlib.suppress(KeyError, OSError):  # DVC has not run `check` here, or its cache is gone
+        folder = read_stages(LOCK)["check"]["outs"][0]["md5"]
+        listing = json.loads((cache / folder[:2] / folder[2:]).read_bytes())
+        digests = {entry["relpath"]: entry["md5"] for entry in listing}
+        for note, run in runs.items():
+            digest = digests[note.stem]
+            source = (cache / digest[:2] / digest[2:]).read_text().split()[0]
+            fileio.write_json(note, run | {"inputs": {"source": source}})
 
 
 def _with_results_version(fingerprint: str) -> str:
