@@ -64,6 +64,7 @@ def column(page, name):
 
 def test_the_printed_address_shows_the_runs_the_best_first_with_what_differs(folder, ui, page):
     page.goto(ui)
+    page.get_by_role("button", name="Close", exact=True).click()  # MLflow's assistant, which opens on a first visit
     assert column(page, "params.`train.epochs`") == ["5", "3"]
     expect(page.locator('.ag-header-cell[col-id="params.`train.epochs`"]')).to_be_in_viewport(ratio=1)
     assert column(page, "attributes.`Run Name`")[0].endswith("final: epochs=5")
