@@ -107,7 +107,7 @@ def report(name, options):
     draw(vae, torch.tensor(test) / 255, folder / "samples.png")
     print(f"\n{folder.name}: {len(test):,} test images, {minutes:.1f} core-minutes. {hardware()}")
     for key, value in metrics["test"].items():
-        if key.startswith(("sample", "probe_acc", "nearest", "neighbour", "psnr")):
+        if key.startswith(("sample", "probe_acc", "nearest", "neighbour", "psnr")) and value is not None:
             print(f"  {key}: {value:.3f}")
     for baseline, values in metrics["baselines"].items():
         shown = (f"{key[5:]} {value:.3f}" for key, value in values.items() if key.startswith("test_") and value)
