@@ -2,9 +2,11 @@ import random
 from collections import Counter
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 from small import small
 
 from latentry.config.schema import Tune
@@ -102,6 +104,22 @@ def test_the_start_stays_unless_a_gain_is_beyond_the_noise_and_lasts(early, late
     trials, outcome = searched(searching(SPACE), tmp_path, score)
     assert words in outcome.words(Rule(), trials[0].choice)
     assert outcome.winner[0].choice["model.latent_size"] == (2 if "gained" in words else 8)
+
+
+@pytest.mark.parametrize(("gain", "scatter", "words"), [(0.001, 0.001, "gained"), (0.01, 0.1, "no gain beyond noise")])
+def test_another_metric_than_the_elbo_must_gain_more_than_its_own_paired_error(gain, scatter, words):
+    def trial(size, means):
+        results = {"score": means.mean(), "validation_lpips": means.mean(), "validation_kl": 1}
+        curves = [{"score": means.mean(), "group_means": list(means)}]
+        return Record(
+            "", "", {"tune.share": 1, "seed": 0}, {}, "FINISHED", curves, results, {"model.latent_size": size}
+        )
+
+    start = np.linspace(0.2, 0.8, 20)
+    rival = start - gain + scatter * np.resize([1, -1], 20)
+    decision = decide(trials := [trial(8, start), trial(16, rival)], rule := Rule(metric="lpips"))
+    assert decision.error == pytest.approx(stats.sem(rival - start))
+    assert words in (said := decision.words(rule, trials[0].choice)) and "paired error over images" in said
 
 
 def test_with_several_seeds_the_mean_is_ranked(tmp_path):

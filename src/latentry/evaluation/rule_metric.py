@@ -1,11 +1,14 @@
 """Measure the metric that `selection.rule` names, where that is not a term of the ELBO."""
 
+from typing import Any
+
 import numpy as np
 
 from latentry.config.components import SelectedComponent, rule_metric
 from latentry.config.schema import PROBE, Params
 from latentry.data.split import Split, labels_of
 from latentry.errors import UserError
+from latentry.evaluation.gate import group_means
 from latentry.metrics.base import Values, measure
 from latentry.metrics.probe import can_probe
 from latentry.metrics.sampling import stderr
@@ -38,10 +41,15 @@ def require_rule_values(chosen: SelectedComponent, values: Values, split: Split)
     return values
 
 
-def rule_means(vae: VAE, params: Params, split: Split, train: Split) -> dict[str, float]:
-    """Return the means of `rule_values`. A metric of samples is noisy enough to come with its standard error."""
+def rule_means(vae: VAE, params: Params, split: Split, train: Split) -> dict[str, Any]:
+    """Return the means of `rule_values`, and the `group_means` of the rule's metric, by which trials are paired.
+
+    A metric of samples is noisy enough to come with its standard error.
+    """
+    if (chosen := rule_metric(params)) is None:
+        return {}
     values = rule_values(vae, params, split, train)
     found = {name: float(each.mean()) for name, each in values.items()}
-    if (chosen := rule_metric(params)) and chosen.cls.judges == "samples":
+    if chosen.cls.judges == "samples":
         found[f"{chosen.name}_stderr"] = stderr(values[chosen.name]) or 0
-    return found
+    return found | {"group_means": group_means(values[chosen.name])}

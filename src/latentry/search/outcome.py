@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from latentry.errors import UserError
+from latentry.evaluation.gate import TOLERANCES
 from latentry.evaluation.selection import Rule
 from latentry.record import Record, describe
 from latentry.search.candidates import Choice
@@ -19,7 +20,7 @@ class SearchDecision:
     gain: float  # of the best other choice over the starting params. NaN if they do not compare in the metric
     lasting_gain: float  # what is left of that at the final run's length
     std: float  # of one trial's metric over seeds
-    measured: bool
+    measured: bool  # whether that is from repeated seeds
     error: float  # the standard error of the gain
 
     def words(self, rule: Rule, start: Choice) -> str:
@@ -28,13 +29,16 @@ class SearchDecision:
             return "kept the starting params"
         if math.isnan(self.gain):
             return f"chose {describe(choice)}, since the starting params failed or were ruled out"
-        noise = f"± {rule.format(self.error)}, {'measured' if self.measured else 'as recorded'}"
+        kind, source = "seed noise", "measured" if self.measured else "as recorded"
+        if not self.measured and rule.metric not in TOLERANCES:
+            kind, source = "noise", "the paired error over images"
+        noise = f"± {rule.format(self.error)}, {source}"
         gain = f"{rule.format(self.gain)} in {rule.label}" + (f" at {share:.0%} of a run" if share < 1 else "")
         if choice != start:
-            return f"gained {gain} (seed noise {noise}) with {describe(choice)}"
+            return f"gained {gain} ({kind} {noise}) with {describe(choice)}"
         if self.gain > self.error:
             return f"found no gain that lasts: a lead of {gain} shrinks as trials lengthen. The starting params stay"
-        return f"found no gain beyond seed noise ({noise}). The starting params stay"
+        return f"found no gain beyond {kind} ({noise}). The starting params stay"
 
 
 def by_choice(trials: Sequence[Record]) -> list[list[Record]]:
@@ -52,6 +56,16 @@ def values(trials: Sequence[Record], rule: Rule) -> list[float]:
 
 def _validation(trial: Record) -> dict[str, float]:
     return {name.removeprefix("validation_"): value for name, value in trial.results.items()}
+
+
+def _paired_error(one: Record, other: Record) -> float:
+    """Return the standard error, over validation images, of the difference between two trials' best epochs."""
+    best = (
+        next(epoch for epoch in trial.curves[::-1] if epoch["score"] == trial.results["score"])
+        for trial in (one, other)
+    )
+    differences = [a - b for a, b in zip(*(epoch["group_means"] for epoch in best), strict=True)]
+    return statistics.stdev(differences) / math.sqrt(len(differences)) if len(differences) > 1 else 0.0
 
 
 def decide(trials: Sequence[Record], rule: Rule) -> SearchDecision:
@@ -78,7 +92,9 @@ def decide(trials: Sequence[Record], rule: Rule) -> SearchDecision:
     if freedom := len(ours) + len(theirs) - 2:
         squares = sum(len(group) * statistics.pvariance(values(group, rule)) for group in (ours, theirs))
         std = math.sqrt(squares / freedom)
-    else:
+    elif rule.metric in TOLERANCES:
         std = RECORDED_NOISE * abs(values(ours, rule)[0])
+    else:
+        std = _paired_error(ours[0], theirs[0]) / math.sqrt(2)
     error = std * math.sqrt(1 / len(ours) + 1 / len(theirs))
     return SearchDecision(theirs if lasting > error else ours, gain, lasting, std, freedom > 0, error)

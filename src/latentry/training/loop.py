@@ -155,6 +155,8 @@ class Loop:
             f"train_{name}": total / max(state.seen - state.left_out, 1)
             for name, total in zip(plan.metric_names, state.sums, strict=True)
         }
+        if "group_means" in held_out:  # of the selection rule's metric, for the paired error between two trials
+            epoch["group_means"] = held_out.pop("group_means")
         epoch |= {f"validation_{name}": value for name, value in held_out.items()} | self._schedules()
         epoch |= {"skipped_steps": state.skipped} | ({"averaged": averaged} if self.average else {})
         if settled and (state.best is None or score <= state.best["score"]):  # a tie goes to the later
@@ -163,11 +165,11 @@ class Loop:
         state.sums, state.seen, state.left_out = [], 0, 0
         return epoch
 
-    def _validate(self, average: Average | None) -> tuple[float, dict[str, float], dict[str, Tensor], bool]:
+    def _validate(self, average: Average | None) -> tuple[float, dict[str, Any], dict[str, Tensor], bool]:
         """Return the score, its metrics, the weights that they are of, and whether those are the averaged ones."""
         with average.applied() if average else nullcontext():
             score, held_out = self.plan.group.once(self.plan.validate)
-            self._require_finite(sum(held_out.values()))
+            self._require_finite(sum(np.sum(value) for value in held_out.values()))
             weights = {name: value.clone() for name, value in self.plan.model.state_dict().items()}
         return score, held_out, weights, bool(average)
 
