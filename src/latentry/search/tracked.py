@@ -9,7 +9,7 @@ import time
 from latentry import fileio
 from latentry.cluster import session
 from latentry.cluster.placement import place_trials
-from latentry.config.schema import Params
+from latentry.config.schema import Config
 from latentry.config.space import read_space
 from latentry.console import progress, say, say_device
 from latentry.data.prepared import Prepared
@@ -26,7 +26,7 @@ from latentry.search.ray_tune import run_trials, trials_at_once
 from latentry.tracking.runs import DESCRIPTION, Tracker, tracker
 
 
-def run_search(params: Params, data: Prepared) -> TrialHistory:
+def run_search(params: Config, data: Prepared) -> TrialHistory:
     """Run what is left of the search, and tag the trials of the winning choice and of the starting params."""
     started, space = time.perf_counter(), read_space(params)
     given = logged_params(params) | search_params(params)
@@ -56,7 +56,7 @@ def run_search(params: Params, data: Prepared) -> TrialHistory:
     return history
 
 
-def _run_what_is_left(params: Params, data: Prepared, history: TrialHistory, runs: Tracker) -> None:
+def _run_what_is_left(params: Config, data: Prepared, history: TrialHistory, runs: Tracker) -> None:
     with session.ray_session():
         placement = place_trials(params)
         say_device(placement.name)
