@@ -20,7 +20,7 @@ def is_copying(metrics: Mapping[str, float]) -> bool:
 
 @dataclass(frozen=True)
 class Rule:
-    """The best value of a metric, within a KL budget in nats per image if there is one.
+    """A rule selects the best value of a metric, within a KL budget in nats per image if there is one.
 
     The metric is the negative ELBO at weight 1 unless another is named or, given a budget, the reconstruction term.
     """
