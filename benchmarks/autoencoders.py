@@ -77,7 +77,7 @@ def save_crops(sets, path):
 
 @torch.no_grad()
 def main(options):
-    data, lpips = Prepared.open(), Lpips()
+    data, lpips = Prepared.open(Path("data/prepared")), Lpips()
     test = torch.from_numpy(data.images(options.split)) / 255
     models = {name: reconstructor(name, data) for name in options.models}
     made = {name: reconstruct(test) for name, reconstruct in models.items()}

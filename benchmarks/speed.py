@@ -89,7 +89,7 @@ def matrix_rate(dtype):
 def compare(rounds):
     with scratch_project(recipe="reference"), ExitStack() as stack:
         run("dvc", "repro", "prepare")
-        data = Prepared.open()
+        data = Prepared.open(Path("data/prepared"))
         images, trainer = data.images("train"), pythae_trainer(data.images("train"))
         precisions = ["bfloat16"] * uses_bfloat16("auto", torch.device("cpu")) + ["float32"]
         ours = {f"latentry, {precision}": latentry_epochs(precision, data, stack) for precision in precisions}

@@ -9,7 +9,7 @@ from latentry.components.losses.patchgan import PatchGan
 from latentry.config.combinations import check_components
 from latentry.errors import UserError
 from latentry.metrics.elbo import elbo
-from latentry.models.saved import weights_of
+from latentry.models.saving import weights_of
 from latentry.training.adversarial_plan import adaptively_weighted
 
 

@@ -11,7 +11,7 @@ from latentry.config.schema import Objective
 from latentry.metrics.elbo import elbo
 from latentry.models.build import initial_vae
 from latentry.models.objective import TrainingLoss
-from latentry.models.saved import weights_of
+from latentry.models.saving import weights_of
 
 VQ = {"model__network": "conv-grid", "model__posterior": "codebook", "model__latent_size": 4, "model__width": 8}
 

@@ -21,7 +21,7 @@ from latentry.errors import UserError
 from latentry.evaluation.splits import latent_metrics, nll_metrics
 from latentry.metrics.elbo import elbo
 from latentry.models import build
-from latentry.models.saved import save_vae, weights_of
+from latentry.models.saving import save_vae, weights_of
 from latentry.search.candidates import candidates
 from latentry.training import checkpoint
 

@@ -22,7 +22,7 @@ from latentry.errors import UserError
 from latentry.evaluation.splits import HeldOut, means_and_errors
 from latentry.metrics.elbo import elbo
 from latentry.metrics.nll import nll
-from latentry.models.saved import weights_of
+from latentry.models.saving import weights_of
 from latentry.record import logged_params
 from latentry.search.candidates import candidates
 from latentry.training import checkpoint

@@ -7,7 +7,7 @@ import torch
 from small import fit, loop_for, small
 
 from latentry.metrics.elbo import elbo
-from latentry.models.saved import weights_of
+from latentry.models.saving import weights_of
 from latentry.training import checkpoint, devices
 
 pytestmark = pytest.mark.slow

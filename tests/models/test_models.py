@@ -14,7 +14,7 @@ from latentry.errors import UserError
 from latentry.metrics.elbo import elbo
 from latentry.models.build import initial_vae
 from latentry.models.folder import FORMAT_VERSION
-from latentry.models.saved import save_vae
+from latentry.models.saving import save_vae
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

@@ -17,7 +17,7 @@ from latentry.components.hub import HubNetwork
 from latentry.components.losses import distillation
 from latentry.metrics.elbo import elbo
 from latentry.models.build import initial_vae
-from latentry.models.saved import weights_of
+from latentry.models.saving import weights_of
 from latentry.training.precompute import with_precomputed
 from latentry.training.vae_plan import VaePlan
 

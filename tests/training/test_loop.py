@@ -12,7 +12,7 @@ from latentry.data.batches import random_crops, random_flips
 from latentry.data.pixels import preprocess
 from latentry.errors import UserError
 from latentry.metrics.elbo import elbo
-from latentry.models.saved import weights_of
+from latentry.models.saving import weights_of
 from latentry.training import checkpoint, loop
 from latentry.training.adam import Adam
 from latentry.training.devices import memory_advice

@@ -11,7 +11,7 @@ from small import first_batch, loop_for, small
 from latentry.components.networks.mlp import Mlp
 from latentry.config.recipes import recipe_params
 from latentry.config.schema import Params
-from latentry.models.saved import weights_of
+from latentry.models.saving import weights_of
 from latentry.training import checkpoint, loop, replay, vae_plan
 from latentry.training.plan import split
 

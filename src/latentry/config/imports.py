@@ -27,13 +27,18 @@ class ModuleMissing(UserError):
     pass
 
 
+def project_folder() -> Path:
+    """Return the nearest folder that has a params.yaml, or else the working directory."""
+    here = Path.cwd()
+    return next((above for above in (here, *here.parents) if (above / "params.yaml").exists()), here)
+
+
 def import_object(name: str) -> Any:
     """Import `module:attribute` from the project's folder or the environment."""
     module, _, attribute = name.partition(":")
     if not all(word.isidentifier() for word in (*module.split("."), *attribute.split("."))) or module.endswith(".py"):
         raise UserError(f"{name} is not module:Class. Write my_components:Mixture for Mixture in my_components.py.")
-    here = Path.cwd()
-    folder = next((above for above in (here, *here.parents) if (above / "params.yaml").exists()), here)
+    folder = project_folder()
     if _reloading.get():
         _forget_if_edited(module)
     try:

@@ -15,7 +15,7 @@ from latentry.data.catalogue import CATALOGUE
 from latentry.data.crops import Crops, crops_writer
 from latentry.data.npy import npy_writer
 from latentry.data.seen import UNKNOWN
-from latentry.project import paths
+from latentry.errors import UserError
 
 CHUNK_BYTES = 8 << 20
 
@@ -72,8 +72,10 @@ class Prepared:
     crops_fingerprint: str | None = None
 
     @classmethod
-    def open(cls, folder: Path = paths.PREPARED) -> "Prepared":
-        about: dict[str, Any] = fileio.read_json(paths.need(folder / "about.json", "prepare"))
+    def open(cls, folder: Path) -> "Prepared":
+        if not (file := folder / "about.json").exists():
+            raise UserError(f"{file} is missing. Run `dvc repro`, or `latentry prepare` for that stage alone.")
+        about: dict[str, Any] = fileio.read_json(file)
         return cls(folder.resolve(), **about)
 
     def split(self, name: str) -> dict[str, np.ndarray]:

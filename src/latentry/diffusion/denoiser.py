@@ -15,7 +15,8 @@ from latentry.config.schema import Generate
 from latentry.errors import UserError
 from latentry.models.classes import NO_CLASSES, Classes, Labels
 from latentry.models.folder import WEIGHTS, copy_model, read_config, write_folder
-from latentry.models.saved import load_vae, save_vae, weights_of
+from latentry.models.saved import load_vae
+from latentry.models.saving import save_vae, weights_of
 from latentry.models.vae import VAE
 
 TIMESTEPS = 1000

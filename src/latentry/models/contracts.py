@@ -10,6 +10,7 @@ from latentry.components.distributions import seeded, unvalidated
 from latentry.config.components import SelectedComponent
 from latentry.config.imports import reported
 from latentry.errors import UserError
+from latentry.models.saving import ramps
 from latentry.models.vae import VAE
 
 PRIOR_INPUTS = ("network", "posterior", "device")
@@ -66,13 +67,6 @@ def check_contracts(vae: VAE, chosen: Mapping[str, SelectedComponent]) -> None:
             with reported(likelihood):
                 _check_likelihood(vae, output, likelihood)
     vae.train()
-
-
-def ramps(vae: VAE) -> Tensor:
-    """Return two ramps from black to white, at the levels that the model's pixels have."""
-    ramp = torch.linspace(0, 1, torch.Size(vae.shape).numel(), device=vae.device).view(vae.shape)
-    top = 255 if vae.pixels == "levels" else 1
-    return (torch.stack([ramp, 1 - ramp]) * top).round() / top
 
 
 def _check_likelihood(vae: VAE, output: Tensor, label: str) -> None:

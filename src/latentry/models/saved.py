@@ -1,54 +1,27 @@
-"""Save and load a VAE. The folder describes itself, and holds no pickle, run id, time or path."""
+"""Load a saved VAE, and run the code of a user's components only where that is trusted."""
 
-import io
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.torch
-import torch
-from torch import nn
 
-from latentry.components.distributions import seeded, unvalidated
+from latentry.components.distributions import seeded
 from latentry.config.components import named, sampler_of
-from latentry.config.imports import importable
-from latentry.config.schema import Model, Params
+from latentry.config.imports import importable, project_folder
+from latentry.config.schema import Model
 from latentry.config.validation import validated
 from latentry.errors import UserError
 from latentry.models.build import add_sampler, build_vae
 from latentry.models.classes import Classes
-from latentry.models.contracts import ramps
-from latentry.models.folder import CODE, CONFIG, REFERENCE, TRAINED_ON, WEIGHTS, read_array, read_config, write_folder
+from latentry.models.folder import CODE, CONFIG, REFERENCE, TRAINED_ON, WEIGHTS, read_array, read_config
 from latentry.models.migrations import current_names
+from latentry.models.saving import check_values, own_components
 from latentry.models.vae import VAE
-from latentry.project import paths
 
 ALIKE: dict[str, Any] = {"rtol": 1e-3, "atol": 1e-2}
 REBUILD_SEED = 2**32 - 1  # unlike the seed of any run; the CPU generator reads only 32 bits
-
-
-def weights_of(module: nn.Module) -> bytes:
-    """Serialise a module's weights. Each tensor is copied, since safetensors refuses tied weights."""
-    state = module.state_dict().items()
-    return safetensors.torch.save(
-        {name: value.cpu().clone(memory_format=torch.contiguous_format) for name, value in state}
-    )
-
-
-def save_vae(vae: VAE, folder: Path) -> None:
-    config = vae.about | {"shape": vae.shape, "pixels": vae.pixels, "pixel_range": [0, 1]}
-    config |= {"latent_shape": vae.latent_shape, "code": list(vae.code)} | vae.known_classes.config
-    if vae.sampler is not None:
-        config["sampler"] = vae.sampler_classes.config
-    others = {f"{CODE}/{name}": text.encode() for name, text in vae.code.items()}
-    if _own_components(validated(Model, vae.about["model"])):
-        config["check_values"] = _check_values(vae)
-    for name, array in {TRAINED_ON: vae.trained_on, REFERENCE: vae.reference}.items():
-        if array is not None:
-            np.save(file := io.BytesIO(), array)
-            others[name] = file.getvalue()
-    write_folder(folder, "vae", config, weights_of(vae), others)
 
 
 def load_vae(folder: Path, trust: bool = False) -> VAE:
@@ -60,7 +33,7 @@ def load_vae(folder: Path, trust: bool = False) -> VAE:
     if config.get("kind") != "vae":
         raise UserError(f"{folder} holds a {config.get('kind')}, not a VAE.")
     model = validated(Model, config.get("model"), "model.")
-    if (own := _own_components(model)) and not trust:
+    if (own := own_components(model)) and not trust:
         _require_named_by_project(own, config)
     files = {path.relative_to(folder / CODE).as_posix(): path for path in (folder / CODE).rglob("*.py")}
     code = {name: files[name].read_text(encoding="utf-8") for name in config.get("code", ()) if name in files}
@@ -78,7 +51,7 @@ def load_vae(folder: Path, trust: bool = False) -> VAE:
             if (sampler := sampler_of(model)).cls.fitted:
                 add_sampler(vae, sampler, Classes.of(config["sampler"]))
             vae.eval().load_state_dict(current_names(safetensors.torch.load_file(folder / WEIGHTS)))
-            if own and not np.allclose(_check_values(vae), config["check_values"], **ALIKE):
+            if own and not np.allclose(check_values(vae), config["check_values"], **ALIKE):
                 raise UserError(changed)
     except FileNotFoundError as error:
         name = Path(error.filename or "").name
@@ -96,28 +69,23 @@ def load_vae(folder: Path, trust: bool = False) -> VAE:
 def require_reloadable(vae: VAE) -> None:
     """Refuse, before training, a model that would give other results once it is rebuilt from its code and weights."""
     model = validated(Model, vae.about["model"])
-    if own := _own_components(model):
+    if own := own_components(model):
         with suppress(FileNotFoundError), seeded(REBUILD_SEED), importable(vae.code):  # a data file is not copied
             again = build_vae(model, vae.shape, vae.pixels, vae.about["network_settings"], classes=vae.known_classes)
             again.load_state_dict(vae.state_dict())
-            if not np.allclose(_check_values(again), _check_values(vae), **ALIKE):
+            if not np.allclose(check_values(again), check_values(vae), **ALIKE):
                 raise UserError(
                     f"Once saved, {' or '.join(own)} would not give the same results. Keep random tensors in "
                     "parameters or with register_buffer. If you edited the file after importing it, import it again."
                 )
 
 
-def _own_components(model: Model) -> list[str]:
-    return [name for _, name in named(Params(model=model))]
-
-
 def _require_named_by_project(own: list[str], config: dict[str, Any]) -> None:
     from latentry.config.file import read_params
 
-    home = paths.find_above(paths.PARAMS)
     try:
-        trusted = {name for _, name in named(read_params(home / paths.PARAMS))} if home else set()
-    except UserError:  # it is some other tool's params.yaml
+        trusted = {name for _, name in named(read_params(project_folder() / "params.yaml"))}
+    except UserError:  # there is none, or it is some other tool's
         trusted = set()
     if others := [name for name in own if name not in trusted]:
         copy = f" Its {CODE}/ folder has a copy to read first, which `latentry pull` fetches."
@@ -125,15 +93,3 @@ def _require_named_by_project(own: list[str], config: dict[str, Any]) -> None:
             f"Loading this model would import and run {', '.join(map(ascii, others))}. If you trust that code, pass "
             f"trust=True, or --trust to a command.{copy if config.get('code') else ''}"
         )
-
-
-@torch.no_grad()
-def _check_values(vae: VAE) -> list[float]:
-    """Return the terms of two fixed images, by which loading tells whether an edit of a component matters."""
-    noise = torch.randn(1, 2, *vae.latent_shape, generator=torch.Generator().manual_seed(0)).to(vae.device)
-    training = vae.training
-    with seeded(0), unvalidated():
-        outputs = vae.eval().outputs(ramps(vae), noise, torch.zeros(2, dtype=torch.long, device=vae.device))
-        values = torch.cat([outputs.distortion[0], outputs.sample.log_ratio[0]]).nan_to_num().tolist()
-    vae.train(training)
-    return values

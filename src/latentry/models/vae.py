@@ -25,6 +25,7 @@ from latentry.models.batch_size import batch_size
 from latentry.models.classes import NO_CLASSES, Classes, Labels
 from latentry.models.conditioning import Conditioning
 from latentry.models.outputs import Outputs
+from latentry.models.saving import save_vae
 from latentry.models.tiles import Size, Tiling
 
 WIDEST_AT_FULL_BATCH = 8
@@ -203,8 +204,6 @@ class VAE(nn.Module):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that `latentry.load` opens. An earlier model there is replaced, and no other file."""
-        from latentry.models.saved import save_vae
-
         save_vae(self, Path(folder).expanduser())
 
     def encoded(self, x: Tensor, labels: Tensor | None = None) -> Any:

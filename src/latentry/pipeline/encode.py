@@ -10,7 +10,10 @@ from latentry.project.device import project_device
 
 
 def run() -> None:
-    vae, data = load_vae(paths.need(paths.AUTOENCODER, "diffusion pull")).to(project_device()), Prepared.open()
+    vae, data = (
+        load_vae(paths.need(paths.AUTOENCODER, "diffusion pull")).to(project_device()),
+        Prepared.open(paths.PREPARED),
+    )
     for split in ("train", "validation"):
         images, pixels = data.images(split), FixedPixels(vae.pixels)
         labels = vae.known_classes.for_images(data.labels(split), data.classes)

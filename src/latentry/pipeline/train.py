@@ -6,7 +6,7 @@ import torch
 
 from latentry.console import say
 from latentry.models.objective import TERMS
-from latentry.models.saved import save_vae
+from latentry.models.saving import save_vae
 from latentry.project import paths
 from latentry.project.inputs import lineage_tags, read_inputs, require_labels, training_split, with_pretrained_path
 from latentry.record import logged_params, run_name

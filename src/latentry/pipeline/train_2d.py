@@ -7,7 +7,7 @@ import torch
 from latentry import fileio
 from latentry.config.schema import Params
 from latentry.console import say
-from latentry.models.saved import save_vae
+from latentry.models.saving import save_vae
 from latentry.project import paths
 from latentry.project.inputs import config_for, read_inputs
 from latentry.record import logged_params, run_name

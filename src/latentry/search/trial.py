@@ -13,7 +13,7 @@ from ray import tune
 from latentry.cluster.session import Inputs
 from latentry.config.imports import importable
 from latentry.errors import UserError
-from latentry.models.saved import save_vae
+from latentry.models.saving import save_vae
 from latentry.models.schedules import warmup_end
 
 
