@@ -89,6 +89,11 @@ class Gallery:
         return centres(self.vae, self.scattered)
 
     @cached_property
+    def typical(self) -> int:
+        """Return the row of the `scattered` image whose latent is nearest to their mean."""
+        return int((self.latents - self.latents.mean(0)).flatten(1).norm(dim=1).argmin())
+
+    @cached_property
     def directions(self) -> Directions:
         """Find the directions in which the `top` units vary most. A latent of two units keeps its own axes."""
         z = self.latents
@@ -181,14 +186,15 @@ class Gallery:
         return self.vae.decode_mean(torch.cat(ways), labels=np.concatenate(along))
 
     def traversals(self, steps: int, count: int = TRAVERSALS) -> Tensor:
-        """Give a row for each of the first `count` sweeps, in which the first image's latent moves."""
-        rows = self.latents[0].repeat(len(sweeps := self.sweeps[:count]), steps, *[1] * len(self.vae.latent_shape))
+        """Give a row for each of the first `count` sweeps, in which the `typical` image's latent moves."""
+        sweeps = self.sweeps[:count]
+        rows = self.latents[self.typical].repeat(len(sweeps), steps, *[1] * len(self.vae.latent_shape))
         for number, (row, (_, low, high)) in enumerate(zip(rows, sweeps, strict=True)):
             if self.is_categorical:
                 classes = row.shape[-1]
                 row[:, self._busiest_units()[number]] = torch.eye(classes)[torch.arange(steps) * classes // steps]
             else:
-                moves = torch.linspace(low, high, steps) - self.directions.coordinates[0, number]
+                moves = torch.linspace(low, high, steps) - self.directions.coordinates[self.typical, number]
                 row += torch.tensordot(moves, self.directions.axes[number], 0)
         return self._decode(rows.flatten(0, 1))
 
@@ -202,8 +208,8 @@ class Gallery:
         return self.latents.var(0, correction=0).sum(1).argsort(descending=True, stable=True)[:TRAVERSALS].tolist()
 
     def _decode(self, z: Tensor) -> Tensor:
-        """Decode latents, as the first image's class if the model is conditional."""
-        return self.vae.decode_mean(z, labels=int(self._some(1)["labels"][0]))
+        """Decode latents, as the `typical` image's class if the model is conditional."""
+        return self.vae.decode_mean(z, labels=int(self.scattered["labels"][self.typical]) if self.vae.classes else None)
 
     def _some(self, count: int) -> Split:
         """Return images at even steps, with labels as the model takes them: -1 unless it is conditional."""

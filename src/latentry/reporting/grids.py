@@ -31,7 +31,9 @@ def numbered(images: Tensor, columns: int) -> Image.Image:
     pen, size = ImageDraw.Draw(grid), max(10, width // 5)
     for number in range(len(images)):
         corner = (LINE + width * (number % columns) + 3, LINE + height * (number // columns))
-        pen.text(corner, str(number + 1), "white", font_size=size, stroke_width=size // 8, stroke_fill="black")
+        _, _, right, bottom = pen.textbbox(corner, str(number + 1), font_size=size)
+        pen.rectangle((corner[0] - 3, corner[1], right + 3, bottom + 4), "black")
+        pen.text(corner, str(number + 1), "white", font_size=size)
     return grid
 
 
