@@ -29,7 +29,7 @@ FEWEST_CROPS, SHOWN, ENLARGED = 500, 48, 4
 
 
 def reconstructor(name, data):
-    train = data.images("train")
+    train = data.split("train")["images"]
     if name == "pca":
         rows, columns = train.shape[2] // 4, train.shape[3] // 4
         return PCA(train, 4 * rows * columns, (rows, columns)).reconstruct
@@ -78,7 +78,7 @@ def save_crops(sets, path):
 @torch.no_grad()
 def main(options):
     data, lpips = Prepared.open(Path("data/prepared")), Lpips()
-    test = torch.from_numpy(data.images(options.split)) / 255
+    test = torch.from_numpy(data.split(options.split)["images"]) / 255
     models = {name: reconstructor(name, data) for name in options.models}
     made = {name: reconstruct(test) for name, reconstruct in models.items()}
     if options.crops:

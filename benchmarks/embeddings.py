@@ -44,4 +44,4 @@ if __name__ == "__main__":
         vae, data = latentry.load(project / paths.MODEL), Prepared.open(project / paths.PREPARED)
         print(row(project, vae, data))
         if options.picture and project == options.projects[0]:
-            neighbours(vae, data.images("test")[:SEARCHED]).save(options.picture, optimize=True)
+            neighbours(vae, data.split("test")["images"][:SEARCHED]).save(options.picture, optimize=True)

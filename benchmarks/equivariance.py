@@ -45,7 +45,7 @@ def row(weight, source, out):
         subprocess.run(["latentry", "init", folder, "--recipe", "latent-diffusion", *options], check=True)
     subprocess.run(["dvc", "repro", "generate"], cwd=folder, check=True)
     vae = latentry.load(folder / "models/vae")
-    x = torch.from_numpy(Prepared.open(folder / "data/prepared").images("test")[:256]) / 255
+    x = torch.from_numpy(Prepared.open(folder / "data/prepared").split("test")["images"][:256]) / 255
     test = json.loads((folder / "reports/metrics.json").read_text())["test"]
     samples = json.loads((folder / "reports/diffusion/metrics.json").read_text())["dinov2"]["diffusion"]
     errors = " | ".join(f"{equivariance_error(vae, x, transforms):.3f}" for transforms in (ROTATIONS, SCALINGS))

@@ -23,8 +23,8 @@ IMAGES, SHOWN = 256, 12
 def compare(project):
     """A row of the table, and rows of images: the originals, torch's reconstructions and onnxruntime's."""
     vae, data = latentry.load(project / paths.MODEL), Prepared.open(project / paths.PREPARED)
-    x = FixedPixels(vae.pixels)(data.images("test")[:IMAGES])
-    labels = {"labels": data.labels("test")[:IMAGES].astype(np.int64)} if vae.classes else {}
+    x = FixedPixels(vae.pixels)(data.split("test")["images"][:IMAGES])
+    labels = {"labels": data.split("test")["labels"][:IMAGES].astype(np.int64)} if vae.classes else {}
     with tempfile.TemporaryDirectory() as folder:
         start = time.process_time()
         write_onnx(vae, Path(folder), project.name)

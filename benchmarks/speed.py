@@ -90,7 +90,7 @@ def compare(rounds):
     with scratch_project(recipe="reference"), ExitStack() as stack:
         run("dvc", "repro", "prepare")
         data = Prepared.open(Path("data/prepared"))
-        images, trainer = data.images("train"), pythae_trainer(data.images("train"))
+        images, trainer = data.split("train")["images"], pythae_trainer(data.split("train")["images"])
         precisions = ["bfloat16"] * uses_bfloat16("auto", torch.device("cpu")) + ["float32"]
         ours = {f"latentry, {precision}": latentry_epochs(precision, data, stack) for precision in precisions}
         peers = {"Pythae": lambda: trainer.train_step(1), "Textbook loop": textbook(images)}
@@ -104,7 +104,7 @@ def compare(rounds):
             share = f"{len(images) / took * FLOPS_PER_IMAGE / rate:.0%} of {rate / 1e9:.0f} GFLOP/s"
             print(f"| {name} | {len(images) / took:,.0f} | {ratios} | {share} |")
 
-        some, vae = data.images("validation")[:NLL_IMAGES], ours["latentry, float32"][1]
+        some, vae = data.split("validation")["images"][:NLL_IMAGES], ours["latentry, float32"][1]
         x = torch.bernoulli(torch.from_numpy(np.array(some)) / 255)
         scorers = {
             "latentry": lambda: nll(vae, {"images": some}, NLL_SAMPLES),

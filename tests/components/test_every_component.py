@@ -209,8 +209,7 @@ def test_components_that_do_not_combine_are_refused_with_the_reason(changes, rea
 
 def test_a_search_over_components_that_do_not_combine_is_refused():
     def search(posteriors):
-        space = {"model": {"posterior": posteriors, "prior": ["flow", "vamp"]}}
-        check_params(parse({"tune": {"trials": 2, "space": space}}))
+        check_params(parse({"tune": {"trials": 2}, "model": {"posterior": posteriors, "prior": ["flow", "vamp"]}}))
 
     search(["gaussian"])
     with pytest.raises(

@@ -20,7 +20,11 @@ def test_it_decides_as_its_replay_does(digits, here, monkeypatch):
 
     def results(choice, share, seed):
         changed = params.replace(choice | {"seed": seed})
-        list((run := vae_run(changed, data.images("train"), data.images("validation"), share=share)).epochs())
+        list(
+            (
+                run := vae_run(changed, data.split("train")["images"], data.split("validation")["images"], share=share)
+            ).epochs()
+        )
         return {name: run.best[f"validation_{name}"] for name in ("neg_elbo", "kl")}
 
     monkeypatch.syspath_prepend(REPOSITORY / "benchmarks")

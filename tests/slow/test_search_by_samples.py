@@ -68,7 +68,7 @@ def test_trials_are_ranked_by_their_samples_and_share_the_real_images_features(d
     data = Prepared.open(paths.PREPARED)
     seen = [line.split() for line in (here / "seen.txt").read_text().splitlines()]
     train, validation = (
-        {hashlib.sha256(x.tobytes()).hexdigest() for x in data.images(s)} for s in ("train", "validation")
+        {hashlib.sha256(x.tobytes()).hexdigest() for x in data.split(s)["images"]} for s in ("train", "validation")
     )
     assert Counter(digest for _, digest in seen if digest in train) == Counter(train)  # by the teacher, once in all
     assert set(Counter(tuple(row) for row in seen if row[1] in validation).values()) == {1}  # once in each worker

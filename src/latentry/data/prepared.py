@@ -92,15 +92,6 @@ class Prepared:
             "contents": np.load(contents, "c") if contents.exists() else np.full(len(labels), UNKNOWN),
         }
 
-    def images(self, split: str) -> np.ndarray:
-        return np.load(self.folder / f"{split}.npy", "c")  # copy-on-write, since torch wants a writable array
-
-    def labels(self, split: str) -> np.ndarray:
-        return np.load(self.folder / f"{split}-labels.npy", "r")
-
-    def digests(self, split: str) -> np.ndarray:
-        return np.load(self.folder / f"{split}-digests.npy", "r")
-
     def crops(self, params: Params) -> Crops | None:
         """Open the crops of the training images, if `params` train on them."""
         return Crops.open(self.folder) if params.data.crops else None
@@ -116,7 +107,7 @@ class Prepared:
 
     def labels_fingerprint(self, split: str = "validation") -> str:
         """Fingerprint a split's labels by their names, so that another split's new class changes nothing."""
-        return fileio.digest([self.classes[label] for label in self.labels(split).tolist() if label >= 0])
+        return fileio.digest([self.classes[label] for label in self.split(split)["labels"].tolist() if label >= 0])
 
     def unordered_fingerprints(self) -> dict[str, str]:
         """Fingerprint what a protocol's keys do, but in any order, so that renaming a file changes none of them."""

@@ -15,8 +15,8 @@ def run() -> None:
         Prepared.open(paths.PREPARED),
     )
     for split in ("train", "validation"):
-        images, pixels = data.images(split), FixedPixels(vae.pixels)
-        labels = vae.known_classes.for_images(data.labels(split), data.classes)
+        images, pixels = data.split(split)["images"], FixedPixels(vae.pixels)
+        labels = vae.known_classes.for_images(data.split(split)["labels"], data.classes)
         with latents_writer(paths.LATENTS / f"{split}.npy") as add:
             for start in progress("Encoding", range(0, len(images), vae.batch_size), unit=" batches"):
                 rows = slice(start, start + vae.batch_size)

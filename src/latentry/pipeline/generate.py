@@ -30,11 +30,11 @@ def run() -> None:
     model = load_any(paths.need(paths.DENOISER, "diffusion train")).to(device)
     assert isinstance(model, LatentDiffusion)
     model.sampler.steps, model.sampler.guidance = params.generate.steps, params.generate.guidance
-    vae, test, held_out = model.autoencoder, data.images("test"), data.images("validation")
+    vae, test, held_out = model.autoencoder, data.split("test")["images"], data.split("validation")["images"]
     # A Fréchet distance is biased by the number of images, so every set has the same number.
     count = min(params.generate.images, len(test), len(held_out))
     real = evenly_spaced(held_out, count)
-    labels = vae.known_classes.for_images(evenly_spaced(data.labels("validation"), count), data.classes)
+    labels = vae.known_classes.for_images(evenly_spaced(data.split("validation")["labels"], count), data.classes)
     makers: dict[str, Callable[[int, int], Tensor]] = {
         "diffusion": lambda start, size: model.sample(size, params.seed + start),
         "prior": lambda start, size: vae.sample(size, params.seed + start),

@@ -7,6 +7,7 @@ from latentry import fileio
 from latentry.config.space import used
 from latentry.console import progress
 from latentry.data.manifest import paths_of
+from latentry.models.folder import WEIGHTS
 from latentry.models.saved import load_vae
 from latentry.project import paths
 from latentry.project.device import project_device
@@ -25,7 +26,7 @@ def run() -> None:
         title=params.experiment,
         metrics=fileio.read_json(paths.need(paths.METRICS, "evaluate")),
         vae=load_vae(paths.MODEL).to(project_device(params)),
-        vae_2d=load_vae(paths.MODEL_2D) if (paths.MODEL_2D / "config.json").exists() else None,
+        vae_2d=load_vae(paths.MODEL_2D) if (paths.MODEL_2D / WEIGHTS).exists() else None,
         by_beta={beta: load_vae(by_beta[beta]) for beta in sorted(by_beta)},
         validation=data.split("validation"),
         train=data.split("train"),

@@ -7,6 +7,7 @@ import torch
 from latentry import fileio
 from latentry.config.schema import Params
 from latentry.console import say
+from latentry.models.folder import CONFIG, WEIGHTS
 from latentry.models.saving import save_vae
 from latentry.project import paths
 from latentry.project.inputs import config_for, read_inputs
@@ -25,14 +26,16 @@ FOLLOWED = ("seed", "data.source", "data.pixels", "train.device")
 def run() -> None:
     torch.set_flush_denormal(True)  # before torch starts its threads: they inherit it, and cannot be told later
     given, data = read_inputs()
-    if not given.train_2d.steps:  # DVC wants its outputs all the same
+    if not given.train_2d.steps:  # DVC wants its outputs all the same, and warns of an empty folder
         shutil.rmtree(paths.MODEL_2D, ignore_errors=True)
-        paths.MODEL_2D.mkdir(parents=True)
-        fileio.write_json(paths.TRAINING_2D, None)
+        for output in (paths.MODEL_2D / CONFIG, paths.TRAINING_2D):
+            fileio.write_json(output, None)
         say("No 2-D model: train_2d.steps is 0.")
         return
+    if not (paths.MODEL_2D / WEIGHTS).exists():
+        (paths.MODEL_2D / CONFIG).unlink(missing_ok=True)
     check_name(given.model_name)
-    size = data.images("train")[0].size
+    size = data.split("train")["images"][0].size
     sized = (
         SMALL if size <= LARGEST_FOR_MLP else LARGE | {"train.batch_size": max(4, min(32, VALUES_PER_BATCH // size))}
     )

@@ -16,10 +16,10 @@ from latentry.training.run import TrainingRun
 def run() -> None:
     (params, data), config = read_inputs(), read_config(paths.AUTOENCODER)
     conditional = params.model.conditional
-    classes = Classes.counted(data.classes, data.labels("train")) if conditional else NO_CLASSES
+    classes = Classes.counted(data.classes, data.split("train")["labels"]) if conditional else NO_CLASSES
     train, validation = (
         {"posteriors": torch.from_numpy(read_latents(paths.LATENTS / f"{split}.npy", config))}
-        | ({"labels": torch.tensor(data.labels(split), dtype=torch.long)} if conditional else {})
+        | ({"labels": torch.tensor(data.split(split)["labels"], dtype=torch.long)} if conditional else {})
         for split in ("train", "validation")
     )
     plan = DenoiserPlan(params, train, validation, config["latents"]["mean"], config["latents"]["std"], classes)

@@ -29,7 +29,12 @@ def read_inputs(folder: Path = Path()) -> tuple[Config, Prepared]:
 
 def config_for(params: Params, data: Prepared, parent: Path | None = None) -> Config:
     """Resolve `params` for these images. `parent` is the folder of the model whose `model` section they have."""
-    return resolve(resolve_pixels(params, data), data.images("train").shape, len(data.images("validation")), parent)
+    return resolve(
+        resolve_pixels(params, data),
+        data.split("train")["images"].shape,
+        len(data.split("validation")["images"]),
+        parent,
+    )
 
 
 def as_trained(params: Params) -> Params:
@@ -43,8 +48,8 @@ def require_labels(config: Config, data: Prepared) -> None:
     if config.model.conditional:
         from latentry.models.classes import Classes
 
-        Classes.counted(data.classes, data.labels("train"))
-        if any((data.labels(split) < 0).any() for split in ("validation", "test")):
+        Classes.counted(data.classes, data.split("train")["labels"])
+        if any((data.split(split)["labels"] < 0).any() for split in ("validation", "test")):
             raise UserError(
                 "model.conditional needs a label for every image, and some held-out images have none. "
                 "Label them, or set model.conditional to false."

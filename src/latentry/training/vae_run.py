@@ -96,7 +96,7 @@ class VaeRun(TrainingRun):
         fit_sampler(vae, self.params.model, train, data.classes, self.params.seed)
         given = data.labels_fingerprint() if vae.classes else ""
         vae.trained_on = all_trained_on(vae, train)
-        vae.reference = reference_for(vae, data.images("validation"))
+        vae.reference = reference_for(vae, data.split("validation")["images"])
         vae.about |= {
             "bit_depth": data.bit_depth,
             "own_resolution": self.cropped,
