@@ -225,7 +225,7 @@ def test_a_vampprior_refuses_more_pseudo_inputs_than_a_step_can_encode():
 
 def test_a_search_does_not_spend_trials_on_params_that_its_components_ignore():
     space = {"model.prior": ["standard", "flow"], "model.flow_steps": [2, 4], "model.classes": [16, 32]}
-    tried = candidates(small(), space, 8)
+    tried = candidates(small(model__flow_steps=2, model__classes=16), space, 8)
     assert [tuple(choice.values()) for choice in tried] == [("standard", 2, 16), ("flow", 2, 16), ("flow", 4, 16)]
     assert len(candidates(params_of("vq-vae"), {"objective.beta": [1.0, 2.0]}, 8)) == 1
 

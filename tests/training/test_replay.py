@@ -39,6 +39,7 @@ def test_a_replayed_run_is_the_eager_one(name, data):
     replayed, eager = (loop_for(Params().replace(CASES[name]), *data, **classes) for _ in range(2))
     eager.step = eager.plan.step
     for ours, theirs in zip(replayed.epochs(), eager.epochs(), strict=True):
+        assert ours.pop("group_means", []) == pytest.approx(theirs.pop("group_means", []), rel=1e-5)
         assert ours == pytest.approx(theirs, rel=1e-5)  # a product's last bit may follow its operands' alignment
     indexes = CASES[name].get("model.posterior") == "codebook"  # torch counts that as reading values
     assert is_replayed(replayed) == (replayed.plan.replayable and not indexes)
