@@ -82,6 +82,14 @@ def test_the_prior_of_fine_chroma_is_limited_outside_training(limited, training,
     assert step.coefficients[0, 1:].flatten().tolist() == pytest.approx([0.5 * scale] * 2)
 
 
+def test_a_prior_cannot_put_strong_colour_where_the_images_have_none():
+    group = Group(0, range(3, 4), 3, 0, 1, 4, 0, True).requires_grad_(False).eval()
+    group.measure(torch.tensor([0.5, 0.02, -0.02]).repeat(4).view(1, 12, 1, 1))
+    group.prior.bias[:7] = 50  # the centres and the log scales
+    step = group(state := torch.zeros(1, 4, 1, 1), state[:, :0], torch.ones(1, 4, 1, 1), None, False)
+    assert step.coefficients[0, 1:].flatten().tolist() == pytest.approx([2 * 4 * 0.02] * 2)
+
+
 def test_images_with_strong_fine_colour_raise_the_limit():
     torch.manual_seed(0)
     network = ladder((3, 16, 16)).network

@@ -14,11 +14,12 @@ Seen = tuple[Tensor, Tensor]  # an image's features and true coefficients at one
 
 LARGEST_COEFFICIENT = 6.0  # an image's are within 4 sqrt(3), and nearly always far less
 LOG_SCALES = (-10.0, 2.0)
-# A prior's scale is exponential in the state, and its sample feeds the state, so one rare value can grow from group to
-# group into static. Outside training, a band's scale is therefore limited, to the larger of these multiples of its
-# typical scale and of its root mean square in the training images. In training, a scale past the limit would get no
-# gradient, and stay there.
-LIMIT_BY_TYPICAL, LIMIT_BY_IMAGES = 6.0, 2.0
+# A prior's centre and scale grow with the state, and its sample feeds the state, so one rare value can grow from group
+# to group into static. Outside training, both are therefore limited by what the training images have in that band. In
+# training, a value past its limit would get no gradient, and stay there.
+LIMIT_BY_TYPICAL = 6.0  # a scale's limit before the images are measured, and after that unless they need another
+LEAST_BY_RMS, MOST_BY_RMS = 2.0, 4.0  # times the coefficients' root mean square
+MOST_BY_LARGEST = 0.25  # times the largest coefficient, which leaves room for the rare edges of sparse images
 
 # Before training, at the finest level: a coefficient's scale and the posterior's width, for luma and two chromas.
 SCALES, WIDTHS = (0.3, 0.05, 0.05), (0.08, 0.025, 0.025)
@@ -85,6 +86,7 @@ class Group(nn.Module):
 
     typical: Tensor
     largest_scale: Tensor | None
+    largest_centre: Tensor
 
     def __init__(
         self, level: int, bands: range, colours: int, context: int, free: int, width: int, blocks: int, limited: bool
@@ -95,6 +97,7 @@ class Group(nn.Module):
         self.kinds, self.channels = [tied, free], tied + free
         self.register_buffer("typical", _typical_scales(level, bands, colours), persistent=False)
         self.register_buffer("largest_scale", LIMIT_BY_TYPICAL * self.typical if limited else None)
+        self.register_buffer("largest_centre", torch.full_like(self.typical, LARGEST_COEFFICIENT), persistent=limited)
 
         self.blocks = residual_blocks(width, blocks)
         self.prior = head(width, 2 * self.channels, 1)
@@ -109,10 +112,13 @@ class Group(nn.Module):
         nn.init.normal_(self.posterior.weight[tied : self.channels], std=0.3 / math.sqrt(width))
 
     def measure(self, coefficients: Tensor) -> None:
-        """Raise the limit on the prior's scales to suit these coefficients of training images."""
+        """Set the limits on the prior to suit these coefficients of training images."""
         if self.largest_scale is not None:
-            rms = coefficients[:, self.rows].square().mean((0, 2, 3)).sqrt()
-            self.largest_scale.clamp_(min=LIMIT_BY_IMAGES * rms[:, None, None])
+            own = coefficients[:, self.rows].transpose(0, 1).flatten(1)[..., None]
+            rms, largest = own.square().mean(1, keepdim=True).sqrt(), own.abs().amax(1, keepdim=True)
+            most = torch.maximum(MOST_BY_RMS * rms, MOST_BY_LARGEST * largest).clamp(min=self.typical / 2)
+            self.largest_scale.copy_((LIMIT_BY_TYPICAL * self.typical).clamp(LEAST_BY_RMS * rms, most))
+            self.largest_centre.copy_(largest.clamp(min=self.largest_scale))
 
     def forward(self, state: Tensor, context: Tensor, given: Tensor, seen: Seen | None, is_noise: bool) -> GroupOutput:
         """Take one step down the ladder. `context` has the coarser image's slopes and this level's bands so far."""
@@ -125,6 +131,8 @@ class Group(nn.Module):
         centre = centre * prior_scale  # so that a smooth region is not shaken as hard as an edge
         if self.predict is not None:
             centre = torch.addcmul(centre, self.typical, self.predict(context).float())
+        if self.largest_scale is not None and not self.training:
+            centre = centre.clamp(-self.largest_centre, self.largest_centre)
 
         u = given
         if seen is None:
