@@ -13,6 +13,8 @@ from latentry.data.named import read_sample
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "DVC_ROOT", "LATENTRY_DATA_MIRROR", "GITHUB_EVENT_NAME"):
     os.environ.pop(name, None)
+# No test may download a network, or pass only because this machine has one in its cache.
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(Path(__file__).with_name("no-networks"))}
 
 
 @pytest.fixture(scope="session")

@@ -116,7 +116,12 @@ def test_nats_given_the_label_are_not_compared_with_plain_ones(project):
 
 def test_going_on_keeps_each_class_by_its_name(project):
     renamed = np.where(NAMES == "grey", "amber", NAMES)
-    changes = {"train.init_from": "models/vae", "train.max_steps": 1, "train.learning_rate": 1e-9}
+    changes = {
+        "train.init_from": "models/vae",
+        "train.max_steps": 1,
+        "train.learning_rate": 1e-9,
+        "objective.losses": {},
+    }
     parent, child = package.load("models/vae"), package.fit(IMAGES[:, ::-1], params=changes, labels=renamed)
     assert child.classes == ["amber", "dark", "light"]
     torch.testing.assert_close(child.sample(2, 0, labels=[1, 2]), parent.sample(2, 0, labels=[0, 2]))
@@ -124,4 +129,4 @@ def test_going_on_keeps_each_class_by_its_name(project):
 
 def test_images_without_labels_are_refused():
     with pytest.raises(UserError, match="needs labels"):
-        package.fit(IMAGES, params={"model.conditional": True})
+        package.fit(IMAGES, params={"model.conditional": True, "objective.losses": {}})

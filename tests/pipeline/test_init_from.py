@@ -13,7 +13,7 @@ from latentry.errors import UserError
 from latentry.project import paths
 from latentry.tracking.parent import _training_fingerprints
 
-QUICK = {"train.epochs": 1, "train.batch_size": 64}
+QUICK = {"train.epochs": 1, "train.batch_size": 64, "objective.losses": {}}
 STILL = QUICK | {"train.learning_rate": 1e-9, "train.weight_decay": 0}
 FEW_SAMPLES = {"evaluate.nll_samples": 1, "evaluate.elbo_samples": 1}
 
@@ -61,7 +61,8 @@ def test_what_the_parent_does_not_fit_is_refused(changes, words, parent, digits)
 def test_a_convolutional_parent_goes_on_at_another_size(digits, tmp_path):
     brief = {"train.max_steps": 1, "train.batch_size": 4}
     latentry.fit(digits[:60], "ladder", brief | {"model.width": 4, "data.size": 12}).save(tmp_path)
-    child = latentry.fit(digits[:60], params=brief | STILL | {"train.init_from": tmp_path, "data.size": 16})
+    still = brief | {"train.learning_rate": 1e-9, "train.weight_decay": 0}  # the recipe's losses do not suit a ladder
+    child = latentry.fit(digits[:60], params=still | {"train.init_from": tmp_path, "data.size": 16})
     assert child.shape == (1, 16, 16)
     pairs = zip(child.parameters(), latentry.load(tmp_path).parameters(), strict=True)
     assert all(ours.allclose(theirs, atol=1e-5) for ours, theirs in pairs)
