@@ -31,7 +31,7 @@ def test_it_is_searched_logged_registered_pulled_and_served_and_an_edit_retrains
     folder = make_project(tmp_path / "project", digits[:300, :, 8:20, 8:20], *SETTINGS)
     shutil.copytree(REPOSITORY / "examples", folder, dirs_exist_ok=True)
     commit(folder)
-    assert "edge_metric:EdgeError" in shell(folder, "dvc", "repro")
+    assert "Edge error" in shell(folder, "dvc", "repro")
     runs = all_runs(folder)
     trials = [run for run in runs if run.data.tags["stage"] == "trial"]
     assert sorted((run.info.status, run.data.params["model.modes"]) for run in trials) == [
