@@ -59,7 +59,7 @@ class TrainingRun:
     def diverged(self) -> str:
         """Return a sentence if the validation loss blew up and stayed up, and else an empty string."""
         for loop in self.loops:
-            losses: list[float] = [epoch.get("validation_neg_elbo", epoch["score"]) for epoch in loop.state.history]
+            losses = [float(epoch.get("validation_neg_elbo") or epoch["score"]) for epoch in loop.state.history]
             # A log-density can be near 0, so the yardstick is at least a nat for each value.
             scale = max(abs(min(losses, default=0)), loop.plan.example_values)
             if losses and losses[-1] - min(losses) > BLOW_UP * scale:
