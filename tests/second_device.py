@@ -144,7 +144,7 @@ def second_device():
         return DEVICE if wanted == "cuda" else real_pick(wanted)
 
     with pytest.MonkeyPatch.context() as patch, _Mode():
-        for module in (plan.__name__, "latentry.project.device"):
+        for module in (plan.__name__, "latentry.project.device", "latentry.training.precompute"):
             patch.setattr(f"{module}.pick_device", pick_device)
         patch.setitem(loop.BLOCK_VALUES, DEVICE.type, loop.BLOCK_VALUES["cuda"])
         patch.setattr(torch.mps, "recommended_max_memory", lambda: 8 << 30)

@@ -167,8 +167,9 @@ def test_a_denoiser_trains_and_samples_as_on_the_cpu(gpu, digits):
     vae = run_of(suited({"model.network": "conv-grid"}), digits).vae.eval()
     vae.about["latents"] = {"mean": 0.5, "std": 1.0}
     here.plan.denoiser.load_state_dict({name: x.cpu() for name, x in there.plan.denoiser.state_dict().items()})
-    expected = LatentDiffusion(here.plan.denoiser.eval(), vae).sample(2, 0, steps=2)
-    found = LatentDiffusion(there.plan.denoiser, copy.deepcopy(vae)).to(gpu.device).sample(2, 0, steps=2)
+    here.plan.denoiser.steps = there.plan.denoiser.steps = 2
+    expected = LatentDiffusion(here.plan.denoiser.eval(), vae).sample(2, 0)
+    found = LatentDiffusion(there.plan.denoiser, copy.deepcopy(vae)).to(gpu.device).sample(2, 0)
     assert (found.cpu() - expected).abs().mean() < 0.01
 
 

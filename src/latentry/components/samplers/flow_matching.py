@@ -39,7 +39,7 @@ class FlowMatching(Sampler):
         self.mean.copy_(rows.mean(0))
         self.std.copy_(rows.std(0).clamp(min=1e-6))
         rows, labels = (rows - self.mean) / self.std, labels.repeat(len(latents))
-        optimiser = torch.optim.AdamW(self.parameters(), weight_decay=WEIGHT_DECAY, fused=True)
+        optimiser = torch.optim.AdamW(self.parameters(), weight_decay=WEIGHT_DECAY, fused=rows.is_cpu)
         for step in range(steps):
             optimiser.param_groups[0]["lr"] = LEARNING_RATE * min((step + 1) / WARMUP_STEPS, 1 - step / steps)
             chosen = torch.randint(len(rows), (BATCH_SIZE,), device=rows.device)
