@@ -187,7 +187,9 @@ def _tolerance(baseline: Metrics, candidate: Metrics, key: str, margins: Means) 
 def _default_tolerance(baseline: Metrics, candidate: Metrics, key: str, margins: Means) -> tuple[float, str]:
     """Return the tolerance for `key` where no seeds were measured, and a phrase that says where it came from."""
     if key in TOLERANCES:
-        return _default_share(baseline, key), "a default share of the baseline's metric"
+        density = key != "kl" and baseline["protocol"].get("measure") == "density"  # whose zero is arbitrary
+        whole = "a nat for each pixel value" if density else "the baseline's metric"
+        return _default_share(baseline, key), f"a default share, {TOLERANCES[key]:.1%}, of {whole}"
     if key in margins:
         rounding = ROUNDING * abs(baseline["validation"][key])
         return max(margins[key], rounding), "from the paired error over images, as no seeds were measured"

@@ -46,8 +46,13 @@ def show_training(
     if run.best:
         averaged = ", averaged" if run.best.get("averaged") else ""
         how = ", from one latent per image" if "validation_neg_elbo" in run.best else ""
+        if "validation_sample_kid" in run.best:
+            how = ", by a quick estimate before the model's own sampler is fitted"
+        which = f"epoch {run.best['epoch']} of {epoch['epoch']}"
+        if run.loops[0].plan.train.epochs is None:
+            which = f"step {round(run.best['progress'] * run.steps):,} of {run.steps:,}"
         kept = _headline(run.best, rule)
-        say(f"Kept epoch {run.best['epoch']} of {epoch['epoch']}{averaged}: validation {kept}{how}.")
+        say(f"Kept {which}{averaged}: validation {kept}{how}.")
 
 
 def say_if_unconditional(params: Params, classes: list[str]) -> None:
