@@ -168,7 +168,7 @@ def test_a_search_on_two_nodes_survives_losing_one(project, tmp_path):
         tune__trials=3,
         tune__search="random",
         tune__share=1,
-        model__latent_size=[4, 8],
+        model__latent_size=[24, 4, 8],
         train__epochs=25,
         train__batch_size=4,
     )
