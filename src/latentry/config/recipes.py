@@ -12,10 +12,9 @@ from latentry.config.resolve import resolve_rule
 from latentry.config.schema import Params, with_changes
 from latentry.errors import UserError
 
-TEMPLATE, RECIPES_TEXT = (
-    files("latentry").joinpath(f"project/templates/{name}.yaml").read_text("utf-8") for name in ("params", "recipes")
-)
-RECIPES = tuple(load_yaml(RECIPES_TEXT))
+TEMPLATES = files("latentry") / "project" / "templates"
+TEMPLATE = (TEMPLATES / "params.yaml").read_text("utf-8")
+RECIPES = tuple(sorted(file.name.removesuffix(".yaml") for file in (TEMPLATES / "recipes").iterdir()))
 # A new params.yaml has these, the params that its recipe or its user set, and the options of its components.
 ALWAYS_WRITTEN = {
     "data": ("source", "pixels", "size", "channels", "crops"),
@@ -37,24 +36,24 @@ COMMENT_COLUMN = 29
 
 def recipe_params(recipe: str, changes: Mapping[str, Any]) -> Params:
     """Return the params of a new project of this recipe, with `changes` by dotted name."""
-    _require_recipe(recipe)
-    return parse(with_changes(Params().model_dump(), load_yaml(RECIPES_TEXT)[recipe] | dict(changes)))
+    return parse(with_changes(Params().model_dump(), load_yaml(_changes_of(recipe)) | dict(changes)))
 
 
 def recipe_text(recipe: str, changes: Mapping[str, Any]) -> str:
     """Return the params.yaml of a new project of this recipe, with `changes` by dotted name."""
-    _require_recipe(recipe)
-    changes = {**load_with_comments(RECIPES_TEXT)[recipe], **changes}
+    changes = {**load_with_comments(_changes_of(recipe)), **changes}
     params = parse(load_yaml(_text(changes, in_use={})))
     text = _text(changes, _options_in_use(params))
     text = re.sub(r"\n+(?=\w+:( +#.*)?$)", "\n\n", text, flags=re.MULTILINE)  # a blank line before each section
     return re.sub(r"(?m)^([^#\n'\"]*\S) +(# .*)$", lambda line: f"{line[1]:<{COMMENT_COLUMN - 1}} {line[2]}", text)
 
 
-def _require_recipe(recipe: str) -> None:
+def _changes_of(recipe: str) -> str:
+    """Return the text of the recipe's file."""
     if recipe not in RECIPES:
         near = difflib.get_close_matches(recipe, RECIPES, 1, 0)[0]
         raise UserError(f"There is no recipe {recipe!r}. The nearest is {near}; the others: {', '.join(RECIPES)}.")
+    return (TEMPLATES / "recipes" / f"{recipe}.yaml").read_text("utf-8")
 
 
 def _text(changes: Mapping[str, Any], in_use: Mapping[str, Any]) -> str:

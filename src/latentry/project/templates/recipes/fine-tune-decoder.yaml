@@ -1,0 +1,32 @@
+data.pixels: levels
+data.size: 256
+data.channels: 3
+data.crops: auto
+model.network: autoencoder-kl
+model.latent_size: 4
+model.pretrained: stabilityai/sd-vae-ft-mse
+model.pixel_scale: 0.354
+objective.beta: 1e-6
+objective.schedule: constant
+objective.losses: {lpips: 0.1}
+train.freeze_encoder: true
+train.epochs: 100
+train.max_steps: 280000
+train.batch_size: 192
+train.accumulate: 32
+train.ema: 0.999
+train.optimiser: adam
+train.learning_rate: 1e-5
+train.rate_schedule: constant
+train.weight_decay: 0.0
+train.adam_beta1: 0.5
+train.adam_beta2: 0.9
+train.clip_norm: null
+train_2d.steps: 300
+selection.rule: lpips
+tune.trials: 0
+evaluate.elbo_samples: 1
+evaluate.nll_samples: 2
+evaluate.metrics: [lpips, kid]
+evaluate.kid_images: 5000
+evaluate.references: [stabilityai/sd-vae-ft-mse]

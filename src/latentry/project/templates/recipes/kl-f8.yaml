@@ -1,0 +1,36 @@
+data.pixels: levels
+data.size: 256
+data.channels: 3
+data.crops: auto
+model.network: autoencoder-kl
+model.latent_size: 4
+model.architecture: stable-diffusion
+model.width: 128
+model.blocks: 2
+model.downsample: 8
+objective.reconstruction_weight: 0
+objective.beta: 1e-6
+objective.schedule: constant
+objective.losses: {l1: 2, lpips: 1, patchgan: 0.5}
+objective.patchgan_start: 0.2
+objective.patchgan_width: 64
+objective.patchgan_layers: 3
+train.epochs: 1000
+train.max_steps: 250000
+train.batch_size: 24
+train.accumulate: 4
+train.optimiser: adam
+train.learning_rate: 1.08e-4
+train.rate_schedule: constant
+train.weight_decay: 0.0
+train.adam_beta1: 0.5
+train.adam_beta2: 0.9
+train.clip_norm: null
+train_2d.steps: 300
+selection.rule: lpips
+tune.trials: 0
+evaluate.elbo_samples: 1
+evaluate.nll_samples: 2
+evaluate.metrics: [lpips, kid]
+evaluate.kid_images: 5000
+evaluate.references: [stabilityai/sd-vae-ft-mse]

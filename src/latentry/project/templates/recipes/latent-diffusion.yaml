@@ -1,0 +1,32 @@
+data.pixels: levels
+data.crops: auto
+model.network: autoencoder-kl
+model.latent_size: 4
+model.width: 24
+model.blocks: 1
+objective.beta: 0.1
+objective.warmup: 0.1
+objective.losses: {lpips: 24}
+objective.lpips_start: 0.3
+objective.lpips_depth: 3
+train.epochs: 100
+train.max_steps: 5400
+train.batch_size: 4
+train.learning_rate: 3e-3
+train.weight_decay: 0.01
+train.ema: 0.99
+train.crop: 40
+train.flip: true
+train_2d.steps: 300
+selection.rule: lpips
+selection.kl_budget: 2.0
+selection.budget_per: pixel
+tune.trials: 0
+evaluate.elbo_samples: 1
+evaluate.nll_samples: 2
+evaluate.metrics: [lpips, kid]
+denoiser.width: 64
+denoiser.steps: 2000
+generate.steps: 50
+generate.guidance: 2.0
+generate.kid: true

@@ -1,0 +1,16 @@
+data.source: mnist
+model.latent_size: 16
+model.width: 24
+model.blocks: 1
+model.posterior: iaf
+model.prior: flow
+model.pixelcnn: 2
+model.flow_steps: 3
+model.latent_width: 64
+objective.warmup: 0.03
+train.epochs: 56
+train.batch_size: 128
+train.learning_rate: 1e-2
+train.weight_decay: 0.03
+tune.trials: 0
+evaluate.nll_samples: 1000

@@ -1,0 +1,15 @@
+data.source: mnist
+model.network: mlp
+model.latent_size: 32
+model.width: 256
+objective.schedule: constant
+train.epochs: 20
+train.batch_size: 128
+train.optimiser: adam
+train.learning_rate: 1e-3
+train.rate_schedule: constant
+train.weight_decay: 0.0
+train.adam_beta2: 0.999
+train.clip_norm: null
+tune.trials: 0
+evaluate.nll_samples: 500

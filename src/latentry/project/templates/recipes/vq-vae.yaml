@@ -1,0 +1,12 @@
+data.source: mnist
+model.network: conv-grid
+model.latent_size: 8
+model.blocks: 1
+model.downsample: 8
+model.posterior: codebook
+model.prior: autoregressive
+model.classes: 128
+train.epochs: 6
+train.batch_size: 128
+tune.trials: 0
+evaluate.elbo_samples: 1
