@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from latentry.components.colour import as_rgb
 from latentry.components.hub import HubNetwork
 
 DINOV2 = HubNetwork(
@@ -36,7 +37,7 @@ class Dinov2(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """Return the class tokens (..., 384) of images (..., C, H, W) in [0, 1], rounded as if they were saved."""
         side, found = input_side(*images.shape[-2:]), []
-        for some in images.flatten(0, -4).split(PIXELS_PER_BATCH // side**2):
+        for some in as_rgb(images).flatten(0, -4).split(PIXELS_PER_BATCH // side**2):
             saved = (some.to(self.mean.device).clamp(0, 1) * 255).round() / 255
             resized = F.interpolate(saved, (side, side), mode="bicubic", antialias=True).clamp(0, 1)
             found.append(self.network((resized - self.mean) / self.std).cpu())

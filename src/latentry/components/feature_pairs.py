@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
+from latentry.components.colour import as_rgb
 from latentry.components.features import RESNET, Features
 
 CHANNELS = (64, 128, 256)  # of the first three stages
@@ -45,7 +46,7 @@ class FeaturePairs(nn.Module):
             view = x[..., top : top + rows, left : left + columns]
             if [rows, columns] != size:
                 view = F.interpolate(view, size, mode="bilinear", antialias=rows > size[0])
-            found = self.features(view.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last))
+            found = self.features(as_rgb(view).contiguous(memory_format=torch.channels_last))
             return [one * (one.square().sum(1, keepdim=True) + 1e-4).rsqrt() for one in found[1:]]
 
         return list(map(FeaturePair, maps(images), maps(reconstructions)))

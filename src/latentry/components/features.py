@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from latentry.components.base import Component
+from latentry.components.colour import as_rgb
 from latentry.components.hub import HubNetwork
 from latentry.components.optional import library
 from latentry.config.schema import Params
@@ -30,8 +31,8 @@ class Features(nn.Module):
         self.eval().requires_grad_(False)
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        """Return maps at each depth, for grey or colour images in [0, 1]."""
-        return self.network((x - self.mean) / self.std)
+        """Return maps at each depth, for images in [0, 1]."""
+        return self.network((as_rgb(x) - self.mean) / self.std)
 
 
 class LpipsDistance(Component):

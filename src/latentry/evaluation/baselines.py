@@ -18,6 +18,7 @@ from latentry.metrics.pca import PCA
 from latentry.metrics.sampling import stderr
 
 CODECS: dict[str, dict[str, Any]] = {"png": {}, "webp": {"lossless": True}}
+CODEC_CHANNELS = (1, 3)  # WebP alters the colours under a fourth channel, which it takes for alpha
 # Baselines are scored on as many images as hold so many values, within these bounds.
 MIN_SCORED_IMAGES, MAX_SCORED_IMAGES, SCORED_LEVELS, SCORED_BINARY_VALUES = 32, 2000, 1 << 22, 1 << 23
 # PCA's values are exact, and a VAE's are noisy. So beside a wide latent it gets the 12-fold compression of a usual
@@ -55,7 +56,7 @@ def baselines(train: np.ndarray, validation: HeldOut, test: HeldOut) -> Baseline
         some = held_out.subset(count)
         if vae.pixels == "levels":
             bits = {"bits_per_dim": some.bound.neg_elbo / per_bit} if mass else {}
-            for codec in CODECS:
+            for codec in CODECS if vae.shape[0] in CODEC_CHANNELS else ():
                 found[codec] |= beside({"bits_per_dim": codec_bits(some.images, codec)}, bits, split)
             psnr = (
                 measure(vae, SelectedComponent.of("metric", "psnr", {}), some.split) if reconstructs_levels(vae) else {}

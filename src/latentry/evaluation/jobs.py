@@ -117,4 +117,4 @@ def _embed(metrics: Mapping[str, Any], compared: Sequence[Comparison]) -> str:
 def _compress(compared: Sequence[Comparison]) -> str:
     if costs := [one for one in compared if one.is_cost]:
         return _against(min(costs, key=lambda one: one.baseline))
-    return "Not scored, since a density's bits are no code length."
+    return "Not scored. That needs a likelihood of discrete levels, and grey or RGB images for the codecs."

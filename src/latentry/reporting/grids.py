@@ -7,6 +7,8 @@ from PIL import Image, ImageDraw, ImageOps
 from torch import Tensor
 from torch.nn import functional as F
 
+from latentry.components.colour import as_rgb
+
 LINE = 2  # pixels between images
 TILE = 56  # smaller images are enlarged by a whole factor, so that their pixels stay sharp
 
@@ -14,7 +16,7 @@ TILE = 56  # smaller images are enlarged by a whole factor, so that their pixels
 def to_image(image: Tensor) -> Image.Image:
     """Convert an image (C, H, W) in [0, 1] for Pillow."""
     levels = (image.detach().cpu().clamp(0, 1) * 255).round().to(torch.uint8)
-    return Image.fromarray(levels[0].numpy() if len(levels) == 1 else levels.permute(1, 2, 0).numpy())
+    return Image.fromarray(levels[0].numpy() if len(levels) == 1 else as_rgb(levels).permute(1, 2, 0).numpy())
 
 
 def image_grid(images: Tensor, columns: int, tile: int = TILE) -> Image.Image:
