@@ -24,6 +24,7 @@ SET_ASIDE = paths.CHECKPOINTS / "fetched"  # since DVC deletes data/fetched befo
 DRAWN = Path("data/drawn-splits.json")  # which git tracks, so that every clone draws the same splits
 MEMO = paths.CHECKPOINTS / "source.json"
 NOTE = paths.FETCHED_FROM.name
+SINCE_0_3 = ("data.resize", "data.exclude")  # at their defaults, these leave a fingerprint as that release had it
 WRITTEN = (
     *(paths.FETCHED, paths.PREPARED, paths.LATENTS, paths.FIGURES, paths.DIFFUSION),
     *(paths.MODEL, paths.MODEL_2D, paths.SEARCH, paths.AUTOENCODER, paths.DENOISER),
@@ -76,7 +77,11 @@ def keep_for_fetch(params: Params, fingerprint: str) -> None:
 
 def fetch_settings(params: Params) -> dict[str, Any]:
     """Return the params that decide what `fetch` writes, as JSON gives them back."""
-    values = {name: value for name, value in params.flat("data").items() if name != "data.pixels"}
+    values, defaults = params.flat("data"), Params().flat("data")
+    del values["data.pixels"]
+    for name in SINCE_0_3:
+        if values.get(name) == defaults.get(name):
+            values.pop(name, None)
     return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
 
 
