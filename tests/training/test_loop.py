@@ -7,6 +7,7 @@ import pytest
 import torch
 from small import first_batch, fit, loop_for, small, vae_run, whole_and_resumed
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn import functional as F
 
 from latentry.data.batches import random_crops, random_flips
 from latentry.data.pixels import preprocess
@@ -17,7 +18,7 @@ from latentry.training import checkpoint, loop
 from latentry.training.adam import Adam
 from latentry.training.devices import memory_advice
 from latentry.training.ema import Average
-from latentry.training.muon import Muon, orthogonalise
+from latentry.training.muon import Muon, iterate, orthogonalise
 from latentry.training.plan import TrainingPlan, split
 
 OLD_CHECKPOINT = Path(__file__).parents[1] / "fixtures/checkpoint-2"
@@ -257,7 +258,17 @@ def test_muon_keeps_the_directions_and_evens_their_sizes(shape):
 def test_muons_way_for_wide_matrices_gives_the_plain_iterations_result(rank):
     torch.manual_seed(0)
     matrices = torch.randn(2, 32, rank) * torch.logspace(0, -4, rank) @ torch.randn(2, rank, 288)
-    assert torch.allclose(orthogonalise(matrices).double(), orthogonalise(matrices.double()), atol=1e-4)
+    matrices = F.normalize(matrices * torch.randn(2, 32, 1).exp(), dim=(1, 2))
+    exact = iterate(matrices.double())
+    assert torch.allclose(orthogonalise(matrices).double(), exact, atol=1e-4)
+    errors = [(way(matrices.bfloat16()) - exact).norm() for way in (orthogonalise, iterate)]
+    assert errors[0] <= 1.5 * errors[1]
+
+
+def test_muon_stays_bounded_in_bfloat16_when_a_few_rows_hold_the_gradient():
+    torch.manual_seed(0)
+    matrices = (torch.randn(1000, 8, 2) * torch.randn(1000, 8, 1).mul(2).exp()) @ torch.randn(1000, 2, 72)
+    assert torch.linalg.matrix_norm(orthogonalise(matrices.bfloat16()).float(), 2).max() < 1.3
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (6, 4, 3, 3)])

@@ -5,6 +5,7 @@ The update is scaled to the size of Adam's (Liu et al. 2025), so that the two sh
 """
 
 from collections.abc import Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -28,10 +29,16 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     """Move every singular value of the matrices (B, M, N) to about 1."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT).mT
-    a, b, c = NEWTON_SCHULZ
     x = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-7)
-    if x.dtype == torch.float32 and x.shape[2] >= WIDE * x.shape[1]:
-        return _through_gram(_through_gram(x, ITERATIONS - 2), 2)  # all at once, rounding errors would grow too far
+    if x.shape[2] >= WIDE * x.shape[1]:
+        # In longer groups of iterations, rounding errors would grow without bound.
+        return reduce(_through_gram, (2, 2, 1) if x.dtype == torch.bfloat16 else (3, 2), x)
+    return iterate(x)
+
+
+def iterate(x: Tensor) -> Tensor:
+    """Run the Newton-Schulz iterations on matrices whose singular values are at most 1."""
+    a, b, c = NEWTON_SCHULZ
     for _ in range(ITERATIONS):
         gram = x.bmm(x.mT)
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)

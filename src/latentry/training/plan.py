@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 import torch
 from torch import Tensor, nn
 
+from latentry.components.features import Features
 from latentry.config.schema import Train
 from latentry.data.batches import Batch
 from latentry.training.devices import describe, memory_advice, pick_device, uses_bfloat16
@@ -42,6 +43,8 @@ class TrainingPlan:
         with memory_advice():
             self.model.to(self.device)
             self.auxiliary.to(self.device)
+        if self.half:
+            _cast_frozen_networks(self.auxiliary)
         self.scheduled = {name: torch.zeros((), device=self.device) for name in (*self.schedule(1), "learning_rate")}
         self.sums = torch.zeros(len(self.metric_names), device=self.device)
         self.skipped = torch.zeros(2, device=self.device)  # steps, and their examples
@@ -123,6 +126,15 @@ class TrainingPlan:
             f"auxiliary.{name}": tensor for name, tensor in self.auxiliary.state_dict().items() if name not in frozen
         }
         return own | {str(n): tensor for n, tensor in enumerate(t for one in self.optimisers for t in one.state)}
+
+
+def _cast_frozen_networks(model: nn.Module) -> None:
+    """Cast the convolutions of pretrained feature networks to bfloat16 once, as autocast would in every step."""
+    for features in model.modules():
+        if isinstance(features, Features):
+            for layer in features.modules():
+                if isinstance(layer, nn.Conv2d):
+                    layer.bfloat16()
 
 
 def length(batch: Batch) -> int:
