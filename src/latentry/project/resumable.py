@@ -22,7 +22,8 @@ from latentry.project.fingerprints import results_version, users_fingerprint
 from latentry.project.inputs import as_trained
 
 HOW_COMPUTED = ("train.accumulate", "train.workers", "train.device", "train.cuda_graph")
-NEW_SINCE_0_3 = (("model.sampler", "prior"), ("objective.reconstruction_weight", 1))  # each at its default
+# Each at its default.
+NEW_SINCE_0_3 = (("model.sampler", "prior"), ("objective.reconstruction_weight", 1), ("train.gpu_scale", 1))
 KEPT_UNFINISHED, KEPT_FINISHED = 2, 1  # runs of a stage, besides its current one
 
 
