@@ -11,7 +11,12 @@ TORCH_INDEX ?=
 PIPELINE ?= .
 BASELINE ?= baseline.json
 
-.PHONY: samples anomalies own-images run test test-slow lint install install-dev gate gpu fixed-cost bench search seeds growth added_image soak components gradients classes recipes reference screenshots
+# For `make benchmark`: a script of benchmarks/, without its ending, and its arguments.
+NAME =
+ARGS =
+BENCHMARKS = $(shell grep -l __main__ benchmarks/*.py)
+
+.PHONY: run test test-slow lint install install-dev gate gpu bench benchmark screenshots recipes reference
 
 # A kill can leave DVC's lock file empty, and DVC then refuses to run.
 run: install .git
@@ -39,8 +44,9 @@ install-dev: .venv/installed-dev
 	@$(PYTHON) scripts/install.py diffusion --torch-index "$(TORCH_INDEX)"
 	@touch $@
 
-.venv/installed-dev: .venv/installed
-	@$(PYTHON) scripts/install.py dev
+# An extra of pyproject.toml.
+.venv/installed-%: .venv/installed
+	@$(PYTHON) scripts/install.py $*
 	@touch $@
 
 # DVC needs a git repository, and a ZIP download has none.
@@ -59,27 +65,20 @@ gpu:
 	$(PYTHON) -m pytest -q tests/gpu
 	PYTHONPATH=src $(PYTHON) benchmarks/gpu.py
 
-fixed-cost: install
-	python benchmarks/fixed_cost.py
-
-own-images: install
-	python benchmarks/own_images.py "$(DATA)"
-
-samples: install
-	@python scripts/install.py bench
-	python benchmarks/samples.py "$(DATA)"
-	python benchmarks/samples.py "$(DATA)" --only hands --pythae
-
-anomalies: install
-	python benchmarks/anomalies.py "$(DATA)"
-
-bench: install
-	@python scripts/install.py bench
+bench: .venv/installed-bench
 	python benchmarks/speed.py
 	python benchmarks/replay.py
 
-search seeds growth added_image soak components gradients classes: install
-	python benchmarks/$@.py
+# Without a NAME, it lists the scripts, each with the first line of its docstring.
+ifeq ($(filter benchmarks/$(NAME).py,$(BENCHMARKS)),)
+benchmark:
+	@echo 'Run one of these with: make benchmark NAME=... ARGS="..."'
+	@for script in $(BENCHMARKS); do printf '%-14s %s\n' "$$(basename $$script .py)" "$$(head -1 $$script | tr -d '"')"; done
+	@[ -z "$(NAME)" ] || { echo "There is no benchmark $(NAME)." >&2; exit 1; }
+else
+benchmark: .venv/installed-bench
+	python benchmarks/$(NAME).py $(ARGS)
+endif
 
 screenshots: install-dev
 	python scripts/screenshots.py

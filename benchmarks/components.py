@@ -1,4 +1,4 @@
-"""`make components`: every component on MNIST at one small budget. Name rows as arguments to run only those."""
+"""Every component on MNIST at one small budget. Name rows as arguments to run only those."""
 
 import sys
 import time

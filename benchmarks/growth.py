@@ -1,4 +1,4 @@
-"""`make growth`: time and memory of each stage at 60,000 and at 600,000 images. Linux only.
+"""Time and memory of each stage at 60,000 and at 600,000 images. Linux only.
 
 The images are the packaged digits, shifted so that all differ. Memory is the peak of the anonymous pages
 of a stage's processes, Ray's included: the mapped files are page cache, which the system takes back at need.
@@ -56,15 +56,16 @@ def measure(stage):
     return f"{time.perf_counter() - start:.0f} s, {peak / 1e6:,.0f} MB"
 
 
-columns = []
-for count in (60_000, 600_000):
-    with tempfile.TemporaryDirectory() as scratch:
-        write_images(source := Path(scratch, "digits.npy"), count)
-        with scratch_project(f"data.source={source}", *SETTINGS, recipe="reference"):
-            column = {stage: measure(stage) for stage in STAGES}
-            columns.append(
-                column | {"one epoch": f"{read('models/training.json')['results']['seconds_training']:.1f} s"}
-            )
-print("| Stage | 60,000 images | 600,000 images |\n|---|--:|--:|")
-for name in columns[0]:
-    print(f"| {name} | {columns[0][name]} | {columns[1][name]} |")
+if __name__ == "__main__":
+    columns = []
+    for count in (60_000, 600_000):
+        with tempfile.TemporaryDirectory() as scratch:
+            write_images(source := Path(scratch, "digits.npy"), count)
+            with scratch_project(f"data.source={source}", *SETTINGS, recipe="reference"):
+                column = {stage: measure(stage) for stage in STAGES}
+                columns.append(
+                    column | {"one epoch": f"{read('models/training.json')['results']['seconds_training']:.1f} s"}
+                )
+    print("| Stage | 60,000 images | 600,000 images |\n|---|--:|--:|")
+    for name in columns[0]:
+        print(f"| {name} | {columns[0][name]} | {columns[1][name]} |")

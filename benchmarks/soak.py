@@ -1,4 +1,4 @@
-"""`make soak`: kill a small pipeline at seeded random moments, and check that it always ends as an unbroken one does.
+"""Kill a small pipeline at seeded random moments, and check that it always ends as an unbroken one does.
 
 Each kill is Ctrl-C, SIGTERM or SIGKILL, to the whole process group, at a moment drawn within the stage that has its
 turn. When a project gets to its end, it is checked and a new one begins.

@@ -16,7 +16,7 @@ from latentry.evaluation.selection import IN_NATS, Rule, is_copying
 from latentry.evaluation.verdict import is_collapsed
 from latentry.metrics.description import Description, describe
 
-# Shares of the ELBO's terms, from their variation over seeds that `make seeds` measures (docs/gate.md).
+# Shares of the ELBO's terms, from their variation over seeds that benchmarks/seeds.py measures.
 TOLERANCES = {"neg_elbo": 0.015, "reconstruction": 0.02, "kl": 0.06}
 ROUNDING = 1e-4  # the share of a metric by which two machines can differ on the same weights
 CONFIDENCE = 0.95
