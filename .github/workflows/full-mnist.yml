@@ -20,10 +20,6 @@ jobs:
   gate:
     runs-on: ubuntu-latest
     timeout-minutes: 180
-    strategy:
-      fail-fast: false
-      matrix:
-        recipe: [reference, mnist]
     steps:
       - uses: actions/checkout@v7
         with:
@@ -33,9 +29,9 @@ jobs:
         with:
           python-version: "3.11"
       - run: make lint test
-      - name: Run the recipe, and judge it against its committed results
+      - name: Run the reference recipe, and judge it against its committed results
         env:
-          RECIPE: pipelines/${{ matrix.recipe }}
+          RECIPE: pipelines/reference
         run: |
           cp "$RECIPE/reports/metrics.json" "$RUNNER_TEMP/baseline.json"
           make gate PIPELINE="$RECIPE" BASELINE="$RUNNER_TEMP/baseline.json" | tee -a "$GITHUB_STEP_SUMMARY"

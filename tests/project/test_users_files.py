@@ -109,12 +109,12 @@ def test_a_file_saved_among_a_stages_outputs_while_it_writes_them_stays_the_user
 
 
 def test_the_recipes_committed_results_are_latentrys(here):
-    shutil.copytree(REPOSITORY / "pipelines/latent-diffusion", "recipe", ignore=shutil.ignore_patterns(".*", "*.lock"))
+    shutil.copytree(REPOSITORY / "pipelines/reference", "recipe", ignore=shutil.ignore_patterns(".*", "*.lock"))
     shell(here, "git", "init")
     commit(here)
     with contextlib.chdir("recipe"):
-        put("reports/diffusion/mine.png")
-        assert refusal("check").splitlines()[1:-1] == ["  reports/diffusion/mine.png"]
+        put("reports/figures/mine.png")
+        assert refusal("check").splitlines()[1:-1] == ["  reports/figures/mine.png"]
 
 
 def test_git_gets_numbers_and_dvc_sees_every_output(project):

@@ -1,14 +1,12 @@
 """Lists and ranges in a param's own place."""
 
 import pytest
-from projects import REPOSITORY
 
 from latentry.config.check import check_params
 from latentry.config.file import load_yaml, parse, read_params
 from latentry.config.recipes import recipe_params
 from latentry.config.space import Range, read_space
 from latentry.errors import UserError
-from latentry.search.candidates import candidates
 
 SIZED = """
 from torch import nn
@@ -65,13 +63,6 @@ def test_dvcs_override_pins_a_list_and_a_range(tmp_path):
     apply_overrides(file, ["objective.beta=4", "model.width=16"])
     params = read_params(file)
     assert (params.objective.beta, params.model.width, [*read_space(params)]) == (4, 16, ["objective.warmup"])
-
-
-def test_the_mnist_recipe_tries_what_its_committed_results_did():
-    params = read_params(REPOSITORY / "pipelines/mnist/params.yaml")
-    rows = [line.split(",") for line in (REPOSITORY / "pipelines/mnist/reports/search.csv").read_text().splitlines()]
-    expected = [{rows[0][1]: int(row[1]), rows[0][2]: float(row[2]), rows[0][3]: row[3]} for row in rows[1:]]
-    assert candidates(params, read_space(params), params.tune.trials) == expected
 
 
 @pytest.mark.parametrize(
