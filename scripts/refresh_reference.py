@@ -86,14 +86,14 @@ def params_page():
     return [
         *parts,
         "## Built-in components",
-        "[Choose components](../components.md) is the guide. Each of these params also takes "
+        "[Choose components](../models.md#choose-components) is the guide. Each of these params also takes "
         "[`module:Class`](../extend.md).",
         table(["Param", "Names"], kinds),
         "## Options of built-in components",
         "An option of a component that is not in use may stay in the file.",
         table(["Option", "Default", "Takes", "Meaning", "Of"], [[*row, ", ".join(of)] for row, of in options.items()]),
         "## What a component can need",
-        "A component [lists these in its `needs`](../extend.md#what-any-component-can-declare).",
+        "A component [lists these in its `needs`](../extend.md#arguments-and-options).",
         table(["Property", "Means"], [[f"`{name}`", meaning] for name, meaning in PROPERTIES.items()]),
     ]
 
@@ -129,7 +129,7 @@ def commands_page():
         types = get_type_hints(command.callback)
         rows = [argument_row(param, types[param.name]) for param in command.params]
         parts += [f"## `{usage}`", command.help, table(["Argument", "Default", "Meaning"], rows)]
-    note = "`dvc repro` runs those that are [stages](stages.md)."
+    note = "`dvc repro` runs those that are [stages](files.md#stages)."
     return [*parts, "## Commands without arguments", note, table(["Command", "Does"], plain)]
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 import runpy
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -58,13 +59,33 @@ def test_the_readme_links_to_every_page():
     assert set(MANUAL) - {ROOT / link.partition("#")[0] for link in links("README.md")} == set()
 
 
+def test_the_manual_is_short():
+    assert len(MANUAL) <= 18
+    assert sum(len(text(page).split()) for page in MANUAL) <= 25_000
+
+
+def test_every_image_of_the_manual_is_shown():
+    shown = {(page.parent / link).resolve() for page in PAGES for link in links(page)}
+    assert set((ROOT / "docs/images").iterdir()) - shown == set()
+
+
+def test_the_make_targets_and_benchmarks_that_pages_name_exist():
+    targets = set(re.search(r"(?m)^\.PHONY: (.*)", text("Makefile"))[1].split())
+    listed = subprocess.run(["make", "-s", "benchmark"], cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    benchmarks = {line.split()[0] for line in listed.splitlines()[1:]}
+    assert "soak" in benchmarks and "common" not in benchmarks
+    for page in [ROOT / "README.md", *MANUAL]:
+        assert set(re.findall(r"(?m)(?:`|^)make ([a-z][\w-]*)", text(page))) <= targets, page
+        assert set(re.findall(r"\bNAME=(\w+)", text(page))) <= benchmarks, page
+
+
 def test_the_generated_pages_are_current():
     for path, wanted in runpy.run_path(str(ROOT / "scripts/refresh_reference.py"))["pages"]().items():
         assert text(path) == wanted, "Run `make reference`."
 
 
 def test_every_stage_recipe_and_data_set_is_described():
-    assert not missing_from("reference/stages.md", template_stages())
+    assert not missing_from("reference/files.md", template_stages())
     assert not missing_from("get-started.md", RECIPES)
     assert not missing_from("reference/images.md", CATALOGUE)
 
@@ -73,11 +94,11 @@ def test_every_metric_and_every_key_of_a_saved_model_is_described(digits, tmp_pa
     toy = {"model.network": "mlp", "train.max_steps": 2, "objective.losses": {}}
     vae = latentry.fit(digits[:80, :, 8:20, 8:20], params=toy)
     vae.save(tmp_path)
-    assert not missing_from("reference/formats.md", [path.name for path in tmp_path.iterdir()])
-    assert not missing_from("reference/formats.md", json.loads(text(tmp_path / "config.json")))
-    assert f"writes format {FORMAT_VERSION}," in text("docs/reference/formats.md")
+    assert not missing_from("reference/files.md", [path.name for path in tmp_path.iterdir()])
+    assert not missing_from("reference/files.md", json.loads(text(tmp_path / "config.json")))
+    assert f"writes format {FORMAT_VERSION}," in text("docs/reference/files.md")
 
     keys = set(latentry.evaluate(vae, digits[-4:, :, 8:20, 8:20], {"evaluate.nll_samples": 2}))
     for results in ROOT.glob("pipelines/*/reports/metrics.json"):
         keys |= {*(found := json.loads(text(results))), *found["test"]}
-    assert not missing_from("reference/metrics.md", {re.sub(r".*_stderr", "..._stderr", key) for key in keys})
+    assert not missing_from("reference/files.md", {re.sub(r".*_stderr", "..._stderr", key) for key in keys})
