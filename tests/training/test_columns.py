@@ -102,9 +102,17 @@ def test_fused_batch_norms_give_the_same_features(monkeypatch):
         return network
 
     monkeypatch.setattr(HubNetwork, "load", resnet)
-    x, fused = torch.rand(1, 3, 32, 32), feature_pairs.FeaturePairs().features
+    x, fused = torch.rand(1, 3, 32, 29), feature_pairs.FeaturePairs().features
     assert not any(isinstance(module, nn.BatchNorm2d) for module in fused.modules())
-    torch.testing.assert_close(fused(x), Features(RESNET, 4)(x), rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(fused(x)[1:], Features(RESNET, 4)(x)[1:], rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("start, length, size", [(0, 20, 20), (3, 11, 16), (2, 17, 5), (19, 1, 4)])
+def test_the_windows_matrix_cuts_and_resizes_as_torch_does(start, length, size):
+    x, matrix = torch.rand(1, 1, 20, 20), feature_pairs.resampling(20, torch.tensor(start), torch.tensor(length), size)
+    window = x[..., start : start + length, start : start + length]
+    expected = nn.functional.interpolate(window, size, mode="bilinear", antialias=True)
+    torch.testing.assert_close(matrix @ x @ matrix.T, expected)
 
 
 @pytest.mark.parametrize("shape", [(1, 16, 16), (1, 28, 20), (3, 100, 100), (3, 16, 256), (3, 250, 131), (1, 2, 3)])

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
-from latentry.components.colour import as_rgb
 from latentry.components.features import RESNET, Features
 
 CHANNELS = (64, 128, 256)  # of the first three stages
@@ -29,6 +28,10 @@ class FeaturePairs(nn.Module):
         super().__init__()
         self.features = Features(RESNET, 1 + len(CHANNELS))
         _fuse_batch_norms(self.features)
+        network = self.features.network
+        if isinstance(network, nn.ModuleDict):
+            # A ReLU and a max-pool commute, and the pooled map is a quarter of the size.
+            network.update({"conv1": _Stem(network["conv1"]), "act1": network["maxpool"], "maxpool": nn.ReLU(True)})
         self.requires_grad_(False).to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor, reconstructions: Tensor) -> list[FeaturePair]:
@@ -36,20 +39,46 @@ class FeaturePairs(nn.Module):
 
         Its place and scale vary, so that the decoder cannot learn patterns that fit the network's own grid.
         """
-        height, width = images.shape[2:]
-        share = min(SIDE / max(height, width), SMALLEST_SHARE) ** float(torch.rand(()))
-        rows, columns = (max(1, round(share * side)) for side in (height, width))
-        top, left = (int(torch.randint(room + 1, ())) for room in (height - rows, width - columns))
-        size = [max(SMALLEST_VIEW, round(side * SIDE / max(height, width))) for side in (height, width)]
+        sides, random = images.shape[2:], torch.rand(3, device=images.device)
+        share, weights = min(SIDE / max(sides), SMALLEST_SHARE) ** random[0], []
+        for side, place in zip(sides, random[1:], strict=True):
+            length = (share * side).round().clamp(min=1)
+            size = max(SMALLEST_VIEW, round(side * SIDE / max(sides)))
+            weights.append(resampling(side, (place * (side - length + 1)).floor(), length, size))
 
         def maps(x: Tensor) -> list[Tensor]:
-            view = x[..., top : top + rows, left : left + columns]
-            if [rows, columns] != size:
-                view = F.interpolate(view, size, mode="bilinear", antialias=rows > size[0])
-            found = self.features(as_rgb(view).contiguous(memory_format=torch.channels_last))
-            return [one * (one.square().sum(1, keepdim=True) + 1e-4).rsqrt() for one in found[1:]]
+            with torch.autocast(x.device.type, enabled=False):
+                view = weights[0] @ x.float() @ weights[1].T
+            return [one * ((one * one).sum(1, keepdim=True) + 1e-4).rsqrt() for one in self.features(view)[1:]]
 
         return list(map(FeaturePair, maps(images), maps(reconstructions)))
+
+
+def resampling(side: int, start: Tensor, length: Tensor, size: int) -> Tensor:
+    """Return the matrix (size, side) that cuts `length` pixels from `start` and resizes them, bilinear and antialiased.
+
+    Unlike a slice, it leaves the window's place on the device, so that a CUDA graph can replay the step.
+    """
+    pixels, outputs = (torch.arange(count, device=start.device) + 0.5 for count in (side, size))
+    pixels, scale = pixels - start, length / size
+    weights = (1 - (pixels - scale * outputs[:, None]).abs() / scale.clamp(min=1)).relu()
+    return F.normalize(weights * ((pixels > 0) & (pixels < length)), 1)
+
+
+class _Stem(nn.Conv2d):
+    """ResNet's 7 x 7 convolution of stride 2, as a 4 x 4 one on patches of 2 x 2 pixels.
+
+    The result is the same. A CPU takes four times as long over a gradient with respect to three channels.
+    """
+
+    def __init__(self, conv: nn.Module) -> None:
+        super().__init__(12, CHANNELS[0], 4, device="meta")
+        self.weight = nn.Parameter(F.pixel_unshuffle(F.pad(conv.get_parameter("weight"), (1, 0, 1, 0)), 2))
+        self.bias = conv.get_parameter("bias")
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = F.pad(x, (4, 2 + x.shape[3] % 2, 4, 2 + x.shape[2] % 2))
+        return super().forward(F.pixel_unshuffle(x, 2))
 
 
 def _fuse_batch_norms(network: nn.Module) -> None:

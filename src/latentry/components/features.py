@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from latentry.components.base import Component
 from latentry.components.colour import as_rgb
@@ -28,7 +27,7 @@ class Features(nn.Module):
         self.mean, self.std = (
             nn.Buffer(torch.tensor(self.network.pretrained_cfg[key]).view(3, 1, 1)) for key in ("mean", "std")
         )
-        self.eval().requires_grad_(False)
+        self.eval().requires_grad_(False).to(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor) -> list[Tensor]:
         """Return maps at each depth, for images in [0, 1]."""
@@ -57,8 +56,14 @@ class LpipsDistance(Component):
     def forward(self, images: Tensor, reconstructions: Tensor) -> Tensor:
         _require_side(min(images.shape[2:]))
         maps = zip(self.heads, self.features(reconstructions), self.features(images), strict=True)
-        gaps = [(head * (F.normalize(a.float()) - F.normalize(b.float())).square()).sum(1) for head, a, b in maps]
-        return torch.stack([gap.mean((1, 2)) for gap in gaps]).sum(0)
+        gaps = [head.flatten() * (_unit_vectors(a) - _unit_vectors(b)).square().mean(1) for head, a, b in maps]
+        return torch.cat(gaps, 1).sum(1)
+
+
+def _unit_vectors(maps: Tensor) -> Tensor:
+    """Return (batch, positions, channels). In that order, the gradient stays channels-last as the maps are."""
+    vectors = maps.movedim(1, -1).flatten(1, 2).float()
+    return vectors * (vectors * vectors).sum(2, keepdim=True).clamp(min=1e-20).rsqrt()
 
 
 def _require_side(side: int) -> None:

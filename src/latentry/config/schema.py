@@ -15,6 +15,7 @@ from latentry.config.validation import Section, flatten, hints, unknown, validat
 from latentry.errors import UserError
 
 MAX_EPOCHS, MAX_STEPS = 100_000, 100_000_000
+MAX_CHANNELS = 16
 PROBE = "probe_accuracy"  # a key of metrics.json, and the selection.rule that ranks by it
 # The params of release 0.3.0 that are gone. Each has the values at which it did nothing, and what took its place.
 REMOVED: dict[str, tuple[tuple[Any, ...], str]] = {
@@ -36,6 +37,7 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Pixels = Literal["dynamic", "threshold", "levels"]
+Resize = Literal["crop", "pad", "stretch"]
 Shape = tuple[int, int, int]
 
 
@@ -49,9 +51,13 @@ class Data(OpenSection):
     source: Name = "mnist-sample"
     pixels: Literal["auto", Pixels] = "auto"
     size: Side | tuple[Side, Side] | None = None
-    channels: Literal[1, 3] | None = None
+    resize: Resize = "crop"
+    channels: Annotated[int, Field(ge=1, le=MAX_CHANNELS)] | None = None
     bit_depth: Annotated[int, Field(ge=1, le=16)] | None = None
     crops: Annotated[int, Field(ge=0, le=1024)] | Literal["auto"] = 0
+    exclude: Annotated[
+        tuple[str, ...], BeforeValidator(lambda given: (given,) if isinstance(given, str) else given or ())
+    ] = ()
 
     @property
     def sides(self) -> tuple[int, int] | None:
@@ -281,7 +287,7 @@ class Params(Section):
     @property
     def experiment(self) -> str:
         """Name the MLflow experiment for the data set and the pixel treatment, so that its runs can be compared."""
-        source = re.sub(r"\W+", "-", PurePath(self.data.source).stem).strip("-").lower() or "images"
+        source = re.sub(r"\W+", "-", PurePath(re.split(r"[*?]", self.data.source)[0]).stem).strip("-").lower() or "images"
         return f"vae-{source}" + ("" if self.pixels == "dynamic" else f"-{self.pixels}")
 
     @property

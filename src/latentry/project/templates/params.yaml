@@ -5,13 +5,15 @@
 seed: 0                      # The seed of training and search. Splits and evaluation have their own.
 
 data:
-  source: mnist-sample       # The images: mnist, fashion-mnist, kmnist, cifar10, or a path such as a folder or a zip.
+  source: mnist-sample       # The images: mnist, fashion-mnist, kmnist, cifar10, or a path, a glob or a URL.
   pixels: auto               # Pixels are binary (dynamic or threshold) or keep all 256 levels. auto follows the images.
-  size: null                 # A side, or [height, width]. null keeps a common size up to 128, and otherwise takes 64.
-  channels: null             # Images are converted to 1 or 3 channels. null follows the images.
+  size: null                 # A side, or [height, width]. null keeps a common size up to 128, or else their shape.
+  resize: crop               # An image of another shape is fitted to the size by crop, pad or stretch.
+  channels: null             # From 1 to 16. null follows the images, and 4 keeps their transparency.
   bit_depth: null            # The bits that 16-bit images fill, such as 12. null follows the brightest value.
   crops: 0                   # Training also sees this many crops of each larger image. It may be auto.
-  columns: {}                # The names of the image, label and split columns of a table, Parquet or metadata.csv.
+  columns: {}                # The names of a table's image, label, split, group and caption columns.
+  exclude: []                # Files that match one of these globs, such as drafts/ or '*_thumb.jpg', are not read.
 
 checks:
   min_images: 20             # The pipeline stops on fewer images than this.
