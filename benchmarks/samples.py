@@ -1,7 +1,7 @@
-"""`make samples DATA=FOLDER`: the `folder` recipe on one's own images, with Pythae beside it.
+"""Run the `folder` recipe on several sets of images, with Pythae beside it.
 
-FOLDER holds the sources that SOURCES names. Nothing is set but the source, the size and the seed, unless --set says so.
-Each run gets a project under --out, with samples.png and a report that are worth opening. A finished run is not
+The folder `data` holds the sources that SOURCES names. Nothing is set but the source and the size, unless --set says
+so. Each run gets a project under --out, with samples.png and a report that are worth opening. A finished run is not
 repeated. Every number is of the test split.
 """
 

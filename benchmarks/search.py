@@ -1,4 +1,4 @@
-"""`make search`: what each way of searching finds, against a grid that was trained in full.
+"""Show what each way of searching finds, against a grid that was trained in full.
 
 The grid's runs have seed 0 and the searches seeds 1 to 3, so no search sees the run by which its choice is judged.
 Arguments, if any, name the data sets.

@@ -1,4 +1,4 @@
-"""The training runs behind `make search`. Each is trained once and kept in search_runs.csv.
+"""The training runs behind search.py. Each is trained once and kept in search_runs.csv.
 
 Training a run that the file lacks needs its images. FASHION_MNIST names a folder with that data set's four archives,
 and CIFAR10 an .npz whose `x_train` starts with CIFAR-10's first 4,000 training images, as (N, 32, 32, 3).

@@ -11,7 +11,6 @@ import latentry
 from latentry.components.dinov2 import Dinov2
 from latentry.evaluation.selection import Rule, is_copying
 from latentry.evaluation.verdict import verdict
-from latentry.metrics import sample_kid
 from latentry.metrics.kernel_distance import kid
 from latentry.metrics.pca import PCA
 from latentry.metrics.sample_kid import kid_values, nearest_ratios
@@ -92,9 +91,9 @@ def test_a_model_that_its_samples_select_is_reported_by_them(digits, digit_label
     make_project(here, digits[:300, :, ::2, ::2], *settings, "train.epochs=1", labels=digit_labels[:300] % 3)
     monkeypatch.setattr("latentry.training.vae_plan.VALIDATION_SAMPLES", 20)
     stages("fetch", "validate", "prepare", "tune", "train")
-    seen, forward = [], Dinov2.forward
-    monkeypatch.setattr(Dinov2, "forward", lambda self, x: seen.append(len(x)) or forward(self, x))
-    monkeypatch.setattr(sample_kid, "_real_features", {})
+    seen, forward = [], Dinov2._class_tokens
+    monkeypatch.setattr(Dinov2, "_class_tokens", lambda self, x, side: seen.append(len(x)) or forward(self, x, side))
+    monkeypatch.setattr("latentry.components.dinov2._tokens", {})
     printed = stages("evaluate", "report", "register")
 
     metrics, page = read(paths.METRICS), paths.PAGE.read_text()

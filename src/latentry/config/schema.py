@@ -113,6 +113,7 @@ class Train(Section):
     max_steps: Count | None = None
     budget: Annotated[float, Field(gt=0, le=1e9)] | None = None
     batch_size: Count | None = 256
+    gpu_scale: int = Field(default=1, ge=1, le=1024)
     accumulate: Count = 1
     optimiser: Literal["adam", "muon"] = "muon"
     learning_rate: Positive = 6e-3
@@ -126,7 +127,7 @@ class Train(Section):
     flip: bool = False
     freeze_encoder: bool = False
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    precision: Literal["auto", "float32", "tf32", "bfloat16"] = "auto"
     cuda_graph: bool = False
     workers: int = Field(default=1, ge=1, le=1024)
 
@@ -287,7 +288,9 @@ class Params(Section):
     @property
     def experiment(self) -> str:
         """Name the MLflow experiment for the data set and the pixel treatment, so that its runs can be compared."""
-        source = re.sub(r"\W+", "-", PurePath(re.split(r"[*?]", self.data.source)[0]).stem).strip("-").lower() or "images"
+        source = (
+            re.sub(r"\W+", "-", PurePath(re.split(r"[*?]", self.data.source)[0]).stem).strip("-").lower() or "images"
+        )
         return f"vae-{source}" + ("" if self.pixels == "dynamic" else f"-{self.pixels}")
 
     @property

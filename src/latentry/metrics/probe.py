@@ -19,7 +19,7 @@ from latentry.models.vae import VAE
 
 SEED = 6
 # A probe is fitted on as many images as hold FITTED_VALUES, within these bounds.
-MIN_FITTED_IMAGES, MAX_FITTED_IMAGES, FITTED_VALUES = 1000, 5000, 1 << 24
+MIN_FITTED_IMAGES, MAX_FITTED_IMAGES, FITTED_VALUES = 1000, 5000, 1 << 25
 MOST_CLASSES = 100
 SPARE_COMPONENTS = 16
 PENALTIES = (0.1, 0.01, 0.001)  # times half the squared weights, beside the mean cross-entropy

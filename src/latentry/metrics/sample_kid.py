@@ -1,6 +1,5 @@
 """KID between a model's samples and held-out images, in DINOv2's features, and whether the samples are copies."""
 
-import hashlib
 from collections.abc import Mapping
 from typing import Annotated
 
@@ -21,9 +20,7 @@ from latentry.models.vae import VAE
 
 SEED = 8
 MAX_SAMPLES, MAX_BASELINE_IMAGES, MAX_NEAREST_IMAGES = 500, 200, 200
-REMEMBERED_SETS, IMAGES_PER_STEP = 4, 50
-
-_real_features: dict[bytes, Tensor] = {}
+IMAGES_PER_STEP = 50
 
 
 def kid_values(ours: Tensor, real: Tensor) -> np.ndarray:
@@ -89,14 +86,7 @@ class SampleKid(SplitMetric):
         return torch.cat(found)
 
     def _real(self, held_out: np.ndarray) -> Tensor:
-        """Compute held-out images' features once, since every validation of a run meets the same ones."""
-        images = evenly_spaced(held_out, self.kid_images)
-        weights = next(self.dinov2.parameters()).numpy(force=True)
-        if (key := hashlib.sha256(images.tobytes() + weights.tobytes()).digest()) not in _real_features:
-            if len(_real_features) == REMEMBERED_SETS:
-                del _real_features[next(iter(_real_features))]
-            _real_features[key] = self._features(torch.tensor(images) / 255)
-        return _real_features[key]
+        return self._features(torch.tensor(evenly_spaced(held_out, self.kid_images)) / 255)
 
 
 def nearest_ratios(samples: Tensor, held_out: np.ndarray, train: np.ndarray) -> Values:

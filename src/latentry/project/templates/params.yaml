@@ -69,6 +69,7 @@ train:
   max_steps: null            # The run takes at most this many steps.
   budget: null               # The run trains on at most this many million pixels, which its time follows.
   batch_size: 256            # null takes about 16,000 pixels, so that a step costs the same at any size.
+  gpu_scale: 1               # On a CUDA GPU, each step takes this many times as many images, to fill the card.
   accumulate: 1              # A batch is passed in this many micro-batches, to save memory.
   optimiser: muon            # It is muon (for hidden layers, with Adam for the rest) or adam.
   learning_rate: 6e-3        # The learning rate at the peak of its schedule.
@@ -83,7 +84,7 @@ train:
   init_from: null            # Training goes on from this saved model, a folder or NAME@ALIAS, with its `model` params.
   freeze_encoder: false      # true keeps model.pretrained's encoder, so diffusion models made for it keep working.
   device: auto               # It is cpu, cuda or mps. auto takes CUDA, then Apple's GPU, then the CPU.
-  precision: auto            # It is float32 or bfloat16. auto is bfloat16 only on CPUs that have it in hardware.
+  precision: auto            # It is float32, tf32 or bfloat16, for training alone. auto is bfloat16 where hardware has it.
   cuda_graph: false          # true replays each step as one CUDA graph.
   workers: 1                 # Above 1, Ray Train shares each batch among this many workers.
 

@@ -11,6 +11,7 @@ objective.losses: {feature-matching: 1, projected-gan: 0.25, distillation: 1}
 train.epochs: null
 train.max_steps: 3000
 train.batch_size: 16
+train.gpu_scale: 8
 train.learning_rate: 3e-3
 train.weight_decay: 0.05
 train.ema: 0.99
