@@ -26,6 +26,7 @@ from latentry.data.fetched import Fetched, write_fetched
 from latentry.data.manifest import build_manifest
 from latentry.data.named import read_sample
 from latentry.data.opening import open_source
+from latentry.data.preprocessing import Preprocessing
 
 FILTERS = Image.Resampling
 EDITS = {  # scale, filter, format, quality
@@ -71,7 +72,7 @@ def read_files(path):
 def fetch(path, folder, shape=None):
     with ExitStack() as stack:
         source = open_source(str(path), stack)
-        write_fetched(source, shape or source.shape(Data()), folder)
+        write_fetched(source, Preprocessing(shape) if shape else source.preprocessing(Data()), folder)
     return Fetched.open(folder)
 
 

@@ -24,6 +24,7 @@ from latentry.data.fetched import Fetched
 from latentry.data.manifest import build_manifest, leave_out, split_members
 from latentry.data.opening import fetch, fetch_for_model, open_images, open_source
 from latentry.data.prepared import Prepared, write_prepared
+from latentry.data.preprocessing import Preprocessing
 from latentry.data.seen import seen_in_training
 from latentry.data.source import SPLITS, Source
 from latentry.data.sources.array import source_from_array
@@ -85,7 +86,7 @@ def evaluate(
     training = vae.training
     with _opened(images, labels) as (source, scratch), memory_advice(), ExitStack() as stack:
         stack.callback(vae.train, training)
-        fetched = fetch_for_model(source, vae.shape, vae.about.get("bit_depth"), scratch)
+        fetched = fetch_for_model(source, Preprocessing.of(vae.shape, vae.about), scratch)
         fetched = replace(fetched, published=source.published)  # or the probe would train on copies of held-out images
         _say_unreadable(fetched)
         chosen = fetched.rows["split"] == SPLITS.index(split) if split else fetched.rows["status"] == 0
@@ -131,7 +132,7 @@ def score(vae: VAE, images: Images, reference: Images | None) -> pd.DataFrame:
 def _require_batch(vae: VAE, images: Images) -> None:
     """Refuse one image with its channels, which would pass for several grey ones."""
     shape, channels = tuple(getattr(images, "shape", ())), vae.shape[0]
-    if len(shape) == 3 and (shape[2] == channels or shape[0] == channels == 3):
+    if len(shape) == 3 and (shape[2] == channels or shape[0] == channels > 1):
         raise UserError(f"An array of shape {shape} looks like one image. Give a batch, such as images[None].")
 
 
@@ -164,6 +165,7 @@ def _suit_parent(params: Params, parent: Mapping[str, Any], changes: Mapping[str
                 f"train.init_from has {name} {theirs}, so its weights do not fit {own}. Leave that param out."
             )
     inherited = {"data.pixels": parent["pixels"], "data.channels": parent["shape"][0], "data.size": parent["shape"][1:]}
+    inherited["data.resize"] = parent.get("resize", "crop")
     if ":" not in (sampler := parent["model"].get("sampler", "prior")):  # a user's runs only if the caller names it
         inherited["model.sampler"] = sampler
     params = with_parents_model(params, parent["model"])
@@ -197,14 +199,11 @@ def _prepare(fetched: Fetched, folder: Path, params: Params, parent: Path | None
     if parent:
         leave_out(manifest, seen_in_training(fetched.columns(), read_trained_on(parent), read_config(parent)))
     require_checks(manifest, fetched, params)
-    members = split_members(manifest)
-    write_prepared(
-        folder, fetched.images, fetched.rows, members, fetched.classes, int, fetched.bit_depth, fetched.crops
-    )
+    write_prepared(folder, fetched, split_members(manifest))
     return Prepared.open(folder)
 
 
 def _say_unreadable(fetched: Fetched) -> None:
     for path, status in zip(fetched.paths(), fetched.rows["status"], strict=True):
-        if status:
+        if status and path not in fetched.masks:
             say(f"Left out {path}: {fetched.statuses[status]}")

@@ -16,8 +16,9 @@ import pytest
 from PIL import Image
 from projects import REPOSITORY, shell
 
-from latentry.data.fetched import read_items
+from latentry.data.decoding import read_items
 from latentry.data.opening import open_source
+from latentry.data.preprocessing import Preprocessing
 
 METHODS = {"deflate": zipfile.ZIP_DEFLATED, "bzip2": zipfile.ZIP_BZIP2, "lzma": zipfile.ZIP_LZMA}
 BOMB_BYTES = 96 << 20
@@ -100,5 +101,7 @@ def test_each_compression_is_read(method, here):
         for number, image in enumerate(images):
             archive.writestr(f"{number}.png", png(image[0]))
     with ExitStack() as stack:
-        found = [one.pixels for one in read_items(open_source(str(here / "a.zip"), stack), images.shape[1:])]
+        found = [
+            one.pixels for one in read_items(open_source(str(here / "a.zip"), stack), Preprocessing(images.shape[1:]))
+        ]
     assert np.array_equal(found, images)

@@ -13,8 +13,8 @@ from small import small, vae_run
 
 from latentry.config.schema import Data
 from latentry.data.crops import Crops, crops_each
-from latentry.data.images import cut_crops
 from latentry.data.prepared import Prepared
+from latentry.data.preprocessing import Preprocessing
 
 
 def coordinates(high, wide):
@@ -25,7 +25,7 @@ def coordinates(high, wide):
 @pytest.mark.parametrize("seed", range(5))
 def test_scales_run_from_the_images_own_pixels_to_its_shorter_side(seed):
     image = coordinates(160, 240)
-    crops = cut_crops(image, (3, 16, 24), 20, seed)
+    crops = Preprocessing((3, 16, 24)).crops(image, 20, seed)
     down, across = (np.diff(line.astype(float)).mean(1) for line in (crops[:, 0, :, 0], crops[:, 1, 0]))
     assert np.allclose(down, across, rtol=0.1) and 8 < down.max() <= 10.1
     assert (down[:8] == 1).all() and (np.diff(down[8:]) > 0).all()
@@ -33,12 +33,12 @@ def test_scales_run_from_the_images_own_pixels_to_its_shorter_side(seed):
     assert len({(top // 72, left // 108) for top, left in corners}) == 4
     for (top, left), crop in corners.items():
         assert np.array_equal(crop, image[top : top + 16, left : left + 24].transpose(2, 0, 1))
-    assert np.array_equal(crops, cut_crops(image, (3, 16, 24), 20, seed))
+    assert np.array_equal(crops, Preprocessing((3, 16, 24)).crops(image, 20, seed))
 
 
 def test_small_images_and_large_sets_give_fewer():
     sizes = {(16, 16): 0, (8, 200): 0, (17, 17): 1, (16, 32): 2, (32, 32): 6, (200, 200): 16}
-    assert {size: len(cut_crops(coordinates(*size), (1, 16, 16), 16, 0)) for size in sizes} == sizes
+    assert {size: len(Preprocessing((3, 16, 16)).crops(coordinates(*size), 16, 0)) for size in sizes} == sizes
     assert [crops_each(Data(crops="auto"), count, (3, 256, 256)) for count in (200, 1000, 10**6)] == [16, 5, 1]
 
 

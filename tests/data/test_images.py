@@ -8,7 +8,7 @@ import pytest
 import tifffile
 from PIL import Image, PngImagePlugin
 
-from latentry.data.images import decode, fit, read_header
+from latentry.data.images import decode, read_header
 from latentry.data.samples import Samples
 from latentry.data.statuses import Unreadable
 
@@ -102,7 +102,7 @@ def test_damaged_metadata_does_no_harm(exif):
 @pytest.mark.parametrize("kind", ["PNG", "GIF", "BMP"])
 def test_a_palette_tells_grey_from_colour(kind):
     images = (Image.fromarray(pixels).convert("RGB").quantize() for pixels in (GREY, COLOUR))
-    assert [header(encoded(image, kind)).colour for image in images] == [False, True]
+    assert [header(encoded(image, kind)).channels for image in images] == [1, 3]
 
 
 UPRIGHT = {
@@ -217,13 +217,7 @@ def test_long_png_metadata_is_read_up_to_a_limit():
         (tiff(np.float32(COLOUR), photometric="rgb"), "values out of range"),
         (tiff(np.float32(GREY) * np.nan), "values out of range"),
         (tiff(-np.int16(GREY)), "values out of range"),
-        (tiff(np.zeros((7, 8, 8), np.uint16), planarconfig="separate"), "extra channels"),
-        *(
-            (tiff(np.zeros((8, 8, 5), kind), photometric="rgb", planarconfig="contig"), "extra channels")
-            for kind in "BH"
-        ),
-        (tiff(np.zeros((8, 8, 4), np.uint8), photometric="rgb", extrasamples=["unspecified"]), "extra channels"),
-        *((tiff(np.zeros((n, 8, 8), "B"), imagej=True, metadata={"axes": "CYX"}), "extra channels") for n in (2, 4)),
+        (tiff(np.zeros((17, 8, 8), np.uint16), planarconfig="separate"), "more than 16 channels"),
         (bytes(128) + b"DICM", "DICOM"),
         (png(9000, 9000, 8, 0, b""), "too large"),
         (png(10_000, 10_000, 8, 0, b""), "too large"),
@@ -237,6 +231,18 @@ def test_unreadable_files(content, status):
         read(content)
 
 
-def test_fitting_crops_the_centre_and_does_not_squash():
-    stripes = np.kron(np.array([[0, 200, 200, 200, 0]], np.uint8), np.ones((20, 10), np.uint8))[..., None]
-    assert np.array_equal(fit(stripes, (3, 10, 10)), np.full((3, 10, 10), 200))
+@pytest.mark.parametrize("count", [2, 4, 5, 16])
+@pytest.mark.parametrize("kind", [np.uint8, np.uint16])
+def test_every_band_of_a_tiff_is_read(count, kind):
+    bands = np.random.default_rng(count).integers(0, 256, (20, 24, count), np.uint8)
+    values, grey = (bands if kind is np.uint8 else widened(bands)), {"photometric": "minisblack"}
+    planes = values.transpose(2, 0, 1)
+    for content in (
+        tiff(values, planarconfig="contig", extrasamples=[0] * (count - 1), **grey),
+        tiff(planes, planarconfig="separate", extrasamples=[0] * (count - 1), **grey),
+        tiff(planes, imagej=True, metadata={"axes": "CYX"}),
+        tiff(values, **grey),
+        tiff(planes, **grey),
+    ):
+        assert header(content)[:2] == ((20, 24), count)
+        assert np.array_equal(read(content), bands)

@@ -18,6 +18,7 @@ from pyarrow import parquet
 
 from latentry.data.fetched import Fetched, write_fetched
 from latentry.data.opening import open_source
+from latentry.data.preprocessing import Preprocessing
 from latentry.errors import UserError
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (40, 8, 8, 3), np.uint8)
@@ -42,7 +43,7 @@ def write(files, folder=Path()):
 
 def fetched(name, **options):
     with ExitStack() as stack:
-        write_fetched(source := open_source(str(name), stack, options), (3, 8, 8), Path("fetched"))
+        write_fetched(source := open_source(str(name), stack, options), Preprocessing((3, 8, 8)), Path("fetched"))
     return Fetched.open(Path("fetched")), source
 
 

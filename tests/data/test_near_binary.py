@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from latentry.data.binary import is_near_binary
-from latentry.data.fetched import ROW
+from latentry.data.fetched import ROW, Fetched
 from latentry.data.prepared import Prepared, write_prepared
 
 FASHION = Path("/usr/share/datasets/fashion-mnist/t10k-images-idx3-ubyte.gz")  # Debian's dataset-fashion-mnist
@@ -70,7 +70,7 @@ def test_fashion_mnist_has_levels():
 def test_it_is_recorded_from_the_training_images_and_older_folders_open(digits, tmp_path):
     images, rows = np.concatenate([resized(SHADED, 28), digits[:50]]), np.zeros(100, ROW)
     for train, test in (np.split(np.arange(100), 2), np.split(np.arange(100), 2)[::-1]):
-        write_prepared(tmp_path, images, rows, {"train": train, "test": test}, [])
+        write_prepared(tmp_path, Fetched(tmp_path, images, rows, [], []), {"train": train, "test": test})
         assert Prepared.open(tmp_path).near_binary is bool(train[0] == 50)
     (tmp_path / "about.json").write_text(json.dumps({"classes": [], "fingerprints": {}}))
     assert Prepared.open(tmp_path).near_binary is False

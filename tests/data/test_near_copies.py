@@ -10,6 +10,7 @@ from PIL import Image
 from latentry.data.fetched import Fetched, write_fetched
 from latentry.data.manifest import COPIES, build_manifest
 from latentry.data.near_copies import find_near_copies
+from latentry.data.preprocessing import Preprocessing
 from latentry.data.source import Item, Source
 
 
@@ -36,8 +37,8 @@ def manifest_of(tmp_path):
             for split, images in splits.items()
             for number, image in enumerate(images)
         ]
-        source = Source(items, len(items), Counter(), shape[0] == 3)
-        write_fetched(replace(source, published=published), shape, tmp_path)
+        source = Source(items, len(items), Counter(), Counter())
+        write_fetched(replace(source, published=published), Preprocessing(shape), tmp_path)
         return build_manifest(Fetched.open(tmp_path)).set_axis([item.path for item in items])
 
     return build

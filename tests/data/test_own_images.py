@@ -17,6 +17,7 @@ from latentry.data import location
 from latentry.data.fetched import Fetched, write_fetched
 from latentry.data.opening import open_source
 from latentry.data.prepared import Prepared
+from latentry.data.preprocessing import Preprocessing
 from latentry.project.fetched_earlier import DRAWN, fetch_fingerprint
 
 
@@ -117,7 +118,7 @@ def test_an_ambiguous_layout_stops_training_but_not_inference(photos, digits, he
         save(photos, [digits[number]], f"{folder}/0.png")
     assert "test_hard/ may be a split or a class" in refusal("fetch")
     with ExitStack() as stack:
-        write_fetched(open_source(str(photos), stack).for_inference(), (1, 28, 28), here / "all")
+        write_fetched(open_source(str(photos), stack).for_inference(), Preprocessing((1, 28, 28)), here / "all")
     assert len(Fetched.open(here / "all").images) == 3
 
 
@@ -225,12 +226,11 @@ class Trap:
         (lambda f: np.save(f, np.full((5, 4, 4), 255.0)), "runs from 255 to 255"),
         (lambda f: np.save(f, np.full((5, 4, 4), np.nan)), "runs from nan"),
         (lambda f: np.save(f, np.zeros((5, 784), np.uint8)), r"(5, 784)"),
-        (lambda f: np.save(f, np.zeros((5, 3, 8, 3), np.uint8)), "just one of axes"),
+        (lambda f: np.save(f, np.zeros((5, 3, 8, 3), np.uint8)), "just one of the first and last axes"),
         (lambda f: np.savez(f, a=np.zeros((5, 4, 4)), b=np.zeros((5, 4, 4))), "several arrays"),
         (lambda f: np.savez(f, images=np.zeros((5, 4, 4)), is_test=np.ones(5)), "`is_test` may say which"),
         (lambda f: np.save(f, np.array([Trap()])), "never unpickled"),
         (lambda f: np.savez(f, images=np.array([Trap()])), "`images` in a.npy holds Python objects"),
-        (lambda f: np.save(f, np.random.default_rng(0).random((5, 8, 8, 4))), "does not look like transparency"),
         (lambda f: pickle.dump(Trap(), f), "never unpickled"),
     ],
 )

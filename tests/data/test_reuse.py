@@ -41,7 +41,7 @@ def decoded(monkeypatch):
     """The names of the files that are decoded, but for the damaged one, which is tried every time."""
     names, read = set(), records._read
     monkeypatch.setattr(
-        records, "_read", lambda image, name: names.update({name} - {"train/cut.jpg"}) or read(image, name)
+        records, "_read", lambda image, name, _: names.update({name} - {"train/cut.jpg"}) or read(image, name)
     )
     return names
 
@@ -89,7 +89,7 @@ def test_a_file_that_changes_during_the_run_is_not_remembered(photos, monkeypatc
     shutil.rmtree(FETCHED)
     with monkeypatch.context() as patch:
         patch.setattr(
-            records, "_read", lambda image, name: (name == "train/00.jpg" and save(file, 99)) or read(image, name)
+            records, "_read", lambda image, name, _: (name == "train/00.jpg" and save(file, 99)) or read(image, name)
         )
         stages("fetch")
     assert stored() != result

@@ -5,6 +5,7 @@ import pytest
 
 import latentry
 from latentry.data.fetched import Fetched, write_fetched
+from latentry.data.preprocessing import Preprocessing
 from latentry.data.seen import UNKNOWN, current_record, seen_in_training, training_record
 from latentry.data.sources.array import source_from_array
 
@@ -15,7 +16,7 @@ IMAGES = np.random.default_rng(0).integers(0, 256, (10, 3, 16, 16), np.uint8)
 @pytest.fixture
 def split(tmp_path_factory):
     def fetched(images, shape):
-        write_fetched(source_from_array(images), shape, folder := tmp_path_factory.mktemp("fetched"))
+        write_fetched(source_from_array(images), Preprocessing(shape), folder := tmp_path_factory.mktemp("fetched"))
         return Fetched.open(folder).columns()
 
     return fetched

@@ -13,6 +13,7 @@ from projects import latentry, make_project, read, refusal, set_params, stages
 
 from latentry.data.fetched import Fetched, write_fetched
 from latentry.data.opening import open_source
+from latentry.data.preprocessing import Preprocessing
 from latentry.data.sources.array import source_from_array
 from latentry.errors import UserError
 
@@ -135,8 +136,8 @@ def test_an_array_in_memory_is_split_as_its_file_is(form, here, digits, digit_la
     images, labels = form(digits[:80]), digit_labels[:80]
     np.savez_compressed("a.npz", images=images, labels=labels)
     with ExitStack() as stack:
-        write_fetched(open_source(str(here / "a.npz"), stack), (1, 28, 28), here / "file")
-    write_fetched(source_from_array(images, labels.tolist()), (1, 28, 28), here / "memory")
+        write_fetched(open_source(str(here / "a.npz"), stack), Preprocessing((1, 28, 28)), here / "file")
+    write_fetched(source_from_array(images, labels.tolist()), Preprocessing((1, 28, 28)), here / "memory")
     assert set(Fetched.open(here / "memory").rows["split"]) == {0, 1, 2}
     for file in (here / "file").iterdir():
         assert file.read_bytes() == (here / "memory" / file.name).read_bytes()

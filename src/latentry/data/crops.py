@@ -1,6 +1,7 @@
 """Keep on disk the crops of the training images, which are cut at several scales while each image is decoded.
 
 crops.npy is uint8 (crops, C, H, W), and crop-rows.npy has the row of each crop's image, in ascending order.
+The masks of held-out images are kept in the same way.
 """
 
 import math
@@ -15,6 +16,7 @@ from latentry.config.schema import Data, Shape
 from latentry.data.npy import npy_writer
 
 FILES = ("crops.npy", "crop-rows.npy")
+MASK_FILES = ("masks.npy", "mask-rows.npy")
 AUTO_COUNT, AUTO_BYTES = 16, 1 << 30
 
 
@@ -23,8 +25,8 @@ class Crops(NamedTuple):
     rows: np.ndarray
 
     @classmethod
-    def open(cls, folder: Path) -> "Crops | None":
-        return cls(*(np.load(folder / name, "r") for name in FILES)) if (folder / FILES[0]).exists() else None
+    def open(cls, folder: Path, files: tuple[str, str] = FILES) -> "Crops | None":
+        return cls(*(np.load(folder / name, "r") for name in files)) if (folder / files[0]).exists() else None
 
     def bounds(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return where the crops of each of `rows` start and stop."""
@@ -33,9 +35,11 @@ class Crops(NamedTuple):
 
 
 @contextmanager
-def crops_writer(folder: Path, shape: tuple[int, ...]) -> Iterator[Callable[[int, np.ndarray], None]]:
+def crops_writer(
+    folder: Path, shape: tuple[int, ...], files: tuple[str, str] = FILES
+) -> Iterator[Callable[[int, np.ndarray], None]]:
     """Yield a function that appends the crops of a row. If there are none, no file is left."""
-    images, rows = (folder / name for name in FILES)
+    images, rows = (folder / name for name in files)
     count = 0
     with npy_writer(images, np.uint8, (0, *shape)) as add_images, npy_writer(rows, np.int32, (0,)) as add_rows:
 

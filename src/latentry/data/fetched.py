@@ -1,33 +1,33 @@
 """The fetched store holds every image, decoded once to one shape, with a row for each image or unreadable file.
 
 images.npy is uint8 (rows, C, H, W); rows.npy has the facts of ROW; paths.jsonl has a name on each line; about.json
-has the class names and statuses that the rows' codes stand for. Any crops are as crops.py has them.
+has the class names and statuses that the rows' codes stand for. Any crops and masks are as crops.py has them, and
+any captions are in captions.jsonl.
 """
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from itertools import islice
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from latentry import fileio
-from latentry.config.schema import Shape
+from latentry.config.schema import Resize
+from latentry.data import decoding
 from latentry.data.crops import FILES as CROP_FILES
-from latentry.data.crops import Crops, crops_writer
-from latentry.data.images import OWN_SIZE, cut_crops, digest, fit
+from latentry.data.crops import MASK_FILES, Crops, crops_writer
+from latentry.data.decoding import read_for_store
+from latentry.data.images import digest
 from latentry.data.npy import npy_writer
-from latentry.data.records import WORKERS
+from latentry.data.preprocessing import Preprocessing
 from latentry.data.reuse import Reuse
-from latentry.data.samples import Samples
 from latentry.data.seen import UNKNOWN
-from latentry.data.source import SPLITS, Decoded, Item, Source
-from latentry.data.statuses import Unreadable
+from latentry.data.source import SPLITS, Decoded, Source
 from latentry.errors import UserError
 
-FILES = ("about.json", "images.npy", "rows.npy", "paths.jsonl", *CROP_FILES)
+FILES = ("about.json", "images.npy", "rows.npy", "paths.jsonl", "captions.jsonl", *CROP_FILES, *MASK_FILES)
 ROW = np.dtype(
     [
         *(("status", "u1"), ("split", "i1"), ("label", "i4"), ("digest", "i8"), ("low", "u1"), ("high", "u1")),
@@ -36,56 +36,16 @@ ROW = np.dtype(
 )
 
 
-def read_items(
-    source: Source, shape: Shape, bit_depth: int | None = None, crops: int = 0, reuse: Reuse | None = None
-) -> Iterator[Decoded]:
-    """Decode each item in order, with up to `crops` crops of a training image.
-
-    16-bit images are read at `bit_depth`, or else at the depth that the source's data fills.
-    """
-    bit_depth = bit_depth or source.peak.bit_depth or 16
-
-    def read(item: Item) -> Decoded:
-        try:
-            pixels = item.read()
-        except Unreadable as fault:
-            return Decoded(item, str(fault), np.zeros(shape, np.uint8), "", np.zeros((0, *shape), np.uint8))
-        if isinstance(pixels, Samples):
-            content = _digest_at_any_depth(pixels)
-            pixels = pixels.levels(bit_depth)
-        else:
-            content = digest(pixels)
-        split = item.split or source.split_by_content(content)
-        cut = cut_crops(pixels, shape, crops if split == "train" else 0, content)
-        return Decoded(item, "ok", fit(pixels, shape), split, cut, content)
-
-    items, settings = iter(source.items), (shape, bit_depth, crops)
-    at_once = 1 if shape[1:] == OWN_SIZE else max(16 // (1 + crops), 2) * WORKERS
-    with ThreadPoolExecutor(WORKERS) as pool:
-        while some := list(islice(items, at_once)):
-            found = [reuse.find(item, source, settings) if reuse else None for item in some]
-            new = [item for item, earlier in zip(some, found, strict=True) if not earlier]
-            decoded = (pool.map if source.encoded else map)(read, new)
-            for one in found:
-                if not one:
-                    one = next(decoded)
-                    if reuse:
-                        reuse.note(one, settings)
-                yield one
-
-
-def _digest_at_any_depth(samples: Samples) -> int:
-    """Digest a 16-bit image at a depth of its own, so that the set's depth cannot move it to another split."""
-    brightest = samples.colours.max()
-    return digest(samples.levels(8 if brightest < 1 << 8 else 10 if brightest < 1 << 10 else 16))
+def read_items(source: Source, how: Any, bit_depth: int | None = None) -> Iterator[Decoded]:
+    """Take a shape and a bit depth from callers that have yet to move to `decoding.read_items`."""
+    return decoding.read_items(source, how if isinstance(how, Preprocessing) else Preprocessing(how, bit_depth))
 
 
 def write_fetched(
     source: Source,
-    shape: Shape,
+    preprocessing: Preprocessing,
     folder: Path,
     advance: Callable[[int], object] = int,
-    bit_depth: int | None = None,
     crops: int = 0,
     reuse: Reuse | None = None,
 ) -> None:
@@ -94,28 +54,39 @@ def write_fetched(
     folder.mkdir(parents=True, exist_ok=True)
     for file in FILES:  # not written over, since `reuse` may be reading them
         (folder / file).unlink(missing_ok=True)
-    bit_depth = bit_depth or source.peak.bit_depth
+    preprocessing = replace(preprocessing, bit_depth=preprocessing.bit_depth or source.peak.bit_depth)
+    shape, captioned = preprocessing.shape, False
     classes, statuses = {name: code for code, name in enumerate(source.classes)}, {"ok": 0}
     with (
         npy_writer(folder / "images.npy", np.uint8, (source.count, *shape)) as add_image,
         npy_writer(folder / "rows.npy", ROW, (source.count,)) as add_row,
         crops_writer(folder, shape) as add_crops,
+        crops_writer(folder, (1, *shape[1:]), MASK_FILES) as add_masks,
         (folder / "paths.jsonl").open("w", encoding="ascii") as paths,
+        (folder / "captions.jsonl").open("w", encoding="ascii") as captions,
     ):
-        for row, decoded in enumerate(read_items(source, shape, bit_depth, crops, reuse)):
-            item, status, pixels, name, cut, content = decoded
+        for row, decoded in enumerate(read_for_store(source, preprocessing, crops, reuse)):
+            item, status, pixels, name, cut, content, _, mask = decoded
             split = SPLITS.index(name) if name else -1
             code = statuses.setdefault(status, len(statuses))
             add_row((code, split, classes.get(item.label, -1), digest(pixels), pixels.min(), pixels.max(), content))
             add_image(pixels)
             add_crops(row, cut)
             paths.write(json.dumps(printable(item.path)) + "\n")
+            captions.write(json.dumps(item.caption) + "\n")
+            captioned |= bool(item.caption)
+            if mask is not None:
+                add_masks(row, mask[None])
             advance(1)
+    if not captioned:
+        (folder / "captions.jsonl").unlink()
     about = {
         "classes": list(map(printable, classes)),
         "statuses": list(statuses),
         "published": source.published,
-        "bit_depth": bit_depth,
+        "bit_depth": preprocessing.bit_depth,
+        "resize": preprocessing.resize,
+        "alpha": preprocessing.alpha,
         "masks": {printable(mask): printable(image) for mask, image in source.masks.items()},
     }
     fileio.write_json(folder / "about.json", about)
@@ -136,6 +107,8 @@ class Fetched:
     published: bool = False
     bit_depth: int | None = None  # at which 16-bit images were read
     masks: dict[str, str] = field(default_factory=dict)  # by the path of each mask, its image's
+    resize: Resize = "crop"
+    alpha: bool = False
 
     @classmethod
     def open(cls, folder: Path) -> "Fetched":
@@ -145,6 +118,17 @@ class Fetched:
     @property
     def crops(self) -> Crops | None:
         return Crops.open(self.folder)
+
+    def masks_of(self, rows: np.ndarray) -> Iterator[np.ndarray] | None:
+        """Yield the mask (H, W) of each of `rows`, which is zero where there is none. If none has one, return None."""
+        if not (masks := Crops.open(self.folder, MASK_FILES)) or np.array_equal(*(bounds := masks.bounds(rows))):
+            return None
+        blank = np.zeros(masks.images.shape[2:], np.uint8)
+        return (masks.images[start, 0] if stop > start else blank for start, stop in zip(*bounds, strict=True))
+
+    def captions(self) -> list[str]:
+        """Return each row's caption, or an empty list if no image has one."""
+        return list(_lines(file)) if (file := self.folder / "captions.jsonl").exists() else []
 
     def columns(self, rows: np.ndarray | slice = slice(None)) -> dict[str, np.ndarray]:
         """Return some rows as the named columns that `Prepared.split` has."""
@@ -162,5 +146,9 @@ class Fetched:
         return {row: path for row, path in enumerate(self.paths()) if row in wanted}
 
     def paths(self) -> Iterator[str]:
-        with (self.folder / "paths.jsonl").open(encoding="ascii") as lines:
-            yield from map(json.loads, lines)
+        return _lines(self.folder / "paths.jsonl")
+
+
+def _lines(file: Path) -> Iterator[str]:
+    with file.open(encoding="ascii") as lines:
+        yield from map(json.loads, lines)

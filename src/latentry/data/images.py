@@ -1,4 +1,4 @@
-"""Read one image as a viewer shows it, and fit it to a shape."""
+"""Read one image as a viewer shows it."""
 
 import hashlib
 import logging
@@ -19,10 +19,7 @@ from latentry.data.samples import MAX_PIXELS, MODES, Header, Samples, flatten, u
 from latentry.data.statuses import DICOM, Unreadable
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "HEIF", "PPM")
-OWN_SIZE = (0, 0)  # as a shape's sides: each image keeps its own
 FORMAT_NAMES = "JPEG, PNG, WebP, BMP, TIFF, GIF, AVIF, HEIC, PPM or PGM"
-UNSCALED_SHARE = 0.4
-PLASTIC = 1.324717957  # its inverse powers are the steps of a sequence that covers a square evenly
 
 pillow_heif.register_heif_opener()
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # one chunk may take all that Pillow allows a file
@@ -61,45 +58,58 @@ def read_header(file: IO[bytes]) -> Header:
     if image.width * image.height > MAX_PIXELS:
         raise Unreadable("too large")
     sixteen_bit_png = image.format == "PNG" and ";16" in str(image.tile[0].args)
-    colour, orientation = _may_have_colour(image), _orientation(image)
+    channels, orientation = _channels(image), _orientation(image)
     size = upright_size(image.height, image.width, orientation)
     if sixteen_bit_png:
-        return Header(size, colour, True, partial(_read_16_bit_png, file, orientation))
+        return Header(size, channels, True, partial(_read_16_bit_png, file, orientation))
     if image.format == "PPM" and (top := _netpbm_top(image)) > 255:
-        return Header(size, colour, top == 65535, partial(_read_16_bit_netpbm, file, image, top))
-    return Header(size, colour, False, partial(_read_with_pillow, image))
+        return Header(size, channels, top == 65535, partial(_read_16_bit_netpbm, file, image, top))
+    return Header(size, channels, False, partial(_read_with_pillow, image))
 
 
 @_faults_as_status()
 def decode(header: Header) -> np.ndarray | Samples:
-    """Decode the first frame, upright: as uint8 (H, W, 1 or 3), or as 16-bit samples that await the set's depth."""
+    """Decode the first frame: as uint8 (H, W, C), or as samples that await the set's depth and use of alpha."""
     found = header.read()
-    return found.levels() if isinstance(found, Samples) and not header.sixteen_bit else found
+    return found.levels() if isinstance(found, Samples) and not (header.sixteen_bit or found.has_alpha) else found
+
+
+def header_of(image: np.ndarray | Image.Image) -> Header:
+    """Describe an image that is already in memory. An array is uint8, (H, W) or (H, W, C)."""
+    if isinstance(image, Image.Image):
+        size = upright_size(image.height, image.width, _orientation(image))
+        return Header(size, _channels(image), image.mode.startswith("I"), lambda: _read_with_pillow(image.copy()))
+    pixels = np.atleast_3d(image)
+    channels = pixels.shape[2]
+    return Header(pixels.shape[:2], channels, False, lambda: Samples(pixels, "RGBA", 255) if channels == 4 else pixels)
 
 
 def _orientation(image: Image.Image) -> int:
     """Read EXIF's orientation. Pillow turns a TIFF by itself, and a viewer ignores metadata that it cannot read."""
     with suppress(Exception):
-        if image.format != "TIFF" and image.info.keys() & {"exif", "xmp", "Raw profile type exif"}:
+        if image.format != "TIFF" and image.info.keys() & {"exif", "xmp", "XML:com.adobe.xmp", "Raw profile type exif"}:
             return int(image.getexif().get(ExifTags.Base.Orientation, 1))
     return 1
 
 
-def _may_have_colour(image: Image.Image) -> bool:
+def _channels(image: Image.Image) -> int:
+    if image.format == "TIFF" and image.mode == "RGBA":  # which is also how many programs write near infrared
+        return 4
     if image.mode in ("P", "PA") and image.palette:
         mode, colours = image.palette.getdata()
         step = len(image.palette.rawmode or mode)
-        return not colours[0::step] == colours[1::step] == colours[2::step]
-    return Image.getmodebase(image.mode) != "L"
+        return 1 if colours[0::step] == colours[1::step] == colours[2::step] else 3
+    return 1 if Image.getmodebase(image.mode) == "L" else 3
 
 
 def _read_with_pillow(image: Image.Image) -> np.ndarray | Samples:
     image.load()
-    with suppress(Exception):  # a viewer ignores metadata that it cannot read
-        ImageOps.exif_transpose(image, in_place=True)
+    if image.format == "TIFF" or _orientation(image) != 1:
+        with suppress(Exception):  # a viewer ignores metadata that it cannot read
+            ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):
         return Samples(np.asarray(image)[..., None], "L", 1 if image.mode == "F" else 65535)
-    return flatten(image)
+    return Samples(np.asarray(image.convert("RGBA")), "RGBA", 255) if image.has_transparency_data else flatten(image)
 
 
 def _read_16_bit_png(file: IO[bytes], orientation: int) -> Samples:
@@ -125,43 +135,6 @@ def _read_16_bit_netpbm(file: IO[bytes], image: ImageFile.ImageFile, top: int) -
     else:
         values = np.frombuffer(file.read(2 * math.prod(shape)), ">u2")
     return Samples(values.reshape(shape), MODES[shape[2]], None if top == 65535 else top)
-
-
-def fit(pixels: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:
-    """Fit (H, W, C) to `shape`, (C, H, W): resize it until it covers that size, then crop it about the centre."""
-    channels, (height, width) = shape[0], pixels.shape[:2] if shape[1:] == OWN_SIZE else shape[1:]
-    if pixels.shape == (height, width, channels):
-        return pixels.transpose(2, 0, 1)
-    image = _as_image(pixels, channels)
-    return np.atleast_3d(np.asarray(ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC))).transpose(2, 0, 1)
-
-
-def cut_crops(pixels: np.ndarray, shape: tuple[int, int, int], most: int, seed: int) -> np.ndarray:
-    """Cut (crops, C, H, W) from an image (H, W, C). One little larger than `shape` gives few, and a smaller, none.
-
-    Some keep the image's own resolution. The others' scales run geometrically from that to the whole shorter side.
-    """
-    channels, height, width = shape
-    high, wide = pixels.shape[:2]
-    largest = min(high / height, wide / width) if most else 0
-    count = min(most, math.ceil(2 * high * wide / (height * width)) - 2) if largest >= 1 else 0
-    crops = np.empty((count, *shape), np.uint8)
-    if not count:
-        return crops
-    image = _as_image(pixels, channels)
-    start, down, across = np.random.default_rng(seed).random(3)
-    for number in range(count):
-        scale = largest ** max(((number + start) / count - UNSCALED_SHARE) / (1 - UNSCALED_SHARE), 0)
-        rows, columns = round(height * scale), round(width * scale)
-        top = int((down + number / PLASTIC) % 1 * (high - rows + 1))
-        left = int((across + number / PLASTIC**2) % 1 * (wide - columns + 1))
-        crop = image.resize((width, height), Image.Resampling.BICUBIC, (left, top, left + columns, top + rows), 3)
-        crops[number] = np.atleast_3d(np.asarray(crop)).transpose(2, 0, 1)
-    return crops
-
-
-def _as_image(pixels: np.ndarray, channels: int) -> Image.Image:
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("L" if channels == 1 else "RGB")
 
 
 def digest(pixels: np.ndarray) -> int:

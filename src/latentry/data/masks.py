@@ -14,11 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from latentry.data.layout import words
+from latentry.data.samples import Samples
 
 FOLDER = re.compile(r"mask|ground ?truth|annotation|segmentation|trimap|\bgt\b|^(label|seg)s?$")
 WORD = "(?:mask(?:s|label)?|gt|seg|segmentation|label)"
 AFFIX = re.compile(rf"[-_. ]{WORD}(?:[-_ ]?\d)?$|^{WORD}[-_]")
 FLAT_SHARE = 0.7  # of a mask's pixels, at least this many equal the next to their right
+JPEG_NOISE = 100  # in a mask whose marks are white, darker pixels than this are unmarked
 SAMPLED = 5  # of each folder's files
 
 
@@ -59,6 +61,15 @@ def find_masks(names: dict[int, str], decode: Callable[[set[int]], Iterable[tupl
         else:  # such as a drawing called face_with_mask.png
             image_of |= paired
     return Masks(image_of)
+
+
+def union(readers: list[Callable[[], np.ndarray | Samples]]) -> np.ndarray:
+    """Read an image's masks as one, uint8 (H, W, 1), which is 255 wherever any of them marks a pixel."""
+    marked = []
+    for read in readers:
+        values = (found.colours if isinstance(found := read(), Samples) else found).max(2, keepdims=True)
+        marked.append(values > (JPEG_NOISE if values.max() > 2 * JPEG_NOISE else 0))
+    return np.any([one for one in marked if one.shape == marked[0].shape], 0).astype(np.uint8) * 255
 
 
 def _named_as_masks(names: dict[int, str]) -> dict[tuple[str, bool], list[int]]:

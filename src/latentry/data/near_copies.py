@@ -74,7 +74,9 @@ def _describe(images: np.ndarray) -> np.ndarray:
     spectra = down @ images.astype(np.float32) @ across.T
     if images.shape[1] == 1:
         return spectra.reshape(len(images), -1)
-    spectra = np.einsum("kc,nchw->nkhw", YCBCR, spectra)
+    # For other channels than red, green and blue, the cosines give their mean and then their differences.
+    mixing = YCBCR if images.shape[1] == 3 else _cosines(images.shape[1])
+    spectra = np.einsum("kc,nchw->nkhw", mixing, spectra)
     chroma = spectra[:, 1:, :CHROMA_FREQUENCIES, :CHROMA_FREQUENCIES]
     return np.hstack([spectra[:, 0].reshape(len(images), -1), chroma.reshape(len(images), -1)])
 

@@ -3,23 +3,27 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from latentry.config.components import SelectedComponent, built_ins
-from latentry.config.schema import Data, Shape
+from latentry.config.schema import Data
 from latentry.console import progress, say
 from latentry.data.catalogue import CATALOGUE
 from latentry.data.crops import Crops, crops_each
-from latentry.data.fetched import Fetched, printable, read_items, write_fetched
-from latentry.data.images import OWN_SIZE
+from latentry.data.decoding import read_items
+from latentry.data.fetched import Fetched, printable, write_fetched
 from latentry.data.location import is_path, locate
+from latentry.data.preprocessing import Preprocessing
 from latentry.data.records import image_source
 from latentry.data.reuse import Reuse
 from latentry.data.source import Decoded, Peak, Source
 from latentry.data.sources.base import PathReader, SourceReader
 from latentry.data.sources.named import Named
 from latentry.errors import UserError
+
+FITTED = {"crop": "centre-cropped", "pad": "padded", "stretch": "stretched"}
 
 
 def select_reader(name: str, options: Mapping[str, Any] = {}) -> SourceReader:
@@ -61,13 +65,13 @@ def _is_image_file(name: str) -> bool:
     return Path(name).is_file() and not _kind_of(Path(name))
 
 
-def readable_images(names: list[str], shape: Shape, bit_depth: int | None, stack: ExitStack) -> Iterator[Decoded]:
+def readable_images(names: list[str], preprocessing: Preprocessing, stack: ExitStack) -> Iterator[Decoded]:
     """Decode the readable images of some files or sources, for a trained model whose shape and bit depth these are."""
     sources, found = [open_images(name, stack) for name in names], False
-    say_preprocessing(sources, shape, bit_depth)
-    bit_depth = bit_depth or Peak.over(source.peak for source in sources).bit_depth
+    say_preprocessing(sources, preprocessing)
+    bit_depth = preprocessing.bit_depth or Peak.over(source.peak for source in sources).bit_depth
     for name, source in zip(names, sources, strict=True):
-        for one in read_items(source, shape, bit_depth):
+        for one in read_items(source, replace(preprocessing, bit_depth=bit_depth)):
             if one.status == "ok":
                 found = True
                 yield one
@@ -87,11 +91,15 @@ def fetch(source: Source, data: Data, folder: Path, quiet: bool = False, reuse: 
             f"16 bits {peak.dark_images:,} of {peak.images:,} images would be nearly black. Set data.bit_depth "
             "to the camera's depth, such as 12, which clips brighter values, or to 16."
         )
-    channels, height, width = shape = source.shape(data)
+    preprocessing = source.preprocessing(data)
+    channels, height, width = shape = preprocessing.shape
+    _say_channels([source], preprocessing, "data.channels asks for")
     with progress("Decoding", total=source.count, unit=" images") as bar:
-        write_fetched(source, shape, folder, bar.update, data.bit_depth, crops_each(data, source.count, shape), reuse)
+        write_fetched(source, preprocessing, folder, bar.update, crops_each(data, source.count, shape), reuse)
     resized = source.sizes.total() - source.sizes[height, width]
-    note = f" ({resized:,} resized and centre-cropped; data.size sets the size)" if resized else ""
+    reshaped = _reshaped(source.sizes, height, width)
+    how = f", {reshaped:,} of them {FITTED[data.resize]}" if reshaped else ""
+    note = f" ({resized:,} resized{how}; data.size and data.resize set that)" if resized else ""
     if resized or not quiet:
         say(f"Fetched {source.sizes.total():,} images as {channels} x {height} x {width}{note}.")
     if reuse and reuse.count:
@@ -103,15 +111,15 @@ def fetch(source: Source, data: Data, folder: Path, quiet: bool = False, reuse: 
         say(printable(line))
     if source.origins or not quiet:
         say("\n".join(map(printable, source.describe())))
-    if channels == 3 and data.pixels not in ("levels", "auto"):
+    if channels > 1 and data.pixels not in ("levels", "auto"):
         say(f"data.pixels is {data.pixels}, which makes each colour value 0 or 1. For photographs, set it to levels.")
 
 
-def fetch_for_model(source: Source, shape: Shape, bit_depth: int | None, folder: Path) -> Fetched:
+def fetch_for_model(source: Source, preprocessing: Preprocessing, folder: Path) -> Fetched:
     """Decode all of `source` into `folder`, for a trained model whose shape and bit depth these are."""
-    say_preprocessing([source := source.for_inference()], shape, bit_depth)
+    say_preprocessing([source := source.for_inference()], preprocessing)
     with progress("Decoding", total=source.count, unit=" images") as bar:
-        write_fetched(source, shape, folder, bar.update, bit_depth)
+        write_fetched(source, preprocessing, folder, bar.update)
     if (fetched := Fetched.open(folder)).rows["status"].all():
         raise UserError("None of the files could be read as an image. Check the path.")
     return fetched
@@ -128,22 +136,41 @@ def say_bit_depth(peak: Peak, bit_depth: int | None, given_by: str) -> None:
         )
 
 
-def say_preprocessing(sources: list[Source], shape: Shape, bit_depth: int | None) -> None:
-    """Say what is done to images so that they fit a model, whose shape and bit depth these are."""
-    channels, height, width = shape
+def say_preprocessing(sources: list[Source], preprocessing: Any, bit_depth: int | None = None) -> None:
+    """Say what is done to images so that they fit a model."""
+    if not isinstance(preprocessing, Preprocessing):
+        preprocessing = Preprocessing(preprocessing, bit_depth)
+    _, height, width = preprocessing.shape
+    _say_channels(sources, preprocessing, "The model takes")
     sizes = sum((source.sizes for source in sources), Counter())
     others = Counter({size: count for size, count in sizes.items() if size != (height, width)})
-    if others and (height, width) != OWN_SIZE:
-        cropped = sum(count for (high, wide), count in others.items() if high * width != wide * height)
+    if others and not preprocessing.keeps_size:
+        reshaped, how = _reshaped(others, height, width), FITTED[preprocessing.resize]
         high, wide = others.most_common(1)[0][0]
         say(
             f"{others.total():,} of {sizes.total():,} images are resized to the model's {height} x {width} "
             f"({'most often from' if len(others) > 1 else 'from'} {high} x {wide})"
-            + (f", and {cropped:,} of them are centre-cropped." if cropped else ", with nothing cropped.")
+            + (f", and {reshaped:,} of them are {how}." if reshaped else ", with nothing cropped.")
         )
     for source in sources:
         for line in source.remarks():
             say(printable(line))
-    if channels == 1 and any(source.colour for source in sources):
+    if preprocessing.shape[0] == 1 and any(3 in source.channels for source in sources):
         say("The model is grey, so colour images are converted to grey.")
-    say_bit_depth(Peak.over(source.peak for source in sources), bit_depth, "the model")
+    say_bit_depth(Peak.over(source.peak for source in sources), preprocessing.bit_depth, "the model")
+
+
+def _reshaped(sizes: Counter[tuple[int, int]], height: int, width: int) -> int:
+    """Count the images whose shape is not that of this size."""
+    return sum(count for (high, wide), count in sizes.items() if high * width != wide * height)
+
+
+def _say_channels(sources: list[Source], preprocessing: Preprocessing, setting: str) -> None:
+    """Refuse images that all have too few channels, and say if any have channels that are not read."""
+    wanted, counts = preprocessing.shape[0], sum((source.channels for source in sources), Counter())
+    converted = (1, 3) if wanted in (1, 3) or preprocessing.alpha else ()
+    if counts and all(found < wanted and found not in converted for found in counts):
+        raise UserError(f"{setting} {wanted} channels, but the images have {max(counts)}. Give images of {wanted}.")
+    for found, count in sorted(counts.items()):
+        if found > wanted and found not in converted:
+            say(f"{count:,} images have {found} channels, of which only the first {wanted} are read.")

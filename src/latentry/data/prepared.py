@@ -4,39 +4,35 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from latentry import fileio
-from latentry.config.schema import Params
+from latentry.config.schema import Params, Resize
 from latentry.data.binary import is_near_binary
 from latentry.data.catalogue import CATALOGUE
 from latentry.data.crops import Crops, crops_writer
 from latentry.data.npy import npy_writer
+from latentry.data.preprocessing import Preprocessing
 from latentry.data.seen import UNKNOWN
 from latentry.errors import UserError
 
+if TYPE_CHECKING:
+    from latentry.data.fetched import Fetched
+
 CHUNK_BYTES = 8 << 20
+OPTIONAL = ("contents.npy", "captions.json", "masks.npy")  # the files that a split may lack
 
 
 def write_prepared(
-    folder: Path,
-    images: np.ndarray,
-    rows: np.ndarray,
-    members: dict[str, np.ndarray],
-    classes: list[str],
-    advance: Callable[[int], object] = int,
-    bit_depth: int | None = None,
-    crops: Crops | None = None,
+    folder: Path, fetched: "Fetched", members: dict[str, np.ndarray], advance: Callable[[int], object] = int
 ) -> None:
-    """Write the splits, whose rows of `images` are in `members`. `rows` has the images' labels and digests.
-
-    Of `crops`, those of the training images are kept.
-    """
+    """Write the splits, whose rows of `fetched` are in `members`. Of any crops, the training images' are kept."""
     folder.mkdir(parents=True, exist_ok=True)
-    for file in (folder / "about.json", *(folder / f"{split}-contents.npy" for split in members)):
+    for file in (folder / "about.json", *(folder / f"{split}-{name}" for split in members for name in OPTIONAL)):
         file.unlink(missing_ok=True)
+    images, rows, crops, captions = fetched.images, fetched.rows, fetched.crops, fetched.captions()
     step = max(1, CHUNK_BYTES // images[0].size)
     fingerprints = {}
     for split, chosen in members.items():
@@ -50,8 +46,15 @@ def write_prepared(
         np.save(folder / f"{split}-digests.npy", rows["digest"][chosen])
         if "content" in (rows.dtype.names or ()):
             np.save(folder / f"{split}-contents.npy", rows["content"][chosen])
+        if captions:
+            fileio.write_json(folder / f"{split}-captions.json", [captions[row] for row in chosen])
+        if masks := fetched.masks_of(chosen):
+            with npy_writer(folder / f"{split}-masks.npy", np.uint8, (len(chosen), *images.shape[2:])) as add:
+                for mask in masks:
+                    add(mask)
         fingerprints[split] = content.hexdigest()[:16]
-    about: dict[str, Any] = {"classes": classes, "fingerprints": fingerprints, "bit_depth": bit_depth}
+    about: dict[str, Any] = {"classes": fetched.classes, "fingerprints": fingerprints, "bit_depth": fetched.bit_depth}
+    about |= {"resize": fetched.resize, "alpha": fetched.alpha}
     content = hashlib.sha256()
     with crops_writer(folder, images.shape[1:]) as add_crops:
         if crops:
@@ -70,6 +73,8 @@ class Prepared:
     bit_depth: int | None = None  # at which 16-bit images were read
     near_binary: bool = False  # of the training images
     crops_fingerprint: str | None = None
+    resize: Resize = "crop"
+    alpha: bool = False
 
     @classmethod
     def open(cls, folder: Path) -> "Prepared":
@@ -82,15 +87,25 @@ class Prepared:
         """Map one split's columns into memory.
 
         They are `images`, `labels` (-1 where there is none), `digests`, and `contents`: the digests before resizing.
+        Where the source has them, there are also `captions`, and in a held-out split `masks` (N, H, W), from 0 to 255.
         """
         contents = self.folder / f"{name}-contents.npy"  # which release 0.3.0 did not write
         labels = np.load(self.folder / f"{name}-labels.npy", "c")
-        return {
+        columns = {
             "images": np.load(self.folder / f"{name}.npy", "c"),  # copy-on-write, since torch wants a writable array
             "labels": labels,
             "digests": np.load(self.folder / f"{name}-digests.npy", "c"),
             "contents": np.load(contents, "c") if contents.exists() else np.full(len(labels), UNKNOWN),
         }
+        if (file := self.folder / f"{name}-masks.npy").exists():
+            columns["masks"] = np.load(file, "c")
+        if (file := self.folder / f"{name}-captions.json").exists():
+            columns["captions"] = np.array(fileio.read_json(file), object)
+        return columns
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(np.load(self.folder / "train.npy", "r").shape[1:], self.bit_depth, self.resize, self.alpha)
 
     def crops(self, params: Params) -> Crops | None:
         """Open the crops of the training images, if `params` train on them."""

@@ -2,8 +2,9 @@
 
 import hashlib
 import io
+import math
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -14,13 +15,16 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from latentry import fileio
 from latentry.config.imports import reported
-from latentry.data.images import FORMAT_NAMES, decode, read_header
+from latentry.config.schema import MAX_CHANNELS
+from latentry.data.groups import with_groups
+from latentry.data.images import FORMAT_NAMES, decode, header_of, read_header
 from latentry.data.layout import Layout, read_layout, split_of
-from latentry.data.masks import find_masks
-from latentry.data.samples import Header, Samples
+from latentry.data.masks import find_masks, union
+from latentry.data.samples import BANDS, Header, Samples, is_alpha
 from latentry.data.source import NO_CLASS, Facts, Item, Peak, Source
 from latentry.data.statuses import (
     BY_SUFFIX,
@@ -35,11 +39,13 @@ from latentry.data.statuses import (
 )
 from latentry.errors import UserError
 
-WORKERS = min(os.cpu_count() or 1, 8)
+SAMPLED = 16  # images that tell whether a set's fourth channel is transparency
+THREADS = min(os.cpu_count() or 1, 8)  # that decode during the survey
 
 # As sources/base.py describes it. A built-in source's `image` may also be a function that opens a file, and its `shard`
 # is shown before its `path`.
 Record = Mapping[str, Any]
+IMAGE_TYPES = (bytes, str, Path, np.ndarray, Image.Image, partial)
 
 
 class Entry(NamedTuple):
@@ -49,6 +55,8 @@ class Entry(NamedTuple):
     label: str
     split: str
     shard: str
+    group: str
+    caption: str
 
     @property
     def name(self) -> str:
@@ -63,14 +71,19 @@ def source_of_records(
     A file whose path is in `facts` is not opened, and those that are opened are added to it.
     """
     entries, faults, found, sixteen_bit = _survey(records, where, advance, facts)
+    bands: set[int] = set()  # the rows whose fourth channel is no transparency
 
     def readers(rows: Collection[int]) -> Iterator[tuple[int, Callable[[], np.ndarray | Samples]]]:
         for row, (entry, again) in enumerate(zip_longest(entries, _entries(records, where)) if rows else ()):
             if again is None or again[0] != entry:
                 raise UserError(f"{where} gave another record {row:,} when read again. Yield the same ones each time.")
             if row in rows:
-                yield row, partial(refuse, faults[row]) if row in faults else partial(_read, again[1], entry.path)
+                read = partial(_read, again[1], entry.path, row in bands)
+                yield row, partial(refuse, faults[row]) if row in faults else read
 
+    four = [row for row, one in found.items() if one.channels == 4]
+    if four and not _are_rgba(one for _, one in _decoded(readers(set(four[:: math.ceil(len(four) / SAMPLED)])))):
+        bands.update(four)
     for row, values in _decoded(readers(sixteen_bit)):
         peak = Peak.of(values.colours, entries[row].name) if isinstance(values, Samples) else None
         found[row] = found[row]._replace(peak=peak)
@@ -78,6 +91,9 @@ def source_of_records(
     if facts is not None:
         facts |= {entries[row].path: one for row, one in found.items()}
     masks = find_masks({row: entries[row].path for row in found}, lambda rows: _values(_decoded(readers(rows))))
+    masks_of = defaultdict(list)
+    for row, read in readers(masks.image_of):
+        masks_of[masks.image_of[row]].append(read)
     faults |= dict.fromkeys(masks.image_of, MASK)
     rows = {row for row, entry in enumerate(entries) if row not in faults or _has_row(entry, faults[row])}
     # A stray video or archive has a row, but no say in which folders are classes or splits.
@@ -89,28 +105,43 @@ def source_of_records(
         raise UserError(f"{where} holds no images that can be read ({FORMAT_NAMES}). {fix}")
     layout = _layout([entries[row] for row in images], where)
     places = dict(zip(images, zip(layout.labels, layout.splits, strict=True), strict=True))
-    used = [one for row, one in found.items() if row not in faults]
+    used = {row: one for row, one in found.items() if row not in faults}
+
+    def items() -> Iterator[Item]:
+        for row, read in readers(rows):
+            entry, (label, split) = entries[row], places.get(row, ("", ""))
+            mask = partial(union, masks_of[row]) if row in masks_of else None
+            yield Item(entry.name, read, label, split, entry.group if row in used else "", entry.caption, mask)
+
     source = Source(
-        (Item(entries[row].name, read, *places.get(row, ("", ""))) for row, read in readers(rows)),
+        items(),
         len(rows),
-        Counter(one.size for one in used),
-        any(one.colour for one in used),
+        Counter(one.size for one in used.values()),
+        Counter(3 if one.channels == 4 and row not in bands else one.channels for row, one in used.items()),
         classes=tuple(sorted(set(layout.labels) - {""})),
         encoded=True,
-        peak=Peak.over(one.peak for one in used if one.peak),
+        peak=Peak.over(one.peak for one in used.values() if one.peak),
         masks={entries[row].name: "" if of is None else entries[of].name for row, of in masks.image_of.items()},
     )
-    return replace(layout, ambiguity=masks.ambiguity or layout.ambiguity).applied_to(source)
+    source = replace(layout, ambiguity=masks.ambiguity or layout.ambiguity).applied_to(source)
+    return with_groups(source, ((entries[row].group, places[row][1]) for row in used))
+
+
+def _are_rgba(images: Iterable[np.ndarray | Samples]) -> bool:
+    """Say whether some images of four channels are all stored as RGBA, and look it."""
+    pixels = [
+        one.values[::4, ::4].reshape(-1, 4) if isinstance(one, Samples) and one.has_alpha else None for one in images
+    ]
+    rgba = [some for some in pixels if some is not None]
+    return 0 < len(rgba) == len(pixels) and is_alpha(np.concatenate(rgba))
 
 
 def image_source(name: str) -> Source:
     """Return the source whose only item is one image file, readable or not."""
-    _, _, found, sixteen_bit = _survey([{"path": name, "image": name}], name, int, None)
-    read = partial(_read, name, name)
-    decoded = _decoded((row, read) for row in sixteen_bit)
-    peaks = [Peak.of(one.colours, name) for _, one in decoded if isinstance(one, Samples)]
-    sizes, colour = Counter(one.size for one in found.values()), any(one.colour for one in found.values())
-    return Source([Item(name, read)], 1, sizes, colour, peak=Peak.over(peaks))
+    try:
+        return source_of_records([{"path": name, "image": name}], name, int)
+    except UserError:
+        return Source([Item(name, partial(_read, name, name))], 1, Counter(), Counter())
 
 
 def records_digest(records: Iterable[Record], where: str) -> str:
@@ -119,8 +150,8 @@ def records_digest(records: Iterable[Record], where: str) -> str:
     for entry, image in _entries(records, where):
         if isinstance(image, str | Path):
             image = Path(image).is_file() and fileio.file_digest(Path(image))
-        elif isinstance(image, np.ndarray):
-            image = repr(image.shape).encode() + image.tobytes()
+        elif isinstance(image, np.ndarray | Image.Image):
+            image = repr((pixels := np.asarray(image)).shape).encode() + pixels.tobytes()
         content.update(repr((entry, hashlib.sha256(image).digest() if isinstance(image, bytes) else image)).encode())
     return content.hexdigest()
 
@@ -136,22 +167,33 @@ def _entries(records: Iterable[Record], where: str) -> Iterator[tuple[Entry, Any
     with reported(where):
         for row, record in enumerate(records):
             image = record.get("image") if isinstance(record, Mapping) else None
-            if not isinstance(image, bytes | str | Path | np.ndarray | partial):
+            if not isinstance(image, IMAGE_TYPES):
                 raise UserError(
                     f"Record {row:,} of {where} has no image. Yield a dict whose `image` is a file's bytes or path, "
                     "or an array."
                 )
             if isinstance(image, np.ndarray) and (
-                image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,))
+                image.dtype != np.uint8
+                or image.ndim not in (2, 3)
+                or not image.size
+                or image.shape[2:] > (MAX_CHANNELS,)
             ):
                 raise UserError(
-                    f"Record {row:,} of {where} is {image.dtype} {image.shape}. Give uint8 (H, W) or (H, W, 3)."
+                    f"Record {row:,} of {where} is {image.dtype} {image.shape}. "
+                    f"Give uint8 (H, W) or (H, W, C), with at most {MAX_CHANNELS} channels."
                 )
             if isinstance(record.get("label"), list | tuple | dict):
                 raise UserError(f"Record {row:,} of {where} has several labels. Give each image one name or number.")
             values = [record.get("path", image if isinstance(image, str | Path) else row)]
-            values += map(record.get, ("label", "split", "shard"))
-            yield Entry(*("" if value is None else str(value) for value in values)), image
+            values += map(record.get, Entry._fields[1:])
+            yield Entry(*[value if type(value) is str else _text(value) for value in values]), image
+
+
+def _text(value: Any) -> str:
+    """Return a record's value as text. Of several captions, as COCO has, this is the first."""
+    if isinstance(value, list | tuple):
+        return _text(value[0]) if value else ""
+    return "" if value is None else str(value)
 
 
 def _survey(
@@ -166,7 +208,7 @@ def _survey(
         else:
             try:
                 with _header(image, entry.path) as header:
-                    found[row] = Facts(header.size, header.colour, None)
+                    found[row] = Facts(header.size, header.channels, None)
                     if header.sixteen_bit:
                         sixteen_bit.add(row)
             except Unreadable as fault:
@@ -209,9 +251,8 @@ def _layout(entries: list[Entry], where: str) -> Layout:
 
 @contextmanager
 def _header(image: Any, name: str) -> Iterator[Header]:
-    if isinstance(image, np.ndarray):
-        pixels = np.atleast_3d(image)
-        yield Header(pixels.shape[:2], pixels.shape[2] > 1, False, lambda: pixels)
+    if isinstance(image, np.ndarray | Image.Image):
+        yield header_of(image)
         return
     status = BY_SUFFIX.get(suffix(name))
     if status == RAW:  # most are TIFF files whose first image is only a preview
@@ -230,17 +271,18 @@ def _header(image: Any, name: str) -> Iterator[Header]:
         raise Unreadable("unreadable") from None
 
 
-def _read(image: Any, name: str) -> np.ndarray | Samples:
+def _read(image: Any, name: str, bands: bool = False) -> np.ndarray | Samples:
     with _header(image, name) as header:
-        return decode(header)
+        found = decode(header)
+    return replace(found, mode=BANDS) if bands and isinstance(found, Samples) else found
 
 
 def _decoded(
     readers: Iterator[tuple[int, Callable[[], np.ndarray | Samples]]],
 ) -> Iterator[tuple[int, np.ndarray | Samples]]:
     """Decode some rows on several threads, skipping any that are damaged: their items will say so."""
-    with ThreadPoolExecutor(WORKERS) as pool:
-        while some := [(row, pool.submit(read)) for row, read in islice(readers, 2 * WORKERS)]:
+    with ThreadPoolExecutor(THREADS) as pool:
+        while some := [(row, pool.submit(read)) for row, read in islice(readers, 2 * THREADS)]:
             for row, future in some:
                 with suppress(Unreadable):
                     yield row, future.result()

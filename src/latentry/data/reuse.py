@@ -16,13 +16,13 @@ import numpy as np
 from latentry import fileio
 from latentry.data.crops import Crops
 from latentry.data.images import digest
-from latentry.data.source import Decoded, Facts, Item, Peak, Source
+from latentry.data.source import Decoded, Facts, Item, Peak, Source, draw_split
 from latentry.data.statuses import is_raw
 
 DECODERS = ("pillow", "pillow-heif", "imagecodecs", "tifffile", "numpy")
 ENTRY = np.dtype(
     [
-        *(("file", "S64"), ("height", "i4"), ("width", "i4"), ("colour", "?")),
+        *(("file", "S64"), ("height", "i4"), ("width", "i4"), ("channels", "u1")),
         *(("peak", "i4"), ("dark", "?")),  # of a 16-bit image. For any other, the peak is -1
         *(("content", "i8"), ("digest", "i8"), ("checksum", "i8")),  # the digests at its own size, and as it is stored
     ]
@@ -48,18 +48,18 @@ class Reuse:
             digests = np.load(store / "rows.npy")["digest"][: len(self.images)]
             self.rows = {stored: row for row, stored in enumerate(digests.tolist())}
         self.facts = {
-            name: Facts((height, width), colour, Peak(peak, name, 1, int(dark)) if peak >= 0 else None)
-            for name, (_, height, width, colour, peak, dark, *_) in self.earlier.items()
+            name: Facts((height, width), channels, Peak(peak, name, 1, int(dark)) if peak >= 0 else None)
+            for name, (_, height, width, channels, peak, dark, *_) in self.earlier.items()
         }
 
     def find(self, item: Item, source: Source, settings: tuple[Any, ...]) -> Decoded | None:
         """Return what decoding `item` with `settings` would give, if the store has it."""
-        if item.path not in self.earlier or item.path in source.masks:
+        if item.path not in self.earlier or item.path in source.masks or item.mask:
             return None
         content, stored, checksum = self.earlier[item.path][-3:]
         if (row := self.rows.get(stored)) is None:
             return None
-        split, crops = item.split or source.split_by_content(content), self.images[:0]
+        split, crops = source.split_of(item) or draw_split(content, source.given_splits), self.images[:0]
         if self.crops and split == "train":
             crops = self.crops.images[slice(*self.crops.bounds(np.array(row)))]
         found = Decoded(item, "ok", self.images[row], split, crops, content)
@@ -74,8 +74,8 @@ class Reuse:
         name = decoded.item.path
         with suppress(OSError):
             if decoded.status == "ok" and fileio.file_digest(self.source / name) == self.files.get(name):
-                size, colour, peak = self.facts[name]
-                entry = (self.files[name], *size, colour, *((peak.value, peak.dark_images) if peak else (-1, False)))
+                size, channels, peak = self.facts[name]
+                entry = (self.files[name], *size, channels, *((peak.value, peak.dark_images) if peak else (-1, False)))
                 self.entries.append((*entry, decoded.content, digest(decoded.pixels), _checksum(decoded, settings)))
 
     def save(self) -> None:

@@ -1,5 +1,6 @@
 """Every kind of source gives a stream of items, and enough of a look ahead to choose one shape for them."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from latentry.config.schema import Data
+from latentry.data.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
     from latentry.data.samples import Samples
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
 SPLITS = ("train", "validation", "test")
 NO_CLASS = "(none)"  # for the odd file beside the class folders
 LARGEST_KEPT_SIDE, FALLBACK_SIDE = 128, 64
+# The sizes that larger images are given. Every network takes sides that are multiples of 8.
+DEFAULT_SIZES = [(high, wide) for high in range(8, 513, 8) for wide in range(8, 513, 8) if 2880 <= high * wide <= 5120]
 NAMES_SHOWN = 12
 BIT_DEPTHS = (8, 10, 12, 14, 16)
 NEARLY_BLACK = 1 << 12  # at 16 bits, this value is level 16 of 255
@@ -55,16 +59,19 @@ class Peak:
 
 class Item(NamedTuple):
     path: str
-    read: Callable[[], "np.ndarray | Samples"]  # uint8 (H, W, C) or 16-bit samples, or raises Unreadable
+    read: Callable[[], "np.ndarray | Samples"]  # uint8 (H, W, C) or samples, or raises Unreadable
     label: str = ""
-    split: str = ""  # empty: the content decides
+    split: str = ""  # empty: the group or the content decides
+    group: str = ""
+    caption: str = ""
+    mask: Callable[[], np.ndarray] | None = None  # uint8 (H, W, 1), which is 0 or 255, or raises Unreadable
 
 
 class Facts(NamedTuple):
     """These facts must be known of every image file before the first is fitted to a shape."""
 
     size: tuple[int, int]
-    colour: bool
+    channels: int
     peak: Peak | None  # of a 16-bit image
 
 
@@ -75,6 +82,8 @@ class Decoded(NamedTuple):
     split: str  # empty if it is unreadable
     crops: np.ndarray
     content: int = 0  # the digest of its pixels at their own size
+    size: tuple[int, int] = (0, 0)  # its own height and width
+    mask: np.ndarray | None = None  # (1, H, W), fitted as the pixels are
 
 
 @dataclass(frozen=True)
@@ -82,7 +91,7 @@ class Source:
     items: Iterable[Item]
     count: int
     sizes: Counter[tuple[int, int]]  # images by (height, width)
-    colour: bool
+    channels: Counter[int]  # images by their channels, without transparency
     given_splits: frozenset[str] = frozenset()
     classes: tuple[str, ...] = ()
     encoded: bool = False  # reading an item is worth a thread
@@ -91,6 +100,7 @@ class Source:
     origins: dict[str, list[str]] = field(default_factory=dict)  # the folders or arrays that are named as each split
     ambiguity: str = ""  # why its splits or masks cannot be told
     masks: dict[str, str] = field(default_factory=dict)  # by the path of each mask that is left out, its image's
+    groups: dict[str, int] = field(default_factory=dict)  # by the name of each group, the number that draws its split
     notes: tuple[str, ...] = ()  # lines for the user, on what was or was not read
 
     def remarks(self) -> list[str]:
@@ -108,24 +118,50 @@ class Source:
         for split in SPLITS:
             origins = [f"from {_some(self.origins[split])}"] if split in self.origins else []
             if split != "train" and split not in self.given_splits:
-                origins.append("a tenth of the training images")
+                origins.append(f"a tenth of the training {'groups' if self.groups else 'images'}")
             splits.append(f"{split}: {' and '.join(origins) or 'the images that are not held out'}")
         classes = f"{len(self.classes):,} classes: {_some(self.classes)}." if self.classes else "No classes."
-        return [f"Splits: {'as published' if self.published else '; '.join(splits)}.", classes]
+        groups = [f"Each of {len(self.groups):,} groups stays in one split."] if self.groups else []
+        return [f"Splits: {'as published' if self.published else '; '.join(splits)}.", *groups, classes]
 
-    def shape(self, data: Data) -> tuple[int, int, int]:
-        """Choose the images' shape: as the params say, or the size that most have if it is small, or 64 x 64."""
-        size = data.sides
-        if size is None:
-            size, count = next(iter(self.sizes.most_common(1)), ((0, 0), 0))
-            if 2 * count <= self.sizes.total() or not 2 <= min(size) <= max(size) <= LARGEST_KEPT_SIDE:
-                size = (FALLBACK_SIDE, FALLBACK_SIDE)
-        return (data.channels or (3 if self.colour else 1), *size)
+    @property
+    def usual_channels(self) -> int:
+        """Return the number of channels that most images have. Among grey and colour images, any colour gives 3."""
+        counts = Counter(self.channels)
+        if 3 in counts:
+            counts[3] += counts.pop(1, 0)
+        return max(counts, key=lambda channels: (counts[channels], channels), default=1)
 
-    def split_by_content(self, digest: int) -> str:
-        """Draw an image's split: a tenth each go to validation and test, unless the source gives that split."""
-        split = {0: "validation", 1: "test"}.get(digest % 10, "train")
-        return "train" if split in self.given_splits else split
+    def preprocessing(self, data: Data) -> Preprocessing:
+        """Choose how the images are read for training: as the params say, and otherwise as the images suggest."""
+        shape = (data.channels or self.usual_channels, *(data.sides or default_size(self.sizes)))
+        alpha = data.channels == 4 and self.usual_channels in (1, 3)
+        return Preprocessing(shape, data.bit_depth or self.peak.bit_depth, data.resize, alpha)
+
+    def split_of(self, item: Item) -> str:
+        """Return an item's split, or nothing if its content decides."""
+        return item.split or (draw_split(self.groups[item.group], self.given_splits) if item.group else "")
+
+
+def draw_split(digest: int, given: frozenset[str]) -> str:
+    """Draw a split: a tenth each go to validation and test, unless the source gives that split."""
+    split = {0: "validation", 1: "test"}.get(digest % 10, "train")
+    return "train" if split in given else split
+
+
+def default_size(sizes: Counter[tuple[int, int]]) -> tuple[int, int]:
+    """Return the size that most images have if it is small, or else their usual shape at about 64 x 64 pixels."""
+    size, count = next(iter(sizes.most_common(1)), ((0, 0), 0))
+    if 2 * count > sizes.total() and 2 <= min(size) <= max(size) <= LARGEST_KEPT_SIDE:
+        return size
+    # Two quantiles rather than the median, so that portraits and landscapes in equal numbers give a square.
+    ratios = [math.log(wide / high) for high, wide in sizes]
+    usual = np.quantile(ratios, [0.4, 0.6], weights=list(sizes.values()), method="inverted_cdf").mean()
+
+    def misfit(size: tuple[int, int]) -> tuple[float, int]:
+        return round(abs(math.log(size[1] / size[0]) - usual), 6), abs(math.prod(size) - FALLBACK_SIDE**2)
+
+    return min(DEFAULT_SIZES, key=misfit)
 
 
 def _some(names: Sequence[str]) -> str:

@@ -27,6 +27,11 @@ def evenly_spaced(column: np.ndarray, count: int) -> np.ndarray:
     return column if len(column) <= count else column[np.arange(count) * len(column) // count]
 
 
+def numeric(split: Split) -> dict[str, np.ndarray]:
+    """Return the columns that a tensor can hold, which leaves out `captions`."""
+    return {name: column for name, column in split.items() if column.dtype != object}
+
+
 def labels_of(split: Split) -> np.ndarray:
     """Return the class numbers, in which -1 stands for an image without a class."""
     return split["labels"] if "labels" in split else np.full(len(split["images"]), -1)

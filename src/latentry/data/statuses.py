@@ -1,6 +1,6 @@
 """A status says in the manifest why a file is left out."""
 
-from pathlib import PurePosixPath
+from posixpath import splitext
 from typing import NoReturn
 
 # Named as an image that can be read: if it is none, that is reported.
@@ -12,7 +12,7 @@ TEXT_SUFFIXES = {".txt", ".md", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".xmp
 RAW = "unsupported format: camera RAW"
 RAW_WITH_IMAGE = "camera RAW beside a readable image of the same name"
 MASK = "mask of another image"
-EXTRA_CHANNELS = "unsupported format: TIFF with extra channels"
+EXTRA_CHANNELS = "unsupported format: more than 16 channels"
 DICOM = "unsupported format: DICOM"
 OTHER_FORMATS = {
     RAW: "dng cr2 cr3 crw nef nrw arw sr2 srf raf orf rw2 rwl pef srw x3f 3fr iiq erf kdc dcr mef mos mrw",
@@ -46,7 +46,7 @@ def refuse(status: str) -> NoReturn:
 
 
 def suffix(name: str) -> str:
-    return PurePosixPath(name).suffix.lower()
+    return splitext(name)[1].lower()
 
 
 def is_named_as_image(name: str) -> bool:

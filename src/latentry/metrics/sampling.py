@@ -15,7 +15,7 @@ from torch.distributions import Distribution
 from latentry.components.distributions import Posterior, PosteriorSample
 from latentry.data.batches import Batch
 from latentry.data.pixels import FixedPixels
-from latentry.data.split import Split, labels_of, take
+from latentry.data.split import Split, labels_of, numeric, take
 from latentry.models.vae import VAE
 
 Advance = Callable[[int], object]
@@ -34,7 +34,9 @@ def batches_of(vae: VAE, split: Split, batch_size: int) -> Iterator[Batch]:
         vae.known_classes.numbers(split.get("labels"), len(labels))  # which refuses a label that is not the model's
     for start in range(0, len(labels), batch_size):
         rows = take({**split, "labels": labels}, slice(start, start + batch_size))
-        batch = {name: fixed(column) if name == "images" else torch.tensor(column) for name, column in rows.items()}
+        batch = {
+            name: fixed(column) if name == "images" else torch.tensor(column) for name, column in numeric(rows).items()
+        }
         yield {name: column.to(vae.device) for name, column in batch.items()}
 
 

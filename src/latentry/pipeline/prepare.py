@@ -13,16 +13,7 @@ def run() -> None:
     fetched = Fetched.open(paths.FETCHED)
     members = read_splits(paths.need(paths.MANIFEST, "validate"))
     with progress("Writing splits", total=sum(map(len, members.values())), unit=" images") as bar:
-        write_prepared(
-            paths.PREPARED,
-            fetched.images,
-            fetched.rows,
-            members,
-            fetched.classes,
-            bar.update,
-            fetched.bit_depth,
-            fetched.crops,
-        )
+        write_prepared(paths.PREPARED, fetched, members, bar.update)
     say("Prepared " + ", ".join(f"{len(rows):,} {split}" for split, rows in members.items()) + " images.")
     if (params := read_params(paths.PARAMS)).data.pixels == "auto":
         pixels = resolve_pixels(params, Prepared.open(paths.PREPARED)).pixels

@@ -12,12 +12,13 @@ from PIL import Image
 from latentry.config.schema import Shape
 from latentry.console import progress, say
 from latentry.data.fetched import printable
-from latentry.data.images import OWN_SIZE
 from latentry.data.opening import readable_images
 from latentry.data.pixels import FixedPixels
+from latentry.data.preprocessing import OWN_SIZE, Preprocessing
 from latentry.diffusion.denoiser import load_any
 from latentry.errors import UserError
 from latentry.export.animation import FRAMES, OVERSAMPLING, eased, write_gif
+from latentry.export.image_files import save_image, with_alpha
 from latentry.export.latents import LATENTS, decoded_images
 from latentry.fileio import new_files, new_result
 from latentry.models import interpolation
@@ -51,7 +52,7 @@ def sample(
             samples = vae.sample(count, seed, temperature, label)
         except ValueError as refusal:
             raise UserError(str(refusal)) from None
-        image_grid(samples, math.ceil(count**0.5)).save(draft / out.name)
+        _grid(vae, samples, math.ceil(count**0.5)).save(draft / out.name)
     say(f"Wrote {out}.")
 
 
@@ -66,7 +67,7 @@ def reconstruct(
         else:
             x, labels = _read(vae, sources, count, label)
             pairs = torch.stack([x, vae.reconstruct(x, labels).cpu()], 1).flatten(0, 1)
-            grid = image_grid(pairs, 2 * math.ceil((len(x) / 2) ** 0.5))
+            grid = _grid(vae, pairs, 2 * math.ceil((len(x) / 2) ** 0.5))
         grid.save(draft / out.name)
     say(f"Wrote {out}.")
 
@@ -75,14 +76,15 @@ def _pairs_at_own_size(vae: VAE, sources: list[str], count: int, label: str | No
     pairs: list[tuple[Image.Image, Image.Image]] = []
     fixed, room = FixedPixels(vae.pixels), PIXELS_SHOWN
     with ExitStack() as stack:
-        images = readable_images(sources, reading_shape(vae, True), vae.about.get("bit_depth"), stack)
+        images = readable_images(sources, Preprocessing.of(vae.shape, vae.about).at_own_size(), stack)
         for one in progress("Reconstructing", islice(images, count), unit=" images"):
             room -= one.pixels[0].size
             if room < 0 and pairs:
                 say(f"One PNG has room for only the first {len(pairs):,}. `encode` and `decode` take any number.")
                 break
             x = fixed(one.pixels[None])
-            pairs.append((to_image(x[0]), to_image(vae.reconstruct(x, label_of(vae, one.item.label, label))[0])))
+            again = vae.reconstruct(x, label_of(vae, one.item.label, label))
+            pairs.append((with_alpha(to_image, x[0], vae.about), with_alpha(to_image, again[0], vae.about)))
     return pairs_in_rows(pairs)
 
 
@@ -118,15 +120,16 @@ def interpolate(
         if animated:
             write_gif(images, draft / out.name)
         else:
-            image_grid(images, steps).save(draft / out.name)
+            _grid(vae, images, steps).save(draft / out.name)
     say(f"Wrote {out}.")
 
 
 def decode_latents(model: str, latents: Path, out: Path, label: str | None, trust: bool) -> None:
-    count, images = decoded_images(open_model(model, trust), latents / LATENTS if latents.is_dir() else latents, label)
+    vae = open_model(model, trust)
+    count, images = decoded_images(vae, latents / LATENTS if latents.is_dir() else latents, label)
     with new_files(out) as draft:
         for row, image in enumerate(progress("Decoding", images, count, " images")):
-            to_image(image).save(draft / f"{row:06}.png")
+            save_image(image, draft / f"{row:06}", vae.about)
     say(f"Wrote {count:,} images to {out}.")
 
 
@@ -160,9 +163,13 @@ def label_of(vae: VAE, name: str, given: str | None) -> int:
 def _read(vae: VAE, sources: list[str], limit: int, label: str | None) -> tuple[torch.Tensor, torch.Tensor]:
     """Return the first `limit` images of the sources, and their labels, as the model takes them."""
     with ExitStack() as stack:
-        found = list(islice(readable_images(sources, vae.shape, vae.about.get("bit_depth"), stack), limit))
+        found = list(islice(readable_images(sources, Preprocessing.of(vae.shape, vae.about), stack), limit))
     labels = torch.tensor([label_of(vae, one.item.label, label) for one in found])
     return FixedPixels(vae.pixels)(np.stack([one.pixels for one in found])), labels
+
+
+def _grid(vae: VAE, images: torch.Tensor, columns: int) -> Image.Image:
+    return with_alpha(lambda some: image_grid(some, columns), images, vae.about)
 
 
 def _require_suffix(out: Path, *suffixes: str) -> str:

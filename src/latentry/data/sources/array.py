@@ -13,15 +13,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from latentry.config.schema import MAX_CHANNELS
 from latentry.data import archives
 from latentry.data.layout import read_keys, split_of, words
-from latentry.data.samples import MODES, Samples
+from latentry.data.samples import BANDS, Samples, is_alpha
 from latentry.data.source import Item, Peak, Source
 from latentry.data.sources.base import PathReader
 from latentry.errors import UserError
 
 LABEL_WORDS = {"y", "label", "labels", "target", "targets"}
-ALPHA_SHARE = 0.75  # of an alpha channel, at least this much is fully opaque or fully transparent
 
 
 class Array(PathReader):
@@ -35,7 +35,8 @@ class Array(PathReader):
         ]
         if notes and not any(array.ndim in (3, 4) for array in arrays.values()):
             raise UserError(f"{notes[0]} Save the images as a plain array.")
-        return replace(source_from_arrays(arrays, self.path.name), notes=tuple(notes))
+        source = source_from_arrays(arrays, self.path.name)
+        return replace(source, notes=(*source.notes, *notes))
 
 
 def source_from_array(images: ArrayLike, labels: ArrayLike | None = None) -> Source:
@@ -67,6 +68,7 @@ def source_from_arrays(arrays: Mapping[str, np.ndarray], name: str) -> Source:
     images = {key: _channels_last(array, f"{name} ({key})") for key, array in images.items()}
     binary = min(array.min() for array in images.values()) == 0 and max(array.max() for array in images.values()) == 1
     labels = {key: _labels(arrays, key) for key in images}
+    rgba = all(array.shape[3] == 4 and is_alpha(array[:: max(len(array) // 64, 1)]) for array in images.values())
     labelled = all(found is not None for found in labels.values())
     classes = np.unique(np.concatenate(list(labels.values()))) if labelled else ()
 
@@ -74,17 +76,19 @@ def source_from_arrays(arrays: Mapping[str, np.ndarray], name: str) -> Source:
         for key, array in images.items():
             for row, image in enumerate(array):
                 label = str(labels[key][row]) if labelled else ""  # type: ignore[index]
-                yield Item(f"{key}[{row}]", partial(_read, image, binary), label, given[key])
+                yield Item(f"{key}[{row}]", partial(_read, image, binary, rgba), label, given[key])
 
     sizes = sum((Counter({array.shape[1:3]: len(array)}) for array in images.values()), Counter())
-    colour = any(array.shape[3] > 1 for array in images.values())
+    channels = sum((Counter({3 if rgba else array.shape[3]: len(array)}) for array in images.values()), Counter())
     peak = Peak.over(
-        Peak.of(image[..., :3], f"{key}[{row}]")
+        Peak.of(image[..., :3] if rgba else image, f"{key}[{row}]")
         for key, array in images.items()
         if _sixteen_bit(array) and not binary
         for row, image in enumerate(array)
     )
-    return layout.applied_to(Source(items(), sizes.total(), sizes, colour, classes=tuple(map(str, classes)), peak=peak))
+    notes = (f"The fourth channel of {name} is read as transparency, which data.channels: 4 keeps.",) if rgba else ()
+    source = Source(items(), sizes.total(), sizes, channels, classes=tuple(map(str, classes)), peak=peak, notes=notes)
+    return layout.applied_to(source)
 
 
 def _map_arrays(path: Path, stack: ExitStack) -> tuple[dict[str, np.ndarray], list[str]]:
@@ -140,31 +144,31 @@ def _channels_last(array: np.ndarray, name: str) -> np.ndarray:
         raise UserError(f"{name} runs from {low:g} to {high:g}. Save it as uint8 or uint16, or as floats from 0 to 1.")
     if array.ndim == 3:
         return array[..., None]
-    first, last = array.shape[1] in (1, 3, 4), array.shape[3] in (1, 3, 4)
-    if first == last:
-        raise UserError(f"{name} has shape {array.shape}: just one of axes 1 and 3 must be its 1, 3 or 4 channels.")
-    array = array.transpose(0, 2, 3, 1) if first else array
-    if array.shape[3] == 4 and not _is_alpha(array[:: max(len(array) // 64, 1), :, :, 3], high):
-        raise UserError(
-            f"The fourth channel of {name} does not look like transparency, and latentry trains on 1 or 3 channels. "
-            "Save only the channels that you want."
-        )
-    return array
+    return np.moveaxis(array, channel_axis(array.shape[1:], name) + 1, 3)
 
 
-def _is_alpha(band: np.ndarray, opaque: float) -> bool:
-    return bool(band.max() == opaque and np.mean((band == 0) | (band == opaque)) >= ALPHA_SHARE)
+def channel_axis(shape: tuple[int, ...], name: str) -> int:
+    """Return 0 for an image that is (C, H, W), or 2 for one that is (H, W, C)."""
+    for usual in ((1, 3), (4,), range(1, MAX_CHANNELS + 1)):
+        if (shape[0] in usual) != (shape[2] in usual):
+            return 0 if shape[0] in usual else 2
+    if max(shape) <= MAX_CHANNELS and (shape[1] == shape[2]) != (shape[0] == shape[1]):  # tiny square images
+        return 0 if shape[1] == shape[2] else 2
+    raise UserError(
+        f"{name} has images of shape {shape}: just one of the first and last axes must be their 1 to {MAX_CHANNELS} "
+        "channels."
+    )
 
 
 def _sixteen_bit(array: np.ndarray) -> bool:
     return array.dtype.kind in "iu" and array.itemsize == 2
 
 
-def _read(image: np.ndarray, binary: bool) -> np.ndarray | Samples:
+def _read(image: np.ndarray, binary: bool, rgba: bool) -> np.ndarray | Samples:
     """Convert one image's values. In a `binary` set they run from 0 to 1, whatever their type, and 1 is white."""
     if _sixteen_bit(image) and not binary:
-        return Samples(image, MODES[image.shape[2]])
+        return Samples(image, "RGBA" if rgba else {1: "L", 3: "RGB"}.get(image.shape[2], BANDS))
     if image.dtype.kind in "bf" or binary:
         image = np.rint(image.astype(np.float32) * 255)
     image = image.astype(np.uint8, copy=False)
-    return Samples(image, "RGBA", 255).levels() if image.shape[2] == 4 else image
+    return Samples(image, "RGBA", 255) if rgba else image

@@ -36,4 +36,5 @@ class Named(SourceReader):
 
         count = sum(known.counts)
         sizes = Counter({known.shape[1:]: count})
-        return Source(items(), count, sizes, known.shape[0] == 3, frozenset(SPLITS), known.classes, published=True)
+        channels = Counter({known.shape[0]: count})
+        return Source(items(), count, sizes, channels, frozenset(SPLITS), known.classes, published=True)

@@ -7,13 +7,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from latentry.data import archives
 from latentry.data.location import is_clutter
 from latentry.data.source import Source
 from latentry.data.sources.base import PathReader
-from latentry.data.statuses import Unreadable
+from latentry.data.statuses import Unreadable, refuse
 from latentry.data.tables import Columns, source_of_files
 
 
@@ -32,7 +32,7 @@ class Zip(PathReader):
                 garbled |= not is_utf8
         unpacked = sum(member.file_size for member in members.values() if not _too_large(member))
         archives.refuse_huge_expansion(self.path, unpacked, "unpack it, and give the folder as the source")
-        files = {name: partial(_open_member, archive, members[name]) for name in sorted(members)}
+        files = {name: _Member(_open_member, archive, members[name]) for name in sorted(members)}
         source = source_of_files(files, self.columns, str(self.path), advance)
         if not garbled:
             return source
@@ -41,6 +41,16 @@ class Zip(PathReader):
             "with their encoding (`python -m zipfile --metadata-encoding gbk -e FILE FOLDER`), and give the folder."
         )
         return replace(source, notes=(*source.notes, note))
+
+
+class _Member(partial[IO[bytes]]):
+    """This opens a member of an archive. Another process, which cannot be sent the archive, is sent its content."""
+
+    def __reduce__(self) -> Any:
+        try:
+            return partial, (io.BytesIO, self().read())
+        except Unreadable as fault:
+            return partial, (refuse, str(fault))
 
 
 def _name_of(member: zipfile.ZipInfo) -> tuple[str, bool]:

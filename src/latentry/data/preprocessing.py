@@ -1,0 +1,135 @@
+"""Fit a decoded image to a model's channels and size."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from latentry.config.schema import Resize, Shape
+from latentry.data.samples import Samples
+from latentry.data.statuses import Unreadable
+
+OWN_SIZE = (0, 0)  # as a shape's sides: each image keeps its own
+UNSCALED_SHARE = 0.4
+PLASTIC = 1.324717957  # its inverse powers are the steps of a sequence that covers a square evenly
+STEPS = {
+    "crop": "resize to cover the shape (bicubic), centre-crop",
+    "pad": "resize to fit inside the shape (bicubic), pad evenly with zeros",
+    "stretch": "resize to the shape (bicubic)",
+}
+
+Box = tuple[float, float, float, float]  # left, top, right, bottom
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """These settings turn an image into a model's input. A saved model remembers them."""
+
+    shape: Shape
+    bit_depth: int | None = None  # at which 16-bit images are read. None leaves that to the images
+    resize: Resize = "crop"
+    alpha: bool = False  # whether the fourth channel is transparency
+
+    @classmethod
+    def of(cls, shape: Sequence[int], about: Mapping[str, Any]) -> "Preprocessing":
+        """Read the settings of a saved model, from `vae.shape` and `vae.about`."""
+        channels, height, width = shape
+        return cls((channels, height, width), about.get("bit_depth"), about.get("resize", "crop"), "alpha" in about)
+
+    def about(self) -> dict[str, Any]:
+        """Return the entries of config.json from which `of` gives these settings back."""
+        return {
+            "bit_depth": self.bit_depth,
+            "resize": self.resize,
+            **({"alpha": True} if self.alpha else {}),
+            "preprocessing": f"{STEPS[self.resize]}, divide by 255, apply `pixels`",
+        }
+
+    @property
+    def keeps_size(self) -> bool:
+        return self.shape[1:] == OWN_SIZE
+
+    def at_own_size(self) -> "Preprocessing":
+        return replace(self, shape=(self.shape[0], *OWN_SIZE))
+
+    def boxes(self, size: Sequence[int]) -> tuple[Box, tuple[int, int, int, int]]:
+        """Return the box of an image of this (height, width) that is kept, and the box of the input that it fills."""
+        high, wide = size
+        height, width = size if self.keeps_size else self.shape[1:]
+        kept, filled = (0.0, 0.0, float(wide), float(high)), (0, 0, width, height)
+        if self.resize == "stretch" or wide * height == width * high:
+            return kept, filled
+        if self.resize == "crop":
+            across, down = min(wide, width / height * high), min(high, wide / (width / height))
+            left, top = (wide - across) / 2, (high - down) / 2
+            return (left, top, left + across, top + down), filled
+        scale = min(height / high, width / wide)
+        across, down = max(1, round(wide * scale)), max(1, round(high * scale))
+        left, top = (width - across) // 2, (height - down) // 2
+        return kept, (left, top, left + across, top + down)
+
+    def with_channels(self, image: np.ndarray | Samples) -> np.ndarray:
+        """Convert an image to uint8 (H, W, C). Of more channels than the shape has, the first are kept."""
+        channels = self.shape[0]
+        if isinstance(image, Samples):
+            depth = self.bit_depth or 16
+            image = image.rgba(depth) if channels == 4 and image.has_alpha else image.levels(depth)
+        found = image.shape[2]
+        if found == 3 and channels == 1:
+            return np.asarray(Image.fromarray(image).convert("L"))[..., None]
+        if found in (1, 3) and self.alpha:
+            return np.asarray(Image.fromarray(image[..., 0] if found == 1 else image).convert("RGBA"))
+        if found == 1 and channels == 3:
+            return image.repeat(3, 2)
+        if found < channels:
+            raise Unreadable(f"too few channels: {found} of {channels}")
+        return image[..., :channels]
+
+    def fit(self, pixels: np.ndarray) -> np.ndarray:
+        """Fit (H, W, C) to the size, and return (C, H, W)."""
+        if self.keeps_size or pixels.shape[:2] == self.shape[1:]:
+            return self._whitened(pixels).transpose(2, 0, 1)
+        kept, (left, top, right, bottom) = self.boxes(pixels.shape[:2])
+        fitted = np.zeros((*self.shape[1:], pixels.shape[2]), np.uint8)
+        fitted[top:bottom, left:right] = _resized(self._images(pixels), (right - left, bottom - top), kept)
+        return self._whitened(fitted).transpose(2, 0, 1)
+
+    def crops(self, pixels: np.ndarray, most: int, seed: int) -> np.ndarray:
+        """Cut (crops, C, H, W) from an image (H, W, C). One little larger than the size gives few, and a smaller, none.
+
+        Some keep the image's own resolution. The others' scales run geometrically from that to the whole shorter side.
+        """
+        (_, height, width), (high, wide) = self.shape, pixels.shape[:2]
+        largest = min(high / height, wide / width)
+        count = min(most, math.ceil(2 * high * wide / (height * width)) - 2) if largest >= 1 else 0
+        crops, images = np.empty((count, *self.shape), np.uint8), self._images(pixels)
+        start, down, across = np.random.default_rng(seed).random(3)
+        for number in range(count):
+            scale = largest ** max(((number + start) / count - UNSCALED_SHARE) / (1 - UNSCALED_SHARE), 0)
+            rows, columns = round(height * scale), round(width * scale)
+            top = int((down + number / PLASTIC) % 1 * (high - rows + 1))
+            left = int((across + number / PLASTIC**2) % 1 * (wide - columns + 1))
+            crop = _resized(images, (width, height), (left, top, left + columns, top + rows), reducing_gap=3)
+            crops[number] = self._whitened(crop).transpose(2, 0, 1)
+        return crops
+
+    def _images(self, pixels: np.ndarray) -> list[Image.Image]:
+        """Hand (H, W, C) to Pillow: whole if it is RGB or RGBA, and otherwise a channel at a time."""
+        whole = pixels.shape[2] == 3 or (pixels.shape[2] == 4 and self.alpha)
+        return [Image.fromarray(part) for part in ([pixels] if whole else np.moveaxis(pixels, 2, 0))]
+
+    def _whitened(self, pixels: np.ndarray) -> np.ndarray:
+        """Make fully transparent pixels white, so that a model does not learn colours that nobody sees."""
+        if self.alpha and pixels.shape[2] == 4:
+            return np.where(pixels[..., 3:] == 0, np.array([255, 255, 255, 0], np.uint8), pixels)
+        return pixels
+
+
+def _resized(
+    images: list[Image.Image], size: tuple[int, int], box: Box, reducing_gap: float | None = None
+) -> np.ndarray:
+    parts = [np.atleast_3d(np.asarray(one.resize(size, Image.Resampling.BICUBIC, box, reducing_gap))) for one in images]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, 2)
