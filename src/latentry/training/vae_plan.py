@@ -11,7 +11,7 @@ from latentry.config.components import losses, rule_metric
 from latentry.config.schema import Params
 from latentry.data.batches import Batch, ImageBatches, whole_or_cropped
 from latentry.data.crops import Crops
-from latentry.data.split import Split, labels_of
+from latentry.data.split import Split, labels_of, numeric
 from latentry.evaluation.rule_metric import require_rule_labels, rule_means
 from latentry.evaluation.selection import Rule
 from latentry.metrics.elbo import elbo
@@ -35,7 +35,7 @@ class VaePlan(TrainingPlan):
         """Prepare to train `trained`, which is the VAE, or the one component that this phase trains."""
         super().__init__(params.train)
         self.params, self.vae, self.model, self.splits = params, vae, trained, (train, validation)
-        columns = {**train, "labels": labels_of(train).astype(np.int64)}
+        columns = {**numeric(train), "labels": labels_of(train).astype(np.int64)}
         self.data = {name: torch.from_numpy(np.require(column, requirements="W")) for name, column in columns.items()}
         self.rule = Rule.of(params, vae.shape)
         require_rule_labels(params, train, validation)

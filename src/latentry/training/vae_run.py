@@ -98,9 +98,8 @@ class VaeRun(TrainingRun):
         vae.trained_on = all_trained_on(vae, train)
         vae.reference = reference_for(vae, data.split("validation")["images"])
         vae.about |= {
-            "bit_depth": data.bit_depth,
+            **data.preprocessing.about(),
             "own_resolution": self.cropped,
-            "preprocessing": "resize to cover the shape (bicubic), centre-crop, divide by 255, apply `pixels`",
             "protocol": make_protocol(vae.pixels, str(vae.likelihood.measure), vae.shape, data.fingerprints, given),
             "latents": latent_statistics(elbo(vae, subset(train, count), samples=0)),
         }
