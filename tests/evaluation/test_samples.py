@@ -56,7 +56,7 @@ def test_copies_are_told_from_new_images_and_from_blur(digits):
     [
         (30, 1.0, (31, 30), "healthy", "", "are near real images"),
         (30, 1.0, (40, 30), "healthy", "train.epochs", "are near real images"),
-        (80, 1.0, (80, 80), "healthy", "", "a rough likeness"),
+        (80, 1.0, (80, 80), "rough samples", "train.epochs", "a rough likeness"),
         (150, 1.0, (150, 150), "poor samples", "data.source", "expect blobs"),
         (250, 1.0, (250, 250), "worse than a baseline", "train.epochs", "expect blobs"),
         (3, 0.3, (3, 3), "copying", "data.source", "near copies"),

@@ -71,6 +71,8 @@ def _reconstruct(metrics: Mapping[str, Any], compared: Sequence[Comparison]) -> 
             if not is_even(metrics, one):
                 sizes = f"{held['active_units']:,} values of an image, against {one.components:,}"
                 said.append(f"That is not like with like: the model keeps {sizes}.")
+            elif one.loses and purpose(metrics) == "samples":
+                said.append("It is trained for samples, so expect a likeness of an image and not a faithful copy.")
         elif one.name == "independent_pixels":
             costs = f"{held['reconstruction']:,.1f} nats, where independent pixels cost {one.baseline:,.1f}"
             said.append(f"Given its latent, a validation image costs {costs}.")

@@ -12,7 +12,7 @@ from latentry.config.components import built_ins, find
 from latentry.config.schema import Params
 from latentry.errors import UserError
 from latentry.evaluation.comparisons import Comparison, comparisons
-from latentry.evaluation.jobs import FAR_SHARE, is_even, jobs, purpose, sample_share
+from latentry.evaluation.jobs import FAR_SHARE, NEAR_SHARE, is_even, jobs, purpose, sample_share
 from latentry.evaluation.protocol import magnitude
 from latentry.evaluation.selection import IN_NATS, Rule, is_copying
 from latentry.metrics.description import describe
@@ -152,9 +152,12 @@ class _Judge:
     def _of_samples(self) -> Iterator[Finding]:
         """Yield the findings of a model that its samples select. It overfits only if it copies."""
         improving = self.fall > 2 * (self.held[f"{self.rule.metric}_stderr"] or 0)
-        if (sample_share(self.compared) or 0) > FAR_SHARE:
+        share = sample_share(self.compared) or 0
+        if share > FAR_SHARE:
             reason = "Its samples are far from real images, as they are if those are too varied or too few for it."
             yield Finding("poor samples", reason, self.longer if improving else MORE_OF_ONE_KIND)
+        elif share > NEAR_SHARE:
+            yield Finding("rough samples", "Its samples are only a rough likeness of real images.", self.longer)
         if self.held["images"] < MIN_VALIDATION_IMAGES:
             reason = f"Validation has too few images to judge samples by: {self.held['images']}."
             yield Finding("inconclusive", reason, MORE_IMAGES)
