@@ -1,85 +1,115 @@
-"""`make gpu`: the reference network under each setting of a GPU, beside the textbook loop there.
+"""`make gpu`: train each recipe on the GPU, beside the CPU for its result and beside a plain loop for its speed.
 
-A setting is correct if its held-out negative ELBO is among those of the CPU's seeds. The images are the packaged
-digits, several times over, so nothing is downloaded.
+A setting is correct if a short run at the CPU's batch size ends among the CPU's seeds. Speed is at the GPU's own batch
+size, with every loss on. Nothing is downloaded: the images are the packaged digits, and feature networks get random
+weights.
 """
 
 import argparse
+import copy
 import statistics
-from functools import partial
-from itertools import product
+from functools import cache, partial
+from unittest import mock
 
 import numpy as np
+import steps
 import torch
-from common import REFERENCE, interleaved, textbook
+from common import interleaved, textbook
+from torch.nn import functional as F
 
+from latentry.components.distributions import seeded
+from latentry.components.hub import HubNetwork
+from latentry.components.optional import library
+from latentry.config.recipes import RECIPES, recipe_params
 from latentry.data.named import read_sample
+from latentry.diffusion.plan import DenoiserPlan
 from latentry.errors import UserError
 from latentry.metrics.elbo import elbo
-from latentry.training.devices import describe, pick_device
-from latentry.training.vae_run import VaeRun
+from latentry.models.classes import NO_CLASSES
+from latentry.training.devices import cuda_flags, describe, pick_device
+from latentry.training.loop import Loop
 
-TEXTBOOK, TARGET = "Textbook loop", 10
-SEEDS, DEVIATIONS = 5, 4  # the CPU's runs, and how far from their mean a correct one may end
-
-
-def settings(device):
-    """By name: changes to params, and whether the loss is compiled. Those likeliest to fail come last."""
-    graphs = (False, True) if device.type == "cuda" else (False,)
-    return {
-        ", ".join([precision, *["CUDA graph"] * graph, *["torch.compile"] * compiled]): (
-            {"train.device": device.type, "train.precision": precision, "train.cuda_graph": graph},
-            compiled,
-        )
-        for compiled, graph, precision in product((False, True), graphs, ("float32", "bfloat16"))
-    }
+DENOISER = "latent-diffusion's denoiser"
+TRAINED = [*(name for name in ("reference", *steps.RECIPES, "defects") if name in RECIPES), DENOISER]
+SETTINGS = {"default": {}, "float32": {"train.precision": "float32"}, "CUDA graph": {"train.cuda_graph": True}}
+SEEDS, DEVIATIONS, LEAST_SHARE = 3, 4, 0.03  # a correct run ends within the larger of the last two of the seeds' mean
+HELD_OUT = 32
 
 
-def main(device, rounds=3, images=48_000, backend="inductor"):
+@cache
+def untrained(name, **options):
+    with seeded(0):
+        return library("timm").create_model(name.removeprefix("timm/"), **options).eval().requires_grad_(False)
+
+
+def images_for(name, count, side):
     digits = read_sample()[0][1]
-    train, held_out = np.resize(digits[:8000], (images, *digits.shape[1:])), digits[8000:9000]
-    params = REFERENCE.replace({"train.epochs": 2 + rounds})
+    if name == "reference":
+        return np.resize(digits, (40 * count, *digits.shape[1:]))
+    return F.interpolate(torch.from_numpy(digits[: 3 * count].reshape(count, 3, 28, 28).copy()), side).numpy()
 
-    def score(run):
-        return elbo(run.vae, {"images": held_out}).terms()["neg_elbo"]
 
-    runs, contenders, failures = {}, {TEXTBOOK: textbook(train, device)}, {}
-    for name, (changes, compiled) in settings(device).items():
+def loop_for(name, images, changes):
+    if name != DENOISER:
+        return steps.loop_for(name, images, changes)
+    means = F.interpolate(torch.from_numpy(images) / 255, images.shape[2] // 4)
+    data = {"posteriors": torch.stack([means, torch.full_like(means, 0.1)], 1)}
+    length = {"denoiser.steps": changes["train.max_steps"] or 2000}
+    params, held_out = (
+        recipe_params("latent-diffusion", changes | length),
+        {"posteriors": data["posteriors"][:HELD_OUT]},
+    )
+    return Loop(DenoiserPlan(params, data, held_out, 0.1, 0.3, NO_CLASSES), params.seed)
+
+
+def result(name, images, length, changes):
+    """Train briefly, and return the held-out loss."""
+    loop = loop_for(name, images[HELD_OUT:], {"train.max_steps": length, "train.gpu_scale": 1} | changes)
+    score = list(loop.epochs())[-1]["score"]
+    with cuda_flags():
+        return score if name == DENOISER else elbo(loop.plan.vae, {"images": images[:HELD_OUT]}).terms()["neg_elbo"]
+
+
+def compare(name, device, images, length, rounds):
+    """Print a recipe's rows, and return the settings that failed."""
+    on_cpu = [
+        result(name, images, length, SETTINGS["float32"] | {"train.device": "cpu", "seed": n}) for n in range(SEEDS)
+    ]
+    mean, deviation, there = statistics.mean(on_cpu), statistics.stdev(on_cpu), {"train.device": device.type}
+
+    def endless(changes):
+        return steps.with_every_loss(loop_for(name, images, steps.UNLIMITED | there | changes))
+
+    failed = []
+    for setting, changes in SETTINGS.items():
         try:
-            run = VaeRun(params.replace(changes), {"images": train}, {"images": held_out})
-            if compiled:
-                run.loops[0].plan.loss = torch.compile(run.loops[0].plan.loss, backend=backend)
-            next(epochs := run.epochs())  # which compiles and captures
-        except Exception as error:  # such as a box without a C compiler: the other settings still count
-            failures[name] = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-        else:
-            runs[name], contenders[name] = run, partial(next, epochs)
-    seconds = interleaved(contenders, rounds)
+            found, loop = result(name, images, length, there | changes), endless(changes)
+            plain = textbook(images, device) if name == "reference" else steps.plain_epoch(endless(changes))
+            with mock.patch.object(loop.plan, "validate", lambda: (0.0, {})):
+                seconds = interleaved({"ours": partial(next, epochs := loop.epochs()), "plain": plain}, rounds)
+                epochs.close()
+        except Exception as error:  # the other settings still count
+            print(f"| {name} | {setting} | {type(error).__name__}: {str(error).strip().partition(chr(10))[0]} |")
+            failed.append(f"{name}, {setting}")
+            continue
+        correct = abs(found - mean) <= max(DEVIATIONS * deviation, LEAST_SHARE * abs(mean))
+        rate = len(images) * loop.visits / seconds["ours"]
+        cells = [f"{setting} ({loop.plan.precision})", loop.plan.batch_size, f"{rate:,.0f}"]
+        cells += [f"{seconds['plain'] / seconds['ours']:.1f}", f"{found:.5g}", f"{mean:.5g} ± {deviation:.2g}"]
+        print(f"| {name}", *cells, "yes |" if correct else "NO |", sep=" | ", flush=True)
+        if not correct:
+            failed.append(f"{name}, {setting}")
+    return failed
 
-    on_cpu = []
-    for seed in range(SEEDS):
-        run = VaeRun(
-            params.replace({"train.device": "cpu", "train.precision": "float32", "seed": seed}),
-            {"images": train},
-            {"images": held_out},
-        )
-        list(run.epochs())
-        on_cpu.append(score(run))
-    mean, deviation = statistics.mean(on_cpu), statistics.stdev(on_cpu)
-    scores = {name: score(run) for name, run in runs.items()}
-    correct = [name for name, found in scores.items() if abs(found - mean) <= DEVIATIONS * deviation]
 
-    print(f"{describe(device)}, torch {torch.__version__}. The CPU's seeds end at {mean:.2f} ± {deviation:.2f}.\n")
-    print("| Loop | Images/s | x textbook | Held-out negative ELBO | Correct |\n|---|--:|--:|--:|---|")
-    for name, took in seconds.items():
-        result = f"{scores[name]:.2f} | {'yes' if name in correct else 'NO'}" if name in scores else " | "
-        print(f"| {name} | {len(train) / took:,.0f} | {seconds[TEXTBOOK] / took:.1f} | {result} |")
-    for name, cause in failures.items():
-        print(f"\n{name} failed. {cause}")
-    if "float32" not in correct:
-        raise SystemExit("\nThe default setting, float32, does not give the CPU's results.")
-    best = min(correct, key=seconds.get)
-    print(f"\nFastest correct setting: {best}, at {seconds[TEXTBOOK] / seconds[best]:.1f}x. The target is {TARGET}x.")
+def main(device, names=TRAINED, count=256, side=64, length=40, rounds=3):
+    print(f"{describe(device)}, torch {torch.__version__}\n")
+    print("| Recipe | Setting | Batch | Images/s | x plain loop | Held-out loss | On the CPU | Correct |")
+    print("|---|---|--:|--:|--:|--:|--:|---|")
+    with mock.patch.object(HubNetwork, "load", lambda self, **options: copy.deepcopy(untrained(self.name, **options))):
+        failed = [one for name in names for one in compare(name, device, images_for(name, count, side), length, rounds)]
+    if failed:
+        raise SystemExit(f"\nThese failed, or do not give the CPU's results: {'; '.join(failed)}.")
 
 
 def find_gpu():
@@ -88,7 +118,7 @@ def find_gpu():
     except UserError as error:
         raise SystemExit(f"Error: {error}") from None
     if device.type == "cpu":
-        raise SystemExit(f"Error: make gpu needs a GPU, and the device here is {describe(device, 'auto')}.")
+        raise SystemExit("Error: make gpu needs a GPU, and this machine has none.")
     return device
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import steps
 import torch
-from common import REFERENCE, decoder_body, encoder_body, hardware, interleaved, textbook, timed
+from common import REFERENCE, decoder_body, encoder_body, hardware, interleaved, textbook
 from projects import read, run, scratch_project
 from pythae.data.datasets import BaseDataset
 from pythae.models import VAE, VAEConfig
@@ -27,7 +27,7 @@ from latentry.data.prepared import Prepared
 from latentry.metrics.nll import nll
 from latentry.record import Record
 from latentry.tracking.runs import tracker
-from latentry.training.devices import uses_bfloat16
+from latentry.training.devices import precision_on
 from latentry.training.vae_run import VaeRun
 
 # Forward, and two products backward, less the gradient of the input, which nobody needs.
@@ -80,22 +80,16 @@ def latentry_epochs(precision, data, stack):
     return epoch, run.vae
 
 
-def matrix_rate(dtype):
-    """FLOP/s of a large product."""
-    a, b = torch.randn(2, 2048, 2048).to(dtype)
-    return 2 * 2048**3 / min(timed(lambda: a @ b) for _ in range(5))
-
-
 def compare(rounds):
     with scratch_project(recipe="reference"), ExitStack() as stack:
         run("dvc", "repro", "prepare")
         data = Prepared.open(Path("data/prepared"))
         images, trainer = data.split("train")["images"], pythae_trainer(data.split("train")["images"])
-        precisions = ["bfloat16"] * uses_bfloat16("auto", torch.device("cpu")) + ["float32"]
+        precisions = list(dict.fromkeys([precision_on(torch.device("cpu")), "float32"]))
         ours = {f"latentry, {precision}": latentry_epochs(precision, data, stack) for precision in precisions}
         peers = {"Pythae": lambda: trainer.train_step(1), "Textbook loop": textbook(images)}
         seconds = interleaved({name: epoch for name, (epoch, _) in ours.items()} | peers, rounds)
-        rates = {precision: matrix_rate(getattr(torch, precision)) for precision in precisions}
+        rates = {precision: steps.matrix_rate(getattr(torch, precision)) for precision in precisions}
         print("| Training | Images/s | x Pythae 0.1.2 | x textbook | Share of the measured matrix rate |")
         print("|---|--:|--:|--:|--:|")
         for name, took in seconds.items():

@@ -1,18 +1,20 @@
 """A stand-in for a GPU on a machine that has none. It computes on the CPU, and refuses what CUDA would.
 
 That is: an operation on tensors of two devices, a generator of the wrong device, and NumPy's view of a device's tensor.
+It refuses a batched outer product too, which torch gives to Triton, so that it fails on a box without a C compiler.
 Within `never_waiting`, it also refuses whatever makes the host wait, which a CUDA graph cannot hold.
 """
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from latentry.training import devices, loop, plan
+from latentry.training import devices, loop, plan, replay
 
 DEVICE, CPU, aten = torch.device("meta"), torch.device("cpu"), torch.ops.aten
 COPIES = (aten.copy_, aten._to_copy)
@@ -115,6 +117,8 @@ def _check(op, args, leaves, there):
     may_mix = name in COPIES or (name in INDEXING and isinstance(args[0], Remote))
     if (written or any(x.dim() for x in local)) and not may_mix:
         raise RuntimeError(f"{op} got tensors of two devices.")
+    if name is aten.bmm and args[0].shape[2] == 1:
+        raise RuntimeError(f"{op} of an outer product needs a C compiler.")
     masked = name in INDEXING and any(index is not None and index.dtype == torch.bool for index in args[1])
     if _waiting_refused and (name in READING or masked or (may_mix and (local or not there))):
         raise RuntimeError(f"{op} waits for the device.")
@@ -127,6 +131,36 @@ def never_waiting():
         yield
     finally:
         _waiting_refused.pop()
+
+
+def replay_as_a_graph(run, patch):
+    """Have a loop on the CPU take its steps through GraphedStep, and return the list of its captures.
+
+    As in a CUDA graph, a capture keeps the kernels and their memory, changes nothing, and forgets all Python.
+    """
+    graphs, stream = [], SimpleNamespace(wait_stream=id)
+
+    @contextmanager
+    def capture(graph, stream):
+        own = run.plan
+        changed = [*own.model.state_dict().values(), *own.state().values(), *own.scheduled.values()]
+        before = [(tensor, tensor.clone()) for tensor in (*changed, own.sums, own.skipped)]
+        with torch.random.fork_rng([]), replay._Recorder() as recorder:
+            yield
+        assert not recorder.reads_values
+        for tensor, values in before:
+            tensor.copy_(values)
+        graph.replay = lambda: [kernel() for kernel in recorder.kernels]
+        graphs.append(graph)
+
+    patch.setattr(replay, "MOST_BYTES", float("inf"))
+    patch.setattr(torch.cuda, "CUDAGraph", SimpleNamespace)
+    patch.setattr(torch.cuda, "graph", capture)
+    patch.setattr(torch.cuda, "stream", nullcontext)
+    for name in ("Stream", "current_stream"):
+        patch.setattr(torch.cuda, name, lambda: stream)
+    run.step = loop.GraphedStep(run.plan)
+    return graphs
 
 
 def _from_values(make, data, *args, device=None, **options):

@@ -95,7 +95,7 @@ def test_equivariance_costs_nothing_only_for_a_decoder_that_turns_with_its_laten
     ("losses", "changes", "message"),
     [
         ({"patchgan": 1}, {"train__crop": 8}, "patchgan needs 12 pixels a side, not 8"),
-        ({"patchgan": 1}, {"train__cuda_graph": True}, "Set train.cuda_graph false"),
+        ({"equivariance": 1}, {"train__cuda_graph": True}, "Set train.cuda_graph false"),
         ({"equivariance": 1}, {"model__network": "conv"}, "needs latents at the positions of a map"),
     ],
 )

@@ -11,7 +11,7 @@ import torch
 
 from latentry.components import hub
 from latentry.components.distributions import seeded
-from latentry.training.devices import pick_device
+from latentry.training.devices import cuda_flags, pick_device
 
 
 class Gpu(NamedTuple):
@@ -32,7 +32,8 @@ def _cuda_never_waiting():
 @pytest.fixture
 def gpu():
     if (device := pick_device()).type != "cpu":
-        yield Gpu(device.type, device, _cuda_never_waiting if device.type == "cuda" else nullcontext)
+        with cuda_flags():
+            yield Gpu(device.type, device, _cuda_never_waiting if device.type == "cuda" else nullcontext)
     else:
         with second_device.second_device() as device:
             yield Gpu("cuda", device, second_device.never_waiting)

@@ -1,60 +1,156 @@
 """Choosing a device. torch's answers about a card are stood in for, in its own words, since there is none here."""
 
-from types import SimpleNamespace
+import json
+from functools import cache
 
 import pytest
 import torch
 from projects import latentry, read, refusal, set_params, stages
-from second_device import DEVICE, never_waiting, second_device
+from second_device import DEVICE, never_waiting, replay_as_a_graph, second_device
+from small import fit, loop_for, small
 
 from latentry.errors import UserError
-from latentry.models.batch_size import batch_size
-from latentry.training.devices import describe, pick_device
+from latentry.models import batch_size
+from latentry.models.saving import weights_of
+from latentry.training import checkpoint, devices
+from latentry.training.devices import describe, pick_device, precision_on
+from latentry.training.muon import orthogonalise
+from latentry.training.vae_plan import VaePlan
 
+CUDA = torch.device("cuda")
 NO_KERNEL = "CUDA error: no kernel image is available for execution on the device\nSearch for ..."
+OLD_DRIVER = "The NVIDIA driver on your system is too old (found version 12020). Please update your GPU driver"
 
 
 @pytest.fixture
 def card(monkeypatch):
-    def answering(error):
+    def answering(error=None, built=True):
         def ones(*_, device):
             if error:
                 raise torch.AcceleratorError(error)
             return torch.tensor(1.0)
 
         monkeypatch.setattr(torch, "ones", ones)
+        monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: built)
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: built and error != OLD_DRIVER)
 
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "_device_count_nvml", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda *_: "GTX 1080")
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (6, 1))
     return answering
 
 
-def test_auto_takes_a_card_that_works(card):
-    card(None)
-    assert describe(pick_device("auto"), "auto") == "cuda (GTX 1080)"
-    assert describe(pick_device("cpu"), "cpu") == "cpu"
+def flags():
+    found = devices.set_cuda_flags()
+    devices.set_cuda_flags(found)
+    return found
 
 
-def test_auto_passes_over_a_card_without_kernels_and_says_why(card):
-    card(NO_KERNEL)
-    assert describe(pick_device("auto"), "auto").startswith(f"cpu, since torch {torch.__version__} has no kernels")
-    with pytest.raises(UserError, match=r"GTX 1080.*compute capability 6\.1, or set train\.device to auto"):
-        pick_device("cuda")
+def test_auto_takes_a_card_that_works_and_sets_no_flag(card):
+    card()
+    with devices.cuda_flags(devices.TF32):
+        assert describe(pick_device("auto")) == "cuda (GTX 1080)"
+        assert flags() == devices.TF32
 
 
-def test_a_card_that_is_full_is_not_passed_over(card):
-    card("CUDA error: out of memory\nSearch for ...")
-    with pytest.raises(UserError, match=r"\(CUDA error: out of memory\)\. Free it"):
-        pick_device("auto")
+@pytest.mark.parametrize(
+    ("error", "built", "message"),
+    [
+        (NO_KERNEL, True, r"no kernels for the GTX 1080.*compute capability 6\.1"),
+        (OLD_DRIVER, True, "its driver is too old for torch .* Update the driver"),
+        ("CUDA error: out of memory\nSearch for ...", True, r"cannot be used \(CUDA error: out of memory\)"),
+        (None, False, "is built without CUDA"),
+    ],
+)
+def test_a_card_that_torch_cannot_use_stops_the_run(error, built, message, card):
+    card(error, built)
+    for wanted in ("auto", "cuda"):
+        with pytest.raises(UserError, match=f"{message}.*set train.device to cpu"):
+            pick_device(wanted)
+    assert describe(pick_device("cpu")) == "cpu"
+
+
+def test_a_hidden_card_is_no_error(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "_raw_device_count_nvml", lambda: 1)
+    assert pick_device().type != "cuda"
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    assert devices._has_card()
+
+
+@pytest.mark.parametrize(("native", "auto"), [(True, "bfloat16"), (False, "float32")])
+def test_auto_is_bfloat16_on_a_card_that_has_it(native, auto, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: native or including_emulation)
+    assert [precision_on(CUDA, wanted) for wanted in ("auto", "tf32", "float32")] == [auto, "tf32", "float32"]
+    assert precision_on(torch.device("cpu"), "tf32") == "float32"
+
+
+@pytest.mark.parametrize(("precision", "in_steps"), [("bfloat16", devices.TF32), ("float32", devices.EXACT)])
+def test_only_steps_may_use_tf32_and_the_callers_flags_come_back(precision, in_steps, digits, monkeypatch):
+    seen, theirs = {}, ("tf32", "ieee", False, True)
+    monkeypatch.setattr(VaePlan, "step", lambda *_: seen.update(step=flags()))
+    monkeypatch.setattr(VaePlan, "validate", lambda _: seen.update(validation=flags()) or (0, {}))
+    with devices.cuda_flags(theirs):
+        fit(small(train__precision=precision, train__epochs=1), digits[:8], digits[:8])
+        assert flags() == theirs
+    assert seen == {"step": in_steps, "validation": devices.EXACT}
+
+
+def test_a_run_from_a_card_keeps_its_batch_and_its_steps_on_a_cpu(digits, tmp_path):
+    params, data, sizes = small(train__batch_size=8, train__gpu_scale=4), (digits[:20], digits[:8]), []
+    here = loop_for(params, *data, checkpoint=tmp_path / "state")
+    (tmp_path / checkpoint.SETTLED).write_text(json.dumps({"cuda": True, "precision": "bfloat16"}))
+    moved = loop_for(params, *data, checkpoint=tmp_path / "state")
+    moved.step = lambda batch: sizes.append(len(batch["images"]))
+    list(moved.epochs())
+    assert (here.plan.batch_size, here.steps, moved.steps, sizes) == (8, 9, 9, [32, 32, 16] * 3)
+    finished = loop_for(params, *data, checkpoint=tmp_path / "state")
+    assert finished.state.resolved == {"device": "cpu", "precision": "float32", "batch_size": "32"}
+
+
+@pytest.mark.parametrize("natives", [(False, True), (True, False)])
+def test_a_resumed_run_is_in_bfloat16_only_if_both_devices_have_it(natives, digits, tmp_path, monkeypatch):
+    params, found = small(train__precision="auto", train__epochs=1), []
+    for native in natives:
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda native=native: {"avx512_bf16": native})
+        list((loop := loop_for(params, digits[:8], digits[:8], checkpoint=tmp_path / "state")).epochs())
+        found.append(loop.plan.half)
+    assert found == [natives[0], False]
 
 
 @pytest.mark.parametrize(("gigabytes", "digits", "photographs"), [(1, 510, 2), (8, 2040, 8), (80, 16326, 65)])
-def test_a_gpu_evaluates_larger_batches_by_its_memory(gigabytes, digits, photographs, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=gigabytes << 30))
-    assert [batch_size(values, torch.device("cuda")) for values in (784, 3 * 256**2)] == [digits, photographs]
-    assert batch_size(784, torch.device("cpu")) == 510
+def test_a_gpu_evaluates_larger_batches_by_its_free_memory(gigabytes, digits, photographs, monkeypatch):
+    free = iter([gigabytes << 30, 0])  # the size must hold while the memory is in use
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (next(free), 80 << 30))
+    monkeypatch.setattr(batch_size, "_memory", cache(batch_size._memory.__wrapped__))
+    assert [batch_size.batch_size(values, CUDA) for values in (784, 3 * 256**2)] == [digits, photographs]
+    assert batch_size.batch_size(784, torch.device("cpu")) == 510
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 1), (2, 1, 4), (2, 1, 72), (2, 16, 1)])
+def test_muon_needs_no_compiler_for_a_single_row_or_column(shape):
+    matrices = torch.randn(shape)
+    with second_device():
+        torch.testing.assert_close(orthogonalise(matrices.to(DEVICE)).cpu(), orthogonalise(matrices))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("network", "losses"),
+    [("resnet", {"feature-matching": 1, "projected-gan": 0.25}), ("autoencoder-kl", {"lpips": 1, "patchgan": 0.5})],
+)
+def test_a_graph_is_captured_again_when_a_term_joins(network, losses, digits, feature_networks, monkeypatch):
+    monkeypatch.setattr("latentry.training.cuda_graph.EAGER_STEPS", 1)
+    monkeypatch.setattr("latentry.training.loop.VALIDATIONS", 1)
+    params = small(model__network=network, model__width=4, data__pixels="levels", objective__losses=losses)
+    params = params.replace({"train.epochs": None, "train.max_steps": 16, "train.batch_size": 2})
+    params = params.replace({"train.cuda_graph": True, "selection.rule": "elbo", "objective.lpips_start": 0.3})
+    images = digits[:8, :, 6:22, 6:22].copy()
+    eager, graphed = (loop_for(params, images, images[:2]) for _ in range(2))
+    graphs = replay_as_a_graph(graphed, monkeypatch)
+    assert list(graphed.epochs()) == list(eager.epochs())
+    assert (len(graphs), weights_of(graphed.plan.model)) == (3, weights_of(eager.plan.model))
 
 
 def test_the_stand_in_for_a_gpu_refuses_what_cuda_would():

@@ -1,6 +1,7 @@
 import contextlib
 import json
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -51,11 +52,25 @@ def test_a_failed_write_keeps_the_checkpoint_and_a_cut_one_starts_over(data, tmp
     path = tmp_path / "state"
     list(loop_for(small(), *data, checkpoint=path).epochs())
     (tmp_path / ".state.latentry-draft").symlink_to("/dev/full")
+    (failing := checkpoint.Checkpoint(path)).save({}, {})
     with pytest.raises(OSError, match="No space"):
-        checkpoint.Checkpoint(path).save({}, {})
+        failing.wait()
     assert loop_for(small(), *data, checkpoint=path).state.steps == 15
     path.write_bytes(path.read_bytes()[:-100])
     assert loop_for(small(), *data, checkpoint=path).state.steps == 0
+
+
+def test_training_goes_on_while_a_checkpoint_is_written(tmp_path, monkeypatch):
+    may_write, write = threading.Event(), checkpoint.fileio.write_files
+    monkeypatch.setattr(checkpoint.fileio, "write_files", lambda files: may_write.wait(10) and write(files))
+    monkeypatch.setattr(checkpoint, "SHORTEST_WAIT", 0)
+    saving, weight = checkpoint.Checkpoint(tmp_path / "state"), torch.zeros(2)
+    saving.save({"model": {"weight": weight}}, {})
+    weight += 1
+    assert (saving.due, saving.load()) == (False, None)
+    may_write.set()
+    saving.wait()
+    assert saving.load()[0]["model"]["weight"].tolist() == [0, 0]
 
 
 def test_the_weights_kept_are_the_best_after_the_warm_up(data):

@@ -51,6 +51,6 @@ def _place(wanted: str, gpus: float) -> Placement:
 def _pick_on_node(wanted: str) -> Placement | UserError:
     """Pick the device on a node that has one of Ray's GPUs."""
     try:
-        return Placement((device := pick_device(wanted)).type, describe(device, wanted))
+        return Placement((device := pick_device(wanted)).type, describe(device))
     except UserError as error:
         return error

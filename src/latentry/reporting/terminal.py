@@ -28,7 +28,10 @@ def show_training(
     """Take `run` to its end under a progress bar. `listener` hears of each epoch."""
     rule = getattr(run.loops[-1].plan, "rule", Rule())
     if run.done < run.steps:
-        say_device(run.loops[0].plan.device_name)
+        say_device(run.resolved["device"])
+        if run.loops[0].moved or run.loops[0].device.type == "cuda":
+            began = ", as the run began on another device" if run.loops[0].moved else ""
+            say("Training takes batches of {batch_size} in {precision}".format_map(run.resolved) + f"{began}.")
     if len(run.loops) > 1:
         say("Training has two phases of equal length: the autoencoder, and then its prior.")
     if run.cut_short:

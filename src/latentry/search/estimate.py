@@ -11,6 +11,8 @@ from latentry.data.prepared import Prepared
 from latentry.project.inputs import training_split
 from latentry.search.halving import SLACK
 from latentry.search.history import TrialHistory
+from latentry.training.devices import cuda_flags
+from latentry.training.plan import length
 from latentry.training.vae_run import VaeRun
 
 TIMED_STEPS = 3
@@ -28,6 +30,8 @@ def announcement(params: Config, data: Prepared, history: TrialHistory, at_once:
     if history.cost:
         return f"{text}, of which {history.cost:.3g} are done."
     with contextlib.suppress(Exception):  # whatever is wrong with the starting params, their trial reports it
+        if params.train.device != "cpu":  # trials that share a card take turns on it
+            at_once = min(at_once, math.ceil(at_once * params.cluster.gpus_per_trial))
         runs = sum(rung.share * math.ceil(rung.trials / at_once) for rung in rungs)
         text += f", about {duration(runs * _seconds_of_a_run(params, data))} of updates at this machine's speed"
     torch.cuda.empty_cache()
@@ -45,10 +49,12 @@ def _seconds_of_a_run(params: Config, data: Prepared) -> float:
     torch.set_num_threads(params.cluster.cpus_per_trial)
     run = VaeRun.on(params, data, train=training_split(params, data))
     plan, times = run.loops[0].plan, []
-    examples = {name: rows[: plan.batch_size].to(plan.device) for name, rows in plan.data.items()}
+    chosen = torch.arange(plan.batch_size) % length(plan.data)
+    examples = {name: rows[chosen].to(plan.device) for name, rows in plan.data.items()}
     for _ in range(TIMED_STEPS):
         start = time.perf_counter()
-        plan.step(plan.batch(examples, torch.Generator(plan.device)))
+        with cuda_flags(plan.cuda_flags):
+            plan.step(plan.batch(examples, torch.Generator(plan.device)))
         plan.take_sums()
         times.append(time.perf_counter() - start)
     return run.steps * min(times)

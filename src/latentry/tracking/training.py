@@ -33,7 +33,7 @@ class TrackedTraining:
             self.runs.follow(self.record)
 
     def train(self, run: TrainingRun) -> None:
-        self.record.tags["length_param"] = run.length_param
+        self.record.tags |= run.resolved | {"length_param": run.length_param}
         log_images = partial(self.runs.log_images, self.record)
         images = ImageLog(run, self.data, log_images) if isinstance(run, VaeRun) else None
 

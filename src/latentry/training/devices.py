@@ -11,17 +11,15 @@ from latentry.training.allocator import reused_memory
 
 RESIDENT_SHARE = 0.2
 NO_KERNELS = ("no kernel image", "invalid device function")  # in the words of CUDA and of ROCm
+WITHOUT_THE_CARD = "To use the CPU, set train.device to cpu, or hide the card with CUDA_VISIBLE_DEVICES=-1."
 
 
 def pick_device(wanted: str = "auto") -> torch.device:
-    """Pick the device. `auto` passes over a card that this build of torch cannot run on."""
-    if wanted in ("auto", "cuda") and torch.cuda.is_available():
-        if _has_kernels():
-            # float32 must mean float32, and equal params equal weights.
-            torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic = False, True
-            return torch.device("cuda")
-        if wanted == "cuda":
-            raise UserError(f"train.device is cuda, but {_no_kernels()}, or set train.device to auto.")
+    """Pick the device. A card that torch cannot use is an error, since hours on the CPU would be no favour."""
+    if wanted in ("auto", "cuda") and _has_card():
+        if fault := _fault_of_card():
+            raise UserError(f"This machine has a GPU, but {fault}. {WITHOUT_THE_CARD}")
+        return torch.device("cuda")
     if wanted in ("auto", "mps") and torch.backends.mps.is_available():
         return torch.device("mps")
     if wanted not in ("auto", "cpu"):
@@ -29,42 +27,73 @@ def pick_device(wanted: str = "auto") -> torch.device:
     return torch.device("cpu")
 
 
-def describe(device: torch.device, wanted: str = "cpu") -> str:
-    """Name the device, with the reason if `wanted` is auto and a card was passed over."""
-    if device.type == "cuda":
-        return f"cuda ({torch.cuda.get_device_name(device)})"
-    passed_over = wanted == "auto" and torch.cuda.is_available()
-    return f"{device.type}, since {_no_kernels()}" if passed_over else device.type
+def describe(device: torch.device) -> str:
+    return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type
 
 
-def _has_kernels() -> bool:
-    """Run a kernel to see whether the card works, since `is_available` asks only the driver."""
+def _has_card() -> bool:
+    """Ask NVIDIA's management library too, which sees a card whatever the driver's age or the build of torch."""
+    with warnings.catch_warnings(action="ignore"):
+        return torch.cuda.is_available() or torch.cuda._device_count_nvml() > 0
+
+
+def _fault_of_card() -> str:
+    """Run a kernel, and return why that fails, with the fix. A card that works gives an empty string."""
+    build = f"torch {torch.__version__}"
+    if not torch.backends.cuda.is_built():
+        return f"{build} is built without CUDA. Install a CUDA build from pytorch.org"
     try:
         with warnings.catch_warnings(action="ignore"):  # torch's own, about the same, takes a page
-            return bool(torch.ones((), device="cuda").item())
+            torch.ones((), device="cuda").item()
     except RuntimeError as error:
-        if any(words in str(error) for words in NO_KERNELS):
-            return False
-        cause = str(error).partition("\n")[0]  # such as a card that is full: hours on the CPU would be no favour
-        raise UserError(f"The GPU cannot be used ({cause}). Free it, or set train.device to cpu.") from None
+        cause = str(error).partition("\n")[0]
+        if "too old" in cause:
+            return (
+                f"its driver is too old for {build}, which needs CUDA {torch.version.cuda}. "
+                "Update the driver, or install a build of torch for the CUDA version that nvidia-smi shows"
+            )
+        if any(words in cause for words in NO_KERNELS):
+            capability = "{}.{}".format(*torch.cuda.get_device_capability())
+            return (
+                f"{build} has no kernels for the {torch.cuda.get_device_name()}. "
+                f"Install a build of torch for compute capability {capability}"
+            )
+        return f"it cannot be used ({cause}). nvidia-smi shows whether it is full or failing"
+    return ""
 
 
-def _no_kernels() -> str:
-    capability = "{}.{}".format(*torch.cuda.get_device_capability())
-    return (
-        f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name()}. "
-        f"To use that card, install a build of torch for compute capability {capability}"
-    )
+def precision_on(device: torch.device, wanted: str = "auto") -> str:
+    """Return the precision of training. `auto` is bfloat16 where the hardware has it, and TF32 is CUDA's alone."""
+    if wanted != "auto":
+        return "float32" if wanted == "tf32" and device.type != "cuda" else wanted
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return "bfloat16" if native else "float32"
 
 
-def uses_bfloat16(precision: str, device: torch.device) -> bool:
-    """Tell whether to train in bfloat16.
+CudaFlags = tuple[str, str, bool, bool]  # the precision of products and of convolutions; deterministic; benchmark
+EXACT: CudaFlags = ("ieee", "ieee", True, False)  # float32 means float32, and equal params give equal weights
+TF32: CudaFlags = ("tf32", "tf32", True, False)
 
-    `auto` does on CPUs that have it in hardware, and on a GPU it is the user's choice.
-    """
-    if precision == "auto":
-        return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    return precision == "bfloat16"
+
+def set_cuda_flags(flags: CudaFlags = EXACT) -> CudaFlags:
+    """Set torch's flags for the whole process, as only a stage or a command may. Return those that it had."""
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    before = matmul.fp32_precision, cudnn.conv.fp32_precision, cudnn.deterministic, cudnn.benchmark
+    matmul.fp32_precision, cudnn.conv.fp32_precision, cudnn.deterministic, cudnn.benchmark = flags
+    return before
+
+
+@contextmanager
+def cuda_flags(flags: CudaFlags = EXACT) -> Iterator[None]:
+    """Set torch's flags within the block, and leave the caller's as they were."""
+    before = set_cuda_flags(flags)
+    try:
+        yield
+    finally:
+        set_cuda_flags(before)
 
 
 def resident(data: torch.Tensor, device: torch.device) -> torch.Tensor:
@@ -77,9 +106,12 @@ def resident(data: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 @contextmanager
 def memory_advice() -> Iterator[None]:
-    """Surround heavy work, so that it reuses the memory that it frees, and running out becomes a short message."""
+    """Surround heavy work, so that it reuses the memory that it frees, and running out becomes a short message.
+
+    On a GPU, the work is in true float32.
+    """
     try:
-        with reused_memory():
+        with reused_memory(), cuda_flags():
             yield
     except RuntimeError as error:
         if not isinstance(error, torch.OutOfMemoryError) and not any(
@@ -88,5 +120,5 @@ def memory_advice() -> Iterator[None]:
             raise
         raise UserError(
             "Out of memory. Double train.accumulate, which passes each batch in micro-batches for the same update, "
-            "or lower model.width or data.size."
+            "or lower model.width, data.size or, on a GPU, train.gpu_scale."
         ) from None

@@ -23,7 +23,7 @@ from latentry.errors import UserError
 from latentry.models.schedules import learning_rate
 from latentry.training.checkpoint import Checkpoint
 from latentry.training.cuda_graph import GraphedStep
-from latentry.training.devices import memory_advice, resident
+from latentry.training.devices import cuda_flags, describe, memory_advice, precision_on, resident
 from latentry.training.ema import Average
 from latentry.training.plan import TrainingPlan, length, split
 
@@ -39,7 +39,7 @@ Epoch = dict[str, Any]
 
 @dataclass
 class TrainingState:
-    batch_size: int
+    batch_size: int  # before train.gpu_scale
     steps: int = 0
     sums: list[float] = field(default_factory=list)  # of the plan's metrics, over this epoch so far
     seen: int = 0
@@ -48,6 +48,7 @@ class TrainingState:
     history: list[Epoch] = field(default_factory=list)
     best: Epoch | None = None
     seconds: float = 0.0  # spent on updates: validation and waiting do not count
+    resolved: dict[str, str] = field(default_factory=dict)  # the device, precision and batch size of the last steps
 
 
 class Loop:
@@ -59,6 +60,7 @@ class Loop:
         saved = self.checkpoint.load() if self.checkpoint else None
         if saved:  # a null train.batch_size follows train.accumulate and train.workers, which may have changed
             plan.batch_size = saved[1].setdefault("batch_size", plan.batch_size)
+        self.state = TrainingState(**saved[1]) if saved else TrainingState(plan.batch_size)
         self.per_epoch, self.visits = math.ceil(length(plan.data) * plan.visits / plan.batch_size), plan.visits
         limits = {
             "train.epochs": math.inf if train.epochs is None else train.epochs * self.per_epoch,
@@ -70,23 +72,40 @@ class Loop:
         if train.epochs is None:
             self.per_epoch = math.ceil(self.steps / math.ceil(share * VALIDATIONS))
             self.visits = math.ceil(self.per_epoch * plan.batch_size / length(plan.data))
+        self._suit_device()
         plan.start()
         self.step = GraphedStep(plan) if train.cuda_graph and self.device.type == "cuda" else plan.step
         if plan.replayable and self.device.type == "cpu" and plan.group.size == 1 and self.steps >= STEPS_TO_REPLAY:
             with suppress(ImportError):  # a torch without the private modules that it needs trains eagerly
                 self.step = import_module("latentry.training.replay").ReplayedStep(plan)
         self.average = Average(plan.model, train.ema) if train.ema else None
-        self.state = TrainingState(batch_size=plan.batch_size)
         self.kept: dict[str, Tensor] = {}
         if saved:
-            groups, facts = saved
+            groups = saved[0]
             plan.model.load_state_dict(groups["model"])
             own = plan.state()
             for name, tensor in groups["optimisers"].items():
                 own[name].copy_(tensor)
             for name, tensor in self.average.state.items() if self.average else ():
                 tensor.copy_(groups["average"][name])
-            self.state, self.kept = TrainingState(**facts), groups.get("kept", {})
+            self.kept = groups.get("kept", {})
+
+    def _suit_device(self) -> None:
+        """Settle the batch size and the precision. A run that began on another device keeps its own."""
+        plan, train = self.plan, self.plan.train
+        here = {"cuda": self.device.type == "cuda", "precision": precision_on(self.device)}
+        began = self.checkpoint.settle(here) if self.checkpoint else here
+        self.moved = began != here
+        if train.precision == "auto" and began["precision"] == "float32":  # bfloat16 goes on only where it is native
+            plan.precision = "float32"
+        if began["cuda"]:  # the steps and epochs stay as many, so an epoch visits each example more often
+            plan.batch_size, self.visits = plan.batch_size * train.gpu_scale, self.visits * train.gpu_scale
+        if self.state.steps < self.steps:
+            self.state.resolved = {
+                "device": describe(self.device),
+                "precision": plan.precision,
+                "batch_size": str(plan.batch_size),
+            }
 
     def epochs(self, advance: Callable[[int], object] = int) -> Iterator[Epoch]:
         """Train, and yield each epoch's record.
@@ -100,12 +119,15 @@ class Loop:
                 data = {name: resident(tensor, self.device) for name, tensor in self.plan.data.items()}
                 while len(self.state.history) < math.ceil(self.steps / self.per_epoch):
                     with unvalidated():
-                        self._train_epoch(data, advance)
+                        with cuda_flags(self.plan.cuda_flags):
+                            self._train_epoch(data, advance)
                         epoch = self._close_epoch()
                     self._save(force=self.state.steps == self.steps)
                     yield epoch
         finally:
             torch.set_flush_denormal(False)
+            if self.checkpoint:
+                self.checkpoint.wait()
         if self.kept:
             self.plan.model.load_state_dict(self.kept)
         self.plan.model.eval()
@@ -181,6 +203,8 @@ class Loop:
         if self.checkpoint and self.plan.group.rank == 0 and (force or self.checkpoint.due):
             groups = {"model": self.plan.model.state_dict(), "optimisers": self.plan.state(), "kept": self.kept}
             self.checkpoint.save(groups | {"average": self.average.state if self.average else {}}, asdict(self.state))
+            if force:
+                self.checkpoint.wait()
 
     def _generator(self, epoch: int, block: int) -> torch.Generator:
         seed = np.random.SeedSequence([self.seed, epoch, block]).generate_state(1)[0]

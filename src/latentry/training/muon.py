@@ -40,7 +40,7 @@ def iterate(x: Tensor) -> Tensor:
     """Run the Newton-Schulz iterations on matrices whose singular values are at most 1."""
     a, b, c = NEWTON_SCHULZ
     for _ in range(ITERATIONS):
-        gram = x.bmm(x.mT)
+        gram = _times(x, x.mT)
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x
 
@@ -51,14 +51,19 @@ def _through_gram(x: Tensor, iterations: int) -> Tensor:
     Each multiplies `x` by a polynomial in it, so only the ends need `x`.
     """
     a, b, c = NEWTON_SCHULZ
-    gram, product = x.bmm(x.mT), None
+    gram, product = _times(x, x.mT), None
     for left in reversed(range(iterations)):
         factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
         factor.diagonal(dim1=1, dim2=2).add_(a)
-        product = factor if product is None else factor.bmm(product)
+        product = factor if product is None else _times(factor, product)
         if left:
-            gram = factor.bmm(gram).bmm(factor)
-    return x if product is None else product.bmm(x)
+            gram = _times(_times(factor, gram), factor)
+    return x if product is None else _times(product, x)
+
+
+def _times(a: Tensor, b: Tensor) -> Tensor:
+    """Multiply matrices. For an outer product, CUDA's `bmm` would compile a kernel, which needs a C compiler."""
+    return a * b if a.shape[2] == 1 else a.bmm(b)
 
 
 class Muon:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from latentry.components.features import Features
 from latentry.config.schema import Train
 from latentry.data.batches import Batch
-from latentry.training.devices import describe, memory_advice, pick_device, uses_bfloat16
+from latentry.training.devices import EXACT, TF32, memory_advice, pick_device, precision_on
 from latentry.training.optimiser import Optimiser
 from latentry.training.process_group import ProcessGroup
 
@@ -28,18 +28,19 @@ class TrainingPlan:
     metric_names: tuple[str, ...]  # of the metrics that `loss` gives
     counts_epochs = True  # False if the user sets its length in steps alone
     starts: Mapping[str, float] = {}  # of the loss terms that join late, as shares of the run
+    waiting: frozenset[str] = frozenset()  # those of them that have yet to start
     replayable = False  # whether a CPU may replay a recording of its step
 
     def __init__(self, train: Train) -> None:
         self.train, self.device, self.group = train, pick_device(train.device), ProcessGroup()
-        self.device_name = describe(self.device, train.device)
-        self.half = uses_bfloat16(train.precision, self.device)
-        self.autocast = torch.autocast(self.device.type, torch.bfloat16, enabled=self.half, cache_enabled=False)
+        self.precision = precision_on(self.device, train.precision)
         self.optimisers: list[Optimiser] = []
         self.auxiliary: nn.Module = nn.Module()  # trained and checkpointed with the model, and not saved with it
 
     def start(self) -> None:
         """Go to the device, and make the optimisers."""
+        self.half, self.cuda_flags = self.precision == "bfloat16", EXACT if self.precision == "float32" else TF32
+        self.autocast = torch.autocast(self.device.type, torch.bfloat16, enabled=self.half, cache_enabled=False)
         with memory_advice():
             self.model.to(self.device)
             self.auxiliary.to(self.device)

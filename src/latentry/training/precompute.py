@@ -18,7 +18,7 @@ from latentry.data.split import Split
 from latentry.errors import UserError
 from latentry.models.build import latent_shape_of
 from latentry.models.outputs import precomputed_column
-from latentry.training.devices import pick_device
+from latentry.training.devices import cuda_flags, pick_device
 
 VALUES_PER_BATCH = 1 << 19
 RESULTS_VERSION = 1  # raise it when a built-in loss precomputes something else
@@ -57,7 +57,7 @@ def _precompute(
     device, step = pick_device(params.train.device), max(1, VALUES_PER_BATCH // images[0].size)
     context: dict[str, Any] = {"image_shape": images.shape[1:], "dataset_size": len(images)}
     starts = watch(range(0, len(images), step))
-    with seeded(0, device), reported(loss.label):
+    with seeded(0, device), cuda_flags(), reported(loss.label):
         term = loss.build(**context, latent_shape=latent_shape_of(params, images.shape[1:])).to(device).eval()
         column = term.precompute(torch.tensor(images[start : start + step], device=device) / 255 for start in starts)
     if not (isinstance(column, torch.Tensor) and column.shape[:1] == images.shape[:1]):

@@ -37,6 +37,11 @@ class TrainingRun:
         return best and self._within_run(best, len(self.loops) - 1)
 
     @property
+    def resolved(self) -> dict[str, str]:
+        """Return what the run made of the params that depend on the device."""
+        return self.loops[-1].state.resolved
+
+    @property
     def length_param(self) -> str:
         """Return the param that ends the run."""
         return self.loops[0].length_param

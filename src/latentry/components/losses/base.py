@@ -9,15 +9,12 @@ A term that declares `adversarial` is a discriminator. Its weights get an optimi
 `discriminator_loss`. That takes `features` if its `forward` does, and else images and reconstructions.
 """
 
-from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
 from latentry.components.base import Component
 from latentry.components.features import RESNET
-from latentry.config.schema import Params
-from latentry.errors import UserError
 
 Start = Annotated[float, Field(ge=0, le=0.95)]
 
@@ -37,12 +34,3 @@ class FeatureLoss(Loss):
     """A term on `features`. However many there are, they share one pass through the frozen network."""
 
     per_value, dispensable, downloads = True, True, (RESNET,)
-
-    @classmethod
-    def check_params(cls, params: Params, options: Mapping[str, Any]) -> None:
-        require_eager("a loss on features", params)
-
-
-def require_eager(what: str, params: Params) -> None:
-    if params.train.cuda_graph:
-        raise UserError(f"With {what}, the steps differ, so no CUDA graph can replay them. Set train.cuda_graph false.")

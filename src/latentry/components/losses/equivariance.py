@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from latentry.components.losses.base import Loss, require_eager
+from latentry.components.losses.base import Loss
 from latentry.config.schema import Params
+from latentry.errors import UserError
 
 SMALLEST_SCALE, FEWEST_POSITIONS = 0.25, 2
 
@@ -24,7 +25,8 @@ class Equivariance(Loss):
 
     @classmethod
     def check_params(cls, params: Params, options: Mapping[str, Any]) -> None:
-        require_eager("equivariance", params)
+        if params.train.cuda_graph:
+            raise UserError("With equivariance, each step has shapes of its own. Set train.cuda_graph false.")
 
     def forward(
         self, images: Tensor, latents: Tensor, reconstructions: Tensor, decoder: Callable[[Tensor], Tensor]

@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from latentry.components.losses.base import Loss, Start, require_eager
+from latentry.components.losses.base import Loss, Start
 from latentry.config.schema import Params, Shape
 from latentry.errors import UserError
 
@@ -44,8 +44,6 @@ class PatchGan(Loss):
     def check_params(cls, params: Params, options: Mapping[str, Any]) -> None:
         for side in filter(None, [*(params.data.sides or ()), params.train.crop_side]):
             _require_side(side, options["patchgan_layers"])
-        if options["patchgan_start"]:
-            require_eager("objective.patchgan_start", params)
 
     def logits(self, x: Tensor) -> Tensor:
         """Return logits (batch, patches), which are above 0 where a patch looks real."""

@@ -230,7 +230,9 @@ def _positions(sides: Sides, level: int) -> Sides:
 
 def _transform(matrix: Tensor, x: Tensor) -> Tensor:
     """Multiply the channels at each position by `matrix`. Half precision would lose a pixel's last bits."""
-    with torch.autocast(x.device.type, enabled=False):
+    if not x.is_cpu:  # so would TF32, and for one channel CUDA's `bmm` compiles a kernel, which needs a C compiler
+        return (matrix.float()[:, :, None, None] * x.float()[:, None]).sum(2)
+    with torch.autocast("cpu", enabled=False):
         return matrix.float().expand(x.shape[0], -1, -1).bmm(x.float().flatten(2)).unflatten(2, x.shape[2:])
 
 

@@ -8,6 +8,7 @@ objective.warmup: 0.1
 train.epochs: 40
 train.budget: 100
 train.batch_size: null
+train.gpu_scale: 16
 train.learning_rate: 8e-3
 train.weight_decay: 0.05
 train.ema: 0.99
