@@ -68,7 +68,8 @@ def patches(digits):
 def test_every_built_in_is_listed_here():
     used = {(one.kind, one.name) for case in CASES for one in components.components(params_of(case))}
     kinds = ("network", "posterior", "prior", "likelihood")
-    assert {(kind, name) for kind in kinds for name in components.built_ins(kind)} - used == set()
+    missing = {(kind, name) for kind in kinds for name in components.built_ins(kind)} - used
+    assert missing == {("network", "patch-features")}  # which draws no images, and is in tests/anomaly
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -24,6 +24,7 @@ PROPERTIES = {
     "network.spatial": "latents at the positions of a map",
     "network.takes_skips": "a network that takes skip connections",
     "network.takes_pretrained": "a network that has pretrained weights",
+    "network.patchwise": "a network that finds defects",
     "posterior.real": "latents that are real numbers of either sign",
     "posterior.diagonal_gaussian": "a diagonal Gaussian posterior",
     "posterior.quantised": "a codebook's codes",

@@ -14,6 +14,7 @@ BASELINE_LABELS = {
     "independent_pixels": "independent pixels",
     "pca_probe": "{components:,}-component PCA",
     "pca_gaussian": "a Gaussian fitted to {components:,}-component PCA",
+    "nearest_patches": "nearest neighbours on the same features",
     FLOOR: "real images",
 }
 PREFIXES = {"validation": "", "test": "test_"}  # of a baseline's keys

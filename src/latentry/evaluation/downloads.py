@@ -20,7 +20,7 @@ def download_for_pipeline(params: Params) -> None:
 
 
 def download_for_training(params: Params) -> None:
-    _download(lambda given: _of(filter(None, [*losses(given), rule_metric(given)])), params)
+    _download(lambda given: _of(filter(None, [*_new_network(given), *losses(given), rule_metric(given)])), params)
 
 
 def download_for_evaluation(params: Params) -> None:
@@ -31,8 +31,13 @@ def _of(chosen: Iterable[SelectedComponent]) -> list[HubNetwork]:
     return [network for one in chosen for network in one.cls.downloads]
 
 
+def _new_network(params: Params) -> list[SelectedComponent]:
+    """Return the model's network, unless a parent brings all its weights."""
+    return [] if params.train.init_from else [SelectedComponent.of("network", params.model.network, {})]
+
+
 def _for_pipeline(params: Params) -> list[HubNetwork]:
-    networks = _of([*losses(params), *metrics(params)])
+    networks = _of([*_new_network(params), *losses(params), *metrics(params)])
     for name in searched(params):
         if name.startswith("objective.losses."):
             networks += find("loss", name.removeprefix("objective.losses.")).downloads

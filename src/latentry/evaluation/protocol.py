@@ -34,12 +34,14 @@ def mismatch(one: Protocol, other: Protocol, ignore: Sequence[str] = ()) -> str:
 def describe(protocol: Protocol) -> str:
     shape = " x ".join(map(str, protocol["shape"]))
     given = ", given the label" if protocol.get("conditional") else ""
+    if features := protocol["measure"].partition(" of ")[2]:
+        return f"{shape} images, whose nats are a density of their {features}"
     return f"{shape} images, pixels {TREATMENTS[protocol['pixels']]}; probability {protocol['measure']}{given}"
 
 
 def magnitude(metric: float, protocol: Protocol) -> float:
     """Return a metric's size, for relative limits. A log-density's zero is arbitrary, so it gets a nat a value."""
-    return float(math.prod(protocol["shape"])) if protocol.get("measure") == "density" else abs(metric)
+    return float(math.prod(protocol["shape"])) if str(protocol.get("measure")).startswith("density") else abs(metric)
 
 
 def bits_per_dim(nats: float, protocol: Protocol) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 
 from latentry.config.components import built_ins
 
-JUDGED = ("likelihood", "reconstructions", "samples", "embeddings")
+JUDGED = ("likelihood", "reconstructions", "samples", "embeddings", "defects")
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,8 @@ def build_vae(
     vae = VAE(network, posterior, prior, likelihood, shape, pixels, conditioning)
     if own:
         check_contracts(vae, chosen)
+    if network.patchwise:  # nats of features compare with no others, so they are a protocol of their own
+        likelihood.measure = f"{likelihood.measure} of {network.observes}"
     vae.to(memory_format=torch.channels_last)
     vae.code = code_of(own)
     options = {name.removeprefix("model."): value for name, value in option_values(list(chosen.values())).items()}

@@ -32,6 +32,7 @@ class Outputs:
     decoded: Tensor  # the likelihood's parameters, (samples, batch, ...)
     likelihood: Likelihood
     output: Callable[[Tensor, Tensor | None], Tensor]  # the likelihood's parameters for other latents, given labels
+    observed: Tensor  # what the likelihood scores: the images, or their features
 
     @property
     def images(self) -> Tensor:
@@ -45,7 +46,7 @@ class Outputs:
     @cached_property
     def distortion(self) -> Tensor:
         """Return -log p(x|z) at each sampled z, (samples, batch)."""
-        return -self.likelihood.log_prob(self.decoded, self.images)
+        return -self.likelihood.log_prob(self.decoded, self.observed)
 
     @property
     def posterior(self) -> Distribution:

@@ -21,6 +21,7 @@ from latentry.components.priors.base import PriorModule
 from latentry.components.samplers.base import Sampler
 from latentry.config.imports import Code
 from latentry.config.schema import Pixels, Shape
+from latentry.errors import UserError
 from latentry.models.batch_size import batch_size
 from latentry.models.classes import NO_CLASSES, Classes, Labels
 from latentry.models.conditioning import Conditioning
@@ -211,7 +212,14 @@ class VAE(nn.Module):
 
         Here and below, `labels` are class numbers (batch,) on the model's device. A model without classes ignores them.
         """
-        x = x.to(self.dtype)
+        return self.encode_observed(self.observed(x), labels)
+
+    def observed(self, x: Tensor) -> Tensor:
+        """Return what the model explains of images: their pixels, or the features of a `patchwise` network."""
+        return self.network.observe(x.to(self.dtype)).float() if self.network.patchwise else x
+
+    def encode_observed(self, observed: Tensor, labels: Tensor | None = None) -> Any:
+        x = observed.to(self.dtype)
         encoded = self.conditioning.encode(self.network, x, labels) if self.conditioning else self.network.encode(x)
         return encoded.float() if isinstance(encoded, Tensor) else encoded
 
@@ -241,7 +249,8 @@ class VAE(nn.Module):
 
     def outputs(self, x: Tensor, noise: Tensor, labels: Tensor | None = None, pathwise: bool = True) -> Outputs:
         """Return each image's terms at the latents that `noise` (samples, batch, *event) picks."""
-        sample = self.posterior_module.distribution(self.encoded(x, labels)).sample_with(noise, self.prior())
+        encoded = self.encode_observed(observed := self.observed(x), labels)
+        sample = self.posterior_module.distribution(encoded).sample_with(noise, self.prior())
         if not pathwise:
             sample.z = sample.z.detach()
         return Outputs(
@@ -250,6 +259,7 @@ class VAE(nn.Module):
             self.decoded(sample, labels),
             self.likelihood,
             self.output,
+            observed,
         )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
@@ -274,6 +284,11 @@ class VAE(nn.Module):
         self, z: Tensor, labels: Tensor, size: Size | int | None, postprocess: Callable[[Tensor], Tensor]
     ) -> Tensor:
         """Decode `z` at `size`, applying `postprocess` to each tile, since a mixture's parameters are large."""
+        if self.network.patchwise:
+            raise UserError(
+                f"This model rebuilds {self.network.observes} to find defects, and draws no images. Use `score` or "
+                "`encode` with it. For images, train the recipe `folder`."
+            )
         z, size = z.to(self.device, torch.float32), (size, size) if isinstance(size, int) else size
         if z.shape[1:] == self.latent_shape and (size is None or tuple(size) == self.shape[1:]):
             return postprocess(self.output(z, labels))

@@ -56,7 +56,8 @@ class ImageLog:
 
     def _log(self, section: str, epoch: int) -> None:
         vae = self.run.vae
-        if vae.likelihood.sequential:  # it takes a pass for each pixel. The report's figures are attached later
+        # One takes a pass for each pixel, and the other draws nothing. The report's figures are attached later.
+        if vae.likelihood.sequential or vae.network.patchwise:
             return
         modes = {module: module.training for module in vae.modules()}
         with seeded(0, vae.device):

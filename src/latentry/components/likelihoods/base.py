@@ -3,8 +3,6 @@
 `forward(output)` gives a torch distribution with `log_prob` and `mean`, over images whose values are in [0, 1].
 """
 
-from typing import Literal
-
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, Independent
@@ -18,7 +16,7 @@ class Likelihood(Component):
 
     parameters_per_value = 1
     widest = 1  # the most numbers that it holds for a pixel value, which sets how many images fit in a batch
-    measure: Literal["mass", "density"] | None = None  # None is settled by summing over the levels, once it is built
+    measure: str | None = None  # mass or density. None is settled by summing over the levels, once it is built
     independent_channels = True
     sequential = False  # whether an image is sampled one pixel at a time
 

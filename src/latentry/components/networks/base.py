@@ -50,6 +50,8 @@ class Network(Component):
     takes_pretrained = False
     takes_embedding = False
     takes_classes = True  # if not, `model.conditional` is for the denoiser alone
+    patchwise = False  # with `observe` and `by_pixel`: it models features of patches, and so draws no images
+    observes = ""  # what those features are, for the protocol
     own_posterior: type[Component] | None = None  # for a network that is its own posterior's top-down path
     default_likelihood = "logistic"  # what `model.likelihood: auto` means for 256 levels
     settings: dict[str, Any] | None = None  # what a saved model needs to build it, where its options don't say
@@ -72,6 +74,14 @@ class Network(Component):
         positions = self.eval().encode(weight.new_zeros(1, *shape)).shape[2:]
         self.train(training)
         return tuple(positions)
+
+    def observe(self, x: Tensor) -> Tensor:
+        """Return what `encode` takes and the likelihood scores, for images `x`."""
+        return x
+
+    def by_pixel(self, values: Tensor, size: tuple[int, ...]) -> Tensor:
+        """Spread values (N, rows, columns) over the pixels of images of this size. It is called with `patchwise`."""
+        raise NotImplementedError
 
     def measure(self, x: Tensor) -> None:
         """Take any statistics that the network needs from some training images `x`."""
