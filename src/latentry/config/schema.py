@@ -47,6 +47,13 @@ class OpenSection(Section):
     model_config = ConfigDict(extra="allow")
 
 
+def _class_names(given: Any) -> Any:
+    """Take one class for a list of one, and a number for the class of that name."""
+    if given is None or given == "auto":
+        return given
+    return tuple(map(str, given if isinstance(given, list | tuple) else [given]))
+
+
 class Data(OpenSection):
     source: Name = "mnist-sample"
     pixels: Literal["auto", Pixels] = "auto"
@@ -58,6 +65,7 @@ class Data(OpenSection):
     exclude: Annotated[
         tuple[str, ...], BeforeValidator(lambda given: (given,) if isinstance(given, str) else given or ())
     ] = ()
+    good: Annotated[Literal["auto"] | tuple[str, ...] | None, BeforeValidator(_class_names)] = None
 
     @property
     def sides(self) -> tuple[int, int] | None:

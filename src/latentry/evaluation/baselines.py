@@ -44,6 +44,15 @@ def beside(theirs: Values, ours: Values, split: str) -> dict[str, Any]:
 
 def baselines(train: np.ndarray, validation: HeldOut, test: HeldOut) -> Baselines:
     """Score each baseline of the pixels, and those that the model's metrics bring, and return them by name."""
+    found = defaultdict(dict, {} if validation.vae.network.patchwise else _of_pixels(train, validation, test))
+    for split, held_out in {"validation": validation, "test": test}.items():
+        for name, (theirs, components) in held_out.baselines().items():
+            found[name] |= {"components": components} if components else {}
+            found[name] |= beside(theirs, held_out.values, split)
+    return dict(found)
+
+
+def _of_pixels(train: np.ndarray, validation: HeldOut, test: HeldOut) -> Baselines:
     found: Baselines = defaultdict(dict)
     vae, values = validation.vae, train[0].size
     mass, per_bit = vae.likelihood.measure == "mass", values * math.log(2)
@@ -66,10 +75,7 @@ def baselines(train: np.ndarray, validation: HeldOut, test: HeldOut) -> Baseline
             exact = independent_pixels(train, some.images, vae.pixels)
             nats = {"neg_elbo": some.bound.neg_elbo} if mass else {}
             found["independent_pixels"] |= beside({"neg_elbo": exact, "bits_per_dim": exact / per_bit}, nats, split)
-        for name, (theirs, components) in held_out.baselines().items():
-            found[name] |= {"components": components} if components else {}
-            found[name] |= beside(theirs, held_out.values, split)
-    return dict(found)
+    return found
 
 
 def is_autoencoder(split: HeldOut) -> bool:

@@ -60,7 +60,7 @@ def latent_metrics(vae: VAE, split: Split, bound: Bound) -> dict[str, float]:
 
 
 def reconstructs_levels(vae: VAE) -> bool:
-    return vae.pixels == "levels" and not vae.likelihood.sequential
+    return vae.pixels == "levels" and not (vae.likelihood.sequential or vae.network.patchwise)
 
 
 def means_and_errors(values: Values) -> dict[str, Any]:
@@ -110,7 +110,8 @@ class HeldOut:
     def chosen(self) -> dict[str, SelectedComponent]:
         """Return the metrics to measure, by name: those that params ask for, and those that every model gets."""
         usual = ["psnr", "ssim", PROBE] if reconstructs_levels(self.vae) else [PROBE]
-        names = [*self.params.evaluate.metrics, *usual, *([] if self.selects else ["nll"])]
+        usual = ["pasted_auroc", "auroc"] if self.vae.network.patchwise else usual + ([] if self.selects else ["nll"])
+        names = [*self.params.evaluate.metrics, *usual]
         found = {name: SelectedComponent.of("metric", name, self.params.evaluate.model_dump()) for name in names}
         if (rule := rule_metric(self.params)) and (self.selects or rule.name not in found):
             found = {rule.name: rule} | found | {rule.name: rule}
@@ -140,13 +141,20 @@ class HeldOut:
         for name, one in self.chosen.items():
             if issubclass(one.cls, SplitMetric) and name in self.values and self.train is not None:
                 with self._running(one) as metric:
-                    found |= metric.baselines(self.vae, self.split, self.train)
+                    for baseline, own in metric.baselines(self.vae, self.split, self.train).items():
+                        earlier = found[baseline].values if baseline in found else {}
+                        found[baseline] = own._replace(values=earlier | own.values)
         return found
 
     def metrics(self) -> dict[str, Any]:
         """Return the split's entry. Its `seen_in_training` is None if the model does not record its training images."""
         vae, values = self.vae, self.values
-        found = bound_metrics(vae, self.bound) | latent_metrics(vae, self.split, self.bound) | means_and_errors(values)
+        found = bound_metrics(vae, self.bound)
+        if vae.network.patchwise:  # whose nats are not of pixels, and whose latents serve no job
+            del found["bits_per_dim"]
+        else:
+            found |= latent_metrics(vae, self.split, self.bound)
+        found |= means_and_errors(values)
         if "nll" in values:
             found |= _beside_nll(vae, self.bound, values["nll"], self.chosen["nll"].arguments()["nll_samples"])
         if PROBE in values:

@@ -14,6 +14,7 @@ data:
   crops: 0                   # Training also sees this many crops of each larger image. It may be auto.
   columns: {}                # The names of a table's image, label, split, group and caption columns.
   exclude: []                # Files that match one of these globs, such as drafts/ or '*_thumb.jpg', are not read.
+  good: null                 # Only these classes are trained on, and the others are defects. auto goes by their names.
 
 checks:
   min_images: 20             # The pipeline stops on fewer images than this.
