@@ -37,8 +37,9 @@ def fit(
 ) -> "VAE":
     """Train a VAE as the pipeline does without a search, on the same splits and to the same weights.
 
-    `images` is an array, a tensor, a path or a data set's name. `params` change the recipe's, by dotted name:
-    {"train.epochs": 5}. `labels` has a number or a name for each image of an array.
+    `images` is an array, a tensor, a torch or Hugging Face `Dataset`, or anything that `data.source` can be.
+    `params` change the recipe's, by dotted name: {"train.epochs": 5}.
+    `labels` has a number or a name for each image of an array.
     """
     with environment.preserved():
         from latentry import api

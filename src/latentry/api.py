@@ -20,9 +20,10 @@ from latentry.config.resolve import replaced_by_parent, require_parents_pixels, 
 from latentry.config.schema import Params
 from latentry.console import progress, say
 from latentry.data.checks import require_checks
+from latentry.data.dataset import DatasetReader, is_dataset
 from latentry.data.fetched import Fetched
 from latentry.data.manifest import build_manifest, leave_out, split_members
-from latentry.data.opening import fetch, fetch_for_model, open_images, open_source
+from latentry.data.opening import fetch, fetch_for_model, open_images, open_source, survey
 from latentry.data.prepared import Prepared, write_prepared
 from latentry.data.preprocessing import Preprocessing
 from latentry.data.seen import seen_in_training
@@ -39,7 +40,7 @@ from latentry.reporting.terminal import say_if_unconditional, show_training
 from latentry.training.devices import memory_advice
 from latentry.training.vae_run import VaeRun
 
-Images = ArrayLike | torch.Tensor | str | os.PathLike[str]
+Images = ArrayLike | torch.Tensor | str | os.PathLike[str] | torch.utils.data.Dataset
 
 
 def fit(images: Images, recipe: str, changes: Mapping[str, Any], labels: ArrayLike | None) -> VAE:
@@ -118,7 +119,7 @@ def score(vae: VAE, images: Images, reference: Images | None) -> pd.DataFrame:
     def opened(given: Images) -> Source:
         named = isinstance(given, str | os.PathLike)
         _require_batch(vae, given)
-        return open_images(str(given), stack) if named else source_from_array(_array(given))
+        return open_images(str(given), stack) if named else _source(given, None, {}, stack)
 
     _require_model(vae, "score")
     with ExitStack() as stack, memory_advice():
@@ -148,13 +149,17 @@ def _opened(
     images: Images, labels: ArrayLike | None, options: Mapping[str, Any] | None = None
 ) -> Iterator[tuple[Source, Path]]:
     with tempfile.TemporaryDirectory(prefix="latentry-") as scratch, ExitStack() as stack:
-        if not isinstance(images, str | os.PathLike):
-            source = source_from_array(_array(images), None if labels is None else _array(labels))
-        elif labels is None:
-            source = open_source(os.fspath(images), stack, options or {})
-        else:
-            raise UserError("`labels` goes with an array. A folder's labels are its subfolders, so leave it out.")
-        yield source, Path(scratch)
+        yield _source(images, labels, options or {}, stack), Path(scratch)
+
+
+def _source(images: Images, labels: ArrayLike | None, options: Mapping[str, Any], stack: ExitStack) -> Source:
+    if not (isinstance(images, str | os.PathLike) or is_dataset(images)):
+        return source_from_array(_array(images), None if labels is None else _array(labels))
+    if labels is not None:
+        raise UserError("`labels` goes with an array. A folder or a data set has its own, so leave it out.")
+    if isinstance(images, str | os.PathLike):
+        return open_source(os.fspath(images), stack, options)
+    return survey(DatasetReader(images, options.get("columns") or {}), stack)
 
 
 def _suit_parent(params: Params, parent: Mapping[str, Any], changes: Mapping[str, Any]) -> Params:

@@ -9,15 +9,21 @@ import zipfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import datasets
 import numpy as np
 import pyarrow as pa
 import pytest
 from PIL import Image
 from projects import REPOSITORY, latentry, refusal, set_params, stages
 from pyarrow import parquet
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import ToTensor
 
+from latentry import fit
+from latentry.data import decoding
 from latentry.data.fetched import Fetched, write_fetched
 from latentry.data.opening import open_source
+from latentry.data.prepared import Prepared
 from latentry.data.preprocessing import Preprocessing
 from latentry.errors import UserError
 
@@ -116,6 +122,124 @@ def test_each_form_gives_the_folders_images_labels_and_splits(form, here):
     expected = placed(write(TREE, Path("folder")))
     assert len(expected) == 40 and {split for _, split in expected.values()} == {0, 1, 2}
     assert placed(FORMS[form]()) == expected
+
+
+def captions(name, **options):
+    return fetched(name, **options)[0].captions()
+
+
+def test_captions_come_from_every_form(here):
+    assert captions(FORMS["metadata.jsonl"]()) == captions(FORMS["JSONL"]()) == ["a caption"] * 40
+    assert captions("set", columns={"caption": None}) == []
+    shutil.rmtree("set")
+    assert captions(as_shards()) == ["words"] * 40
+    parquet.write_table(pa.table({"image": [FILES["00.png"]] * 2, "Caption": [["one", "two"], None]}), "a.parquet")
+    assert captions("a.parquet") == ["one", ""]
+    beside = {"00.txt": "\ufeffun été\r\n", "01.png.txt": "猫".encode("utf-16"), "02.txt": "0 0.5 0.5 0.1 0.2\n"}
+    assert captions(write(FILES | beside, Path("beside")) + "/0[0-2].png") == ["un été", "猫", ""]
+
+
+def test_a_split_has_its_images_captions_and_masks(here):
+    rows = "".join(json.dumps({"file_name": f"{c}/{a}", "text": a}) + "\n" for a, _, c in ROWS)
+    mask = np.zeros((8, 8), np.uint8)
+    mask[2:4, 5:] = 1
+    files = {f"{split}/{name}": FILES[name] for name, _, split in ROWS}
+    write(files | {"metadata.jsonl": rows, "ground_truth/36_mask.png": png(mask)}, Path("set"))
+    latentry("init", ".", "--set", "data.source=set")
+    stages("fetch", "validate", "prepare")
+    data = Prepared.open(Path("data/prepared"))
+    for split in map(data.split, ("train", "validation", "test")):
+        numbers = [int(caption[:2]) for caption in split["captions"]]
+        assert np.array_equal(split["images"], IMAGES[numbers].transpose(0, 3, 1, 2))
+    assert np.array_equal(split["masks"], [255 * mask * (number == 36) for number in numbers])
+    assert "masks" not in data.split("train")
+
+
+def grouped(groups, splits=None):
+    rows = [f"{row[0]},{group},{split}" for row, group, split in zip(ROWS, groups, splits or [""] * 40, strict=False)]
+    found = fetched(write(FILES | {"a.csv": "\n".join(["path,Patient,split", *rows])}) + "/a.csv")[0]
+    return set(zip(groups, found.rows["split"].tolist(), strict=True))
+
+
+@pytest.mark.parametrize("count", [3, 4, 5, 8, 20])
+def test_a_group_stays_in_one_split_and_no_split_is_empty(count, here):
+    found = grouped([f"p{number % count}" for number in range(40)])
+    assert len(found) == count and {split for _, split in found} == {0, 1, 2}
+
+
+def test_new_groups_move_no_other(here):
+    assert grouped(list(range(30))) < grouped(list(range(40)))
+
+
+def test_groups_that_cannot_be_kept_apart_are_refused(here):
+    with pytest.raises(UserError, match=r"2 groups \(., .\) cannot fill 3 splits"):
+        grouped(["a", "b"] * 20)
+    with pytest.raises(UserError, match="the group '8' has images in test and train"):
+        grouped([number // 4 for number in range(40)], [split for _, _, split in ROWS])
+
+
+@pytest.mark.parametrize(
+    ("source", "exclude", "expected"),
+    [
+        ("set/*/ant/*.png", (), [name for name, label, _ in ROWS if label == "ant"]),
+        ("set/**/{00..03}.{png,jpg}", (), ["00.png", "02.png", "01.png", "03.png"]),
+        ("set/te*", ("ant/",), ["35.png", "37.png", "39.png"]),
+        ("set", ("train", "3[4-8].png"), ["39.png"]),
+        ("*.tar", ("train", "3[4-8].png"), ["39.png"]),
+        ("set/a.csv", ("train", "3[4-8].png"), ["39.png"]),
+    ],
+)
+def test_globs_and_exclude(source, exclude, expected, here):
+    write(TREE | {"a.csv": "\n".join(["path", *TREE])}, Path("set"))
+    tar("a.tar", TREE)
+    found, source = fetched(source, exclude=(*exclude, "drafts"))
+    assert sorted(Path(path).name for path in found.paths()) == sorted(expected)
+    assert source.notes[-1] == "Warning: 'drafts' in data.exclude matches no file."
+    assert sum("data.exclude" in note for note in source.notes) == 1
+
+
+def test_a_glob_watches_only_its_files(here):
+    write(FILES)
+    latentry("init", ".", "--set", "data.source=*.png", "--set", "data.exclude=[3*]")
+    before = fingerprint()
+    assert "Fetched 30 images" in stages("fetch")
+    write({"other.jpg": b"", "39.png": FILES["00.png"]})
+    assert fingerprint() == before
+    write({"01.png": FILES["00.png"]})
+    assert fingerprint() != before
+    set_params(here, data__source="*.gif")
+    assert "No file matches" in refusal("check")
+
+
+def test_every_form_trains_to_the_same_weights(here):
+    order = sorted(ROWS, key=lambda row: row[:2][::-1])
+    images, labels = [FILES[name] for name, _, _ in order], [label for _, label, _ in order]
+    files = {f"{label}/{name}": FILES[name] for name, label, _ in order}
+    parquet.write_table(pa.table({"image": images, "label": labels}), "a.parquet")
+    features = datasets.Features({"image": datasets.Image(), "label": datasets.ClassLabel(names=CLASSES)})
+    forms = [
+        write(files, Path("folder")),
+        "a.parquet",
+        tar("a.tar", files),
+        datasets.Dataset.from_dict({"image": images, "label": labels}, features),
+        ImageFolder("folder"),
+        ImageFolder("folder", ToTensor()),
+    ]
+    params = {"train.epochs": 1, "model.network": "mlp", "model.width": 8, "model.conditional": True}
+    first, *others = (fit(form, "quickstart", params) for form in forms)
+    for vae in others:
+        assert list(vae.classes) == CLASSES and vae.about["protocol"] == first.about["protocol"]
+        assert all(tensor.equal(first.state_dict()[name]) for name, tensor in vae.state_dict().items())
+    with pytest.raises(UserError, match="leave out any Normalize"):
+        fit(ImageFolder("folder", lambda image: 2 * ToTensor()(image) - 1), "quickstart", params)
+
+
+def test_processes_decode_what_threads_do(here, monkeypatch):
+    expected = placed(as_zip())
+    monkeypatch.setattr(decoding, "IMAGES_PER_PROCESS", 20)
+    monkeypatch.setattr(decoding.loky, "cpu_count", lambda: 2)
+    monkeypatch.setattr(decoding, "digest", None)  # so that this process cannot decode
+    assert list(placed("a.zip").items()) == list(expected.items())
 
 
 def test_columns_can_be_named(here):

@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 import safetensors.numpy
+from PIL import Image
 from projects import REPOSITORY, TINY, champion, commit, ran, set_params, shell, stages, weights
 
 pytestmark = pytest.mark.slow
@@ -97,6 +98,24 @@ def test_a_clone_without_the_source_is_upgraded_before_it_pulls(made, tmp_path, 
     shell(clone, "latentry", "upgrade")
     shell(clone, "dvc", "pull")
     assert outdated(clone) == {"evaluate", "report"}
+
+
+def test_its_wide_images_keep_their_size_and_splits(made, tmp_path, digits):
+    (photos := tmp_path / "photos").mkdir()
+    for number, digit in enumerate(digits[:60]):
+        Image.fromarray(digit[0]).resize((200, 150)).save(photos / f"{number}.png")
+    release, folder = {"PYTHONPATH": str(made.parent / "src")}, tmp_path / "wide"
+    shell(tmp_path, sys.executable, "-m", "latentry", "init", "wide", "--set", "data.source=photos", **release)
+    shell(folder, "dvc", "repro", "prepare", **release)
+    before = {file: file.read_bytes() for file in map((folder / "data/prepared").joinpath, ("train.npy", "test.npy"))}
+    with contextlib.chdir(folder):
+        assert "as 1 x 64 x 64" in shell(shutil.copytree(folder, tmp_path / "as-it-was"), "latentry", "fetch")
+        assert "+  size: 64" in stages("upgrade")
+        away = photos.rename(tmp_path / "away")
+        assert ran(shell(folder, "dvc", "repro", "prepare")) == ["check"]
+        away.rename(photos)
+        stages("fetch", "validate", "prepare")
+    assert {file: file.read_bytes() for file in before} == before
 
 
 def test_experiments_keep_a_users_files_and_commit_none_of_their_images(old):

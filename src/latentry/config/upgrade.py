@@ -22,8 +22,11 @@ EARLIER_DEFAULTS = {
 TO_DELETE = "latentry-deletes-this-line"  # deleting the key itself would take the comments below it too
 
 
-def upgraded_params(text: str) -> str:
-    """Return `text` without the removed params, keeping its comments. A file that needs nothing comes back as it is."""
+def upgraded_params(text: str, size: int | None = None) -> str:
+    """Return `text` without the removed params, keeping its comments. A file that needs nothing comes back as it is.
+
+    `size` is written as `data.size`, if it is given.
+    """
     before, values = load_yaml(text), load_with_comments(text)
     if not isinstance(values, CommentedMap):
         raise UserError("params.yaml must hold `key: value` lines. Restore it.")
@@ -39,6 +42,8 @@ def upgraded_params(text: str) -> str:
         section, key = name.split(".")
         if key not in (values.get(section) or {}):
             _put(values, name, value)
+    if size:
+        _put(values, "data.size", size)
     if removed["tune.space"]:
         _write_space_in_place(values, before["tune"]["space"])
     upgraded = _text(values)

@@ -6,12 +6,13 @@ import json
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from latentry import fileio
 from latentry.config.components import IMPORT_PATH
 from latentry.data.catalogue import CATALOGUE
+from latentry.data.selection import MAGIC, Selection
 from latentry.errors import UserError
 
 CLOCK_TICK_NS = 2_000_000_000  # the coarsest that a file system has
@@ -23,18 +24,49 @@ def find(name: str) -> Path:
     return Path(project).resolve() / path if project and not path.exists() else path
 
 
+def is_url(source: str) -> bool:
+    return bool(re.match(r"[A-Za-z][\w+.-]+://", source))
+
+
+def require_no_credential(url: str) -> None:
+    """Refuse a URL with a password or a token, which params.yaml would carry to git, MLflow and the model's card."""
+    if re.search(r"://[^/@]*:.*@|^https?://[^/]*@|\?.*=", url):
+        raise UserError(
+            "The source's URL has a password, a token or a query, which would be saved with the params. Take it out, "
+            "and give credentials in the environment, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+        )
+
+
 def is_path(source: str) -> bool:
-    """Say whether `data.source` is a path, rather than a data set's name or module:Class."""
-    return source not in CATALOGUE and (not re.fullmatch(IMPORT_PATH, source) or find(source).exists())
+    """Say whether `data.source` is a path or a glob, rather than a data set's name, a URL or module:Class."""
+    if source in CATALOGUE or is_url(source):
+        return False
+    return not re.fullmatch(IMPORT_PATH, source) or find(source).exists()
 
 
-def locate(source: str) -> Path:
-    """Resolve the folder or file of a user's images."""
-    if not source or not (path := find(source)).exists():
-        near = difflib.get_close_matches(source.lower(), CATALOGUE, 1)
-        fix = f"Did you mean {near[0]}?" if near else f"Give a path, or one of {', '.join(CATALOGUE)}."
-        raise UserError(f"The source {source!r} is neither a known data set nor an existing path. {fix}")
-    return path.resolve()
+def search(source: str) -> tuple[Path, str] | None:
+    """Return a source's folder or file and any glob within that folder, or None if there is no such file."""
+    if source and (path := find(source)).exists():
+        return path.resolve(), ""
+    if not MAGIC.search(source):
+        return None
+    for path in (Path(source).expanduser(), find(source)):
+        folder = next(parent for parent in path.parents if parent.is_dir())
+        selection = Selection(path.relative_to(folder).as_posix())
+        if any(map(selection.matches, walk_files(folder, selection))):
+            return folder.resolve(), selection.glob
+    return None
+
+
+def locate(source: str) -> tuple[Path, str]:
+    """Resolve the folder or file of a user's images, and any glob within that folder."""
+    if found := search(source):
+        return found
+    if MAGIC.search(source):
+        raise UserError(f"No file matches the source {source!r}. Check the path. For every depth, write **/.")
+    near = difflib.get_close_matches(source.lower(), CATALOGUE, 1)
+    fix = f"Did you mean {near[0]}?" if near else f"Give a path, or one of {', '.join(CATALOGUE)}."
+    raise UserError(f"The source {source!r} is neither a known data set nor an existing path. {fix}")
 
 
 def is_clutter(name: str) -> bool:
@@ -42,32 +74,31 @@ def is_clutter(name: str) -> bool:
     return any((part.startswith(".") and part.strip(".")) or part in ("__MACOSX", "@eaDir") for part in name.split("/"))
 
 
-def list_files(folder: Path) -> list[str]:
-    """List a folder's files by their sorted relative names. Links to folders are followed, once each."""
+def walk_files(folder: Path, selection: Selection) -> Iterator[str]:
+    """Yield the relative names of a folder's selected files. Links to folders are followed, once each."""
 
     def refuse(error: OSError) -> None:
         raise UserError(f"Cannot list {error.filename}: {error.strerror}. Make it readable, or move it away.")
 
-    names: list[str] = []
     seen = {folder.resolve()}
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        fresh = {Path(parent, name).resolve(): name for name in sorted(folders) if not is_clutter(name)}
+        above = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
+        entered = [name for name in sorted(folders) if not is_clutter(name) and selection.enters(above + name)]
+        fresh = {Path(parent, name).resolve(): name for name in entered}
         folders[:] = [name for real, name in fresh.items() if real not in seen]
         seen.update(fresh)
-        above = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
-        names += [above + name for name in files if not is_clutter(name)]
-    return sorted(names)
+        yield from (above + name for name in files if not is_clutter(name) and selection.takes(above + name))
 
 
-def file_digests(places: Sequence[Path], memo: Path) -> dict[str, str | bool]:
-    """Return the SHA-256 of each file at or under `places`, or False for one that cannot be read.
+def file_digests(places: Sequence[Path], selection: Selection, memo: Path) -> dict[str, str | bool]:
+    """Return the SHA-256 of each selected file at or under `places`, or False for one that cannot be read.
 
     The files of the first place are known by their relative names. A file is read again unless `memo` has its path,
     inode, size and times as they are now.
     """
     files, digests, now = {}, {}, {}
     for number, place in enumerate(places):
-        for name in list_files(place) if place.is_dir() else [""]:
+        for name in sorted(walk_files(place, selection)) if place.is_dir() else [""]:
             files[f"/{number}/{name}" if number else name] = place / name
     before = fileio.read_json(memo) if memo.exists() else {}
     settled = time.time_ns() - CLOCK_TICK_NS

@@ -55,8 +55,8 @@ def find_masks(names: dict[int, str], decode: Callable[[set[int]], Iterable[tupl
         elif by_folder:
             return Masks(
                 {},
-                f"{folder}/ seems to hold masks, but their names do not tell of which images. If they are masks, move "
-                "them out of the source. If they are images to train on, rename the folder.",
+                f"{folder}/ seems to hold masks, but their names do not tell of which images. If they are masks, add "
+                "the folder to data.exclude. If they are images to train on, rename the folder.",
             )
         else:  # such as a drawing called face_with_mask.png
             image_of |= paired

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 def npy_writer(path: Path, dtype: DTypeLike, shape: tuple[int, ...]) -> Iterator[Callable[[Any], object]]:
     """Yield a function that appends one row or several. The number of rows in `shape` need not be right."""
     header = {"descr": np.lib.format.dtype_to_descr(np.dtype(dtype)), "fortran_order": False, "shape": shape}
+    path.unlink(missing_ok=True)  # not written over, since it may be a link to DVC's cache
     with path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
         start = file.tell()

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +16,12 @@ from latentry.data.catalogue import CATALOGUE
 from latentry.data.crops import Crops, crops_each
 from latentry.data.decoding import read_items
 from latentry.data.fetched import Fetched, printable, write_fetched
-from latentry.data.location import is_path, locate
+from latentry.data.location import is_path, is_url, locate, walk_files
 from latentry.data.preprocessing import Preprocessing
 from latentry.data.records import image_source
+from latentry.data.remote import Remote
 from latentry.data.reuse import Reuse
+from latentry.data.selection import Selection
 from latentry.data.source import Decoded, Peak, Source
 from latentry.data.sources.base import PathReader, SourceReader
 from latentry.data.sources.named import Named
@@ -27,24 +31,40 @@ FITTED = {"crop": "centre-cropped", "pad": "padded", "stretch": "stretched"}
 
 
 def select_reader(name: str, options: Mapping[str, Any] = {}) -> SourceReader:
-    """Build the source that `name` stands for: a data set, a user's module:Class, or a path. `options` are `data`'s."""
-    if name in CATALOGUE:
-        return Named(name)
-    if not is_path(name):
-        return SelectedComponent.of("source", name, options).build()
-    path = locate(name)
-    if not (kind := _kind_of(path)):
+    """Build the source that `name` stands for: a data set, module:Class, a URL, a path or a glob.
+
+    `options` are the params of the `data` section.
+    """
+    exclude = tuple(options.get("exclude", ()))
+    if is_url(name):
+        return Remote(name, exclude, options.get("columns") or {}, partial(_path_reader, options))
+    if is_path(name):
+        path, glob = locate(name)
+        return _path_reader(options, path, Selection(glob, exclude))
+    reader = Named(name) if name in CATALOGUE else SelectedComponent.of("source", name, options).build()
+    reader.selection = Selection(exclude=exclude)
+    return reader
+
+
+def _path_reader(options: Mapping[str, Any], path: Path, selection: Selection) -> SourceReader:
+    matches = list(islice(filter(selection.matches, walk_files(path, selection)), 2)) if selection.glob else []
+    if len(matches) == 1 and _kind_of(path / matches[0], selection):  # such as the one zip that *.zip stands for
+        path = path / matches[0]
+    if not (kind := _kind_of(path, selection)):
         suffixes = ", ".join(ending for cls in _path_readers().values() for ending in cls.suffixes)
         raise UserError(f"The source must be a folder, or a file that ends in one of {suffixes}, not {path.name}.")
-    return SelectedComponent.of("source", kind, options).build(path=path)
+    reader = SelectedComponent.of("source", kind, options).build(path=path)
+    reader.selection = selection
+    return reader
 
 
 def _path_readers() -> dict[str, type[PathReader]]:
     return {kind: cls for kind, cls in built_ins("source").items() if issubclass(cls, PathReader)}
 
 
-def _kind_of(path: Path) -> str | None:
-    return next((kind for kind, cls in _path_readers().items() if cls.reads(path)), "folder" if path.is_dir() else None)
+def _kind_of(path: Path, selection: Selection) -> str | None:
+    kinds = (kind for kind, cls in _path_readers().items() if cls.reads(path, selection))
+    return next(kinds, "folder" if path.is_dir() else None)
 
 
 def open_source(name: str, stack: ExitStack, options: Mapping[str, Any] = {}) -> Source:
@@ -53,7 +73,9 @@ def open_source(name: str, stack: ExitStack, options: Mapping[str, Any] = {}) ->
 
 def survey(reader: SourceReader, stack: ExitStack) -> Source:
     with progress("Looking at files", unit=" files") as bar:
-        return reader.as_source(stack, bar.update)
+        source = reader.as_source(stack, bar.update)
+    notes = [f"Warning: {pattern!r} in data.exclude matches no file." for pattern in reader.selection.unused]
+    return replace(source, notes=(*source.notes, *notes))
 
 
 def open_images(name: str, stack: ExitStack) -> Source:
@@ -62,7 +84,7 @@ def open_images(name: str, stack: ExitStack) -> Source:
 
 
 def _is_image_file(name: str) -> bool:
-    return Path(name).is_file() and not _kind_of(Path(name))
+    return Path(name).is_file() and not _kind_of(Path(name), Selection())
 
 
 def readable_images(names: list[str], preprocessing: Preprocessing, stack: ExitStack) -> Iterator[Decoded]:

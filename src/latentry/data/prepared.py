@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from latentry.data.fetched import Fetched
 
 CHUNK_BYTES = 8 << 20
-OPTIONAL = ("contents.npy", "captions.json", "masks.npy")  # the files that a split may lack
+COLUMNS = ("labels.npy", "digests.npy", "contents.npy", "captions.json", "masks.npy")
 
 
 def write_prepared(
@@ -30,7 +30,7 @@ def write_prepared(
 ) -> None:
     """Write the splits, whose rows of `fetched` are in `members`. Of any crops, the training images' are kept."""
     folder.mkdir(parents=True, exist_ok=True)
-    for file in (folder / "about.json", *(folder / f"{split}-{name}" for split in members for name in OPTIONAL)):
+    for file in (folder / "about.json", *(folder / f"{split}-{name}" for split in members for name in COLUMNS)):
         file.unlink(missing_ok=True)
     images, rows, crops, captions = fetched.images, fetched.rows, fetched.crops, fetched.captions()
     step = max(1, CHUNK_BYTES // images[0].size)

@@ -37,14 +37,16 @@ class Preprocessing:
     def of(cls, shape: Sequence[int], about: Mapping[str, Any]) -> "Preprocessing":
         """Read the settings of a saved model, from `vae.shape` and `vae.about`."""
         channels, height, width = shape
-        return cls((channels, height, width), about.get("bit_depth"), about.get("resize", "crop"), "alpha" in about)
+        return cls(
+            (channels, height, width), about.get("bit_depth"), about.get("resize", "crop"), bool(about.get("alpha"))
+        )
 
     def about(self) -> dict[str, Any]:
         """Return the entries of config.json from which `of` gives these settings back."""
         return {
             "bit_depth": self.bit_depth,
             "resize": self.resize,
-            **({"alpha": True} if self.alpha else {}),
+            "alpha": self.alpha,
             "preprocessing": f"{STEPS[self.resize]}, divide by 255, apply `pixels`",
         }
 

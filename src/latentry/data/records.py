@@ -25,6 +25,7 @@ from latentry.data.images import FORMAT_NAMES, decode, header_of, read_header
 from latentry.data.layout import Layout, read_layout, split_of
 from latentry.data.masks import find_masks, union
 from latentry.data.samples import BANDS, Header, Samples, is_alpha
+from latentry.data.selection import Selection
 from latentry.data.source import NO_CLASS, Facts, Item, Peak, Source
 from latentry.data.statuses import (
     BY_SUFFIX,
@@ -64,17 +65,25 @@ class Entry(NamedTuple):
 
 
 def source_of_records(
-    records: Iterable[Record], where: str, advance: Callable[[int], object], facts: dict[str, Facts] | None = None
+    records: Iterable[Record],
+    where: str,
+    advance: Callable[[int], object],
+    selection: Selection | None = None,
+    facts: dict[str, Facts] | None = None,
 ) -> Source:
     """Survey `records`, which `where` names in messages. They are iterated again when the items are.
 
     A file whose path is in `facts` is not opened, and those that are opened are added to it.
     """
-    entries, faults, found, sixteen_bit = _survey(records, where, advance, facts)
+
+    def selected() -> Iterator[tuple[Entry, Any]]:
+        return (one for one in _entries(records, where) if not (selection and selection.excludes(one[0].name)))
+
+    entries, faults, found, sixteen_bit = _survey(selected(), advance, facts)
     bands: set[int] = set()  # the rows whose fourth channel is no transparency
 
     def readers(rows: Collection[int]) -> Iterator[tuple[int, Callable[[], np.ndarray | Samples]]]:
-        for row, (entry, again) in enumerate(zip_longest(entries, _entries(records, where)) if rows else ()):
+        for row, (entry, again) in enumerate(zip_longest(entries, selected()) if rows else ()):
             if again is None or again[0] != entry:
                 raise UserError(f"{where} gave another record {row:,} when read again. Yield the same ones each time.")
             if row in rows:
@@ -156,9 +165,10 @@ def records_digest(records: Iterable[Record], where: str) -> str:
     return content.hexdigest()
 
 
-def open_file(path: Path) -> IO[bytes]:
-    if path.is_file():  # opening a pipe would wait for ever
-        return path.open("rb")
+def open_file(name: str | Path) -> IO[bytes]:
+    if os.path.isfile(name):  # noqa: PTH113  (pathlib is slow). Opening a pipe would wait for ever
+        return open(name, "rb")  # noqa: PTH123
+    path = Path(name)
     raise Unreadable("not a regular file" if path.exists() else "dead link" if path.is_symlink() else "no such file")
 
 
@@ -197,11 +207,11 @@ def _text(value: Any) -> str:
 
 
 def _survey(
-    records: Iterable[Record], where: str, advance: Callable[[int], object], facts: dict[str, Facts] | None
+    images: Iterable[tuple[Entry, Any]], advance: Callable[[int], object], facts: dict[str, Facts] | None
 ) -> tuple[list[Entry], dict[int, str], dict[int, Facts], set[int]]:
     """Return the entries, and by row: why a file is unreadable, or its facts, and whether its peak is still unknown."""
     entries, faults, found, sixteen_bit = [], {}, {}, set()
-    for row, (entry, image) in enumerate(_entries(records, where)):
+    for row, (entry, image) in enumerate(images):
         entries.append(entry)
         if facts and entry.path in facts:
             found[row] = facts[entry.path]
@@ -258,9 +268,7 @@ def _header(image: Any, name: str) -> Iterator[Header]:
     if status == RAW:  # most are TIFF files whose first image is only a preview
         raise Unreadable(RAW)
     try:
-        opened = (
-            io.BytesIO(image) if isinstance(image, bytes) else image() if callable(image) else open_file(Path(image))
-        )
+        opened = io.BytesIO(image) if isinstance(image, bytes) else image() if callable(image) else open_file(image)
         with opened as file:
             yield read_header(file)
     except Unreadable as fault:

@@ -9,6 +9,8 @@ IMAGE_SUFFIXES = {
     *(".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm", ".pnm"),
 }
 TEXT_SUFFIXES = {".txt", ".md", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".xmp", ".yaml", ".yml", ".html", ".log"}
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
+METADATA = tuple(f"metadata{ending}" for ending in TABLE_SUFFIXES)
 RAW = "unsupported format: camera RAW"
 RAW_WITH_IMAGE = "camera RAW beside a readable image of the same name"
 MASK = "mask of another image"
@@ -51,6 +53,14 @@ def suffix(name: str) -> str:
 
 def is_named_as_image(name: str) -> bool:
     return suffix(name) in IMAGE_SUFFIXES
+
+
+def is_metadata(name: str) -> bool:
+    return name.rpartition("/")[2].lower() in METADATA
+
+
+def describes_images(name: str) -> bool:
+    return is_metadata(name) or suffix(name) == ".txt"
 
 
 def is_raw(name: str) -> bool:

@@ -12,13 +12,12 @@ from dataclasses import replace
 from typing import IO, Any, Literal
 
 from latentry.data.records import source_of_records
+from latentry.data.selection import Selection
 from latentry.data.source import Facts, Source
-from latentry.data.statuses import Unreadable, is_named_as_image, suffix
+from latentry.data.statuses import TABLE_SUFFIXES, Unreadable, is_metadata, is_named_as_image, suffix
 from latentry.errors import UserError
 
 Columns = Mapping[Literal["image", "label", "split", "group", "caption"], str | None]  # `data.columns`
-TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
-METADATA = tuple(f"metadata{ending}" for ending in TABLE_SUFFIXES)
 CAPTION_BYTES = 1 << 16
 USUAL_NAMES = {
     "image": ("file_name", "filename", "image", "img", "path", "image_path", "file_path", "filepath", "file"),
@@ -77,13 +76,14 @@ def source_of_files(
     columns: Columns,
     where: str,
     advance: Callable[[int], object],
+    selection: Selection,
     facts: dict[str, Facts] | None = None,
 ) -> Source:
     """Survey a folder's or a zip's `files`, which open by name. Metadata files among them give labels and splits."""
     described: dict[str, dict[str, Any]] = {}
     notes = []
     for name in files:
-        if posixpath.basename(name).lower() in METADATA:
+        if is_metadata(name):
             try:
                 with files[name]() as file:
                     rows = read_table(file.read(), name, columns)
@@ -94,7 +94,9 @@ def source_of_files(
                 continue
             by_path = {posixpath.normpath(posixpath.join(posixpath.dirname(name), row["image"])): row for row in rows}
             described |= by_path
-            notes.append(_summary(name, rows[0], [path for path in by_path if path not in files]))
+            notes.append(
+                _summary(name, rows[0], [path for path in by_path if path not in files and selection.takes(path)])
+            )
     captions = {name[:-4]: name for name in files if suffix(name) == ".txt" and columns.get("caption", True)}
     records = []
     for name, opener in files.items():
@@ -104,7 +106,7 @@ def source_of_files(
             with suppress(Unreadable, OSError), files[beside]() as file:
                 record["caption"] = read_caption(file.read(CAPTION_BYTES))
         records.append(record)
-    source = source_of_records(records, where, advance, facts)
+    source = source_of_records(records, where, advance, facts=facts)
     if not (source.classes or notes) and (tables := [name for name in files if suffix(name) in TABLE_SUFFIXES]):
         notes.append(f"{tables[0]} was not read. If it has the images' labels, rename it metadata{suffix(tables[0])}.")
     return replace(source, notes=(*source.notes, *notes))

@@ -7,13 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from latentry import fileio
 from latentry.config.imports import code_of
 from latentry.config.schema import Params
 from latentry.data.catalogue import CATALOGUE
 from latentry.data.layout import split_of
-from latentry.data.location import file_digests, find, fingerprint_of, is_path, locate
-from latentry.data.source import SPLITS, Source
+from latentry.data.location import file_digests, find, fingerprint_of, is_path, locate, search
+from latentry.data.selection import Selection
+from latentry.data.source import FALLBACK_SIDE, SPLITS, Source
 from latentry.errors import UserError
 from latentry.project import paths
 
@@ -33,17 +36,19 @@ WRITTEN = (
 
 def locate_for_pipeline(source: str, home: Path = Path()) -> Path:
     """Resolve a source's path, and refuse one among the outputs of the pipeline in `home`, which DVC deletes."""
-    path = locate(source)
+    path, glob = locate(source)
     for written in ((home / output).resolve() for output in WRITTEN):
-        if written.is_relative_to(path) or path.is_relative_to(written):
+        inside = written.is_relative_to(path) and Selection(glob).enters(written.relative_to(path).as_posix())
+        if inside or path.is_relative_to(written):
             raise UserError(f"data.source overlaps {written}, which the pipeline rewrites. Keep the images elsewhere.")
-    return path
+    return path / glob
 
 
 def read_source(params: Params) -> tuple["SourceReader", dict[str, str | bool]]:
     """Build the source, and hash all that decides its images: its files, or else its records, and a user's code."""
     from latentry.data.opening import select_reader  # the decoders are slow to import
     from latentry.data.records import records_digest
+    from latentry.data.remote import Remote
 
     source = params.data.source
     if is_path(source):
@@ -51,7 +56,9 @@ def read_source(params: Params) -> tuple["SourceReader", dict[str, str | bool]]:
     reader = select_reader(source, params.data.model_dump())
     if source in CATALOGUE:
         return reader, {}
-    digests = file_digests([find(str(place)).resolve() for place in reader.dependencies()], MEMO)
+    if isinstance(reader, Remote):
+        return reader, reader.digests()
+    digests = file_digests([find(str(place)).resolve() for place in reader.dependencies()], reader.selection, MEMO)
     if not is_path(source):
         records = "" if digests else records_digest(reader, f"data.source {source}")
         digests["/"] = fileio.digest([code_of([source]), records])
@@ -106,17 +113,33 @@ def _earlier_note(params: Params) -> dict[str, Any]:
 def earlier_fingerprint(params: Params) -> str | None:
     """Return the source's fingerprint when it was fetched, if its path is gone and its images are here."""
     source = params.data.source
-    if not is_path(source) or find(source).exists() or not (note := _earlier_note(params)):
+    if not is_path(source) or search(source) or not (note := _earlier_note(params)):
         return None
-    wanted = fetch_settings(params)
-    then = note.get("params", wanted)
-    if changed := [name for name in wanted | then if then.get(name) != wanted.get(name)]:
-        name, value = changed[0], json.dumps(then.get(changed[0]))
+    if changed := changed_settings(params, note):
+        name, value = changed[0], json.dumps(note["params"].get(changed[0], Params().flat("data").get(changed[0])))
         raise UserError(
             f"data.source {source} is not on this machine, and its images were fetched with another {name}. "
             f"Bring the source here, or set {name} back to {value}."
         )
     return str(note[fileio.digest(source)])
+
+
+def changed_settings(params: Params, note: dict[str, Any]) -> list[str]:
+    """Name the params that differ from those in the note of a `fetch`."""
+    wanted = fetch_settings(params)
+    then = note.get("params", wanted)
+    if then.get("data.size") is None and wanted["data.size"] == FALLBACK_SIDE and was_fetched_square():
+        then = then | {"data.size": FALLBACK_SIDE}  # as `latentry upgrade` writes it
+    return [name for name in wanted | then if then.get(name) != wanted.get(name)]
+
+
+def was_fetched_square() -> bool:
+    """Say whether the project's images have the size that release 0.3.0 gave to all large ones. Git may know alone."""
+    if (images := store() / "images.npy").exists():
+        shape = np.load(images, "r").shape
+    else:
+        shape = fileio.read_json(paths.METRICS).get("protocol", {}).get("shape", ()) if paths.METRICS.exists() else ()
+    return tuple(shape[-2:]) == (FALLBACK_SIDE, FALLBACK_SIDE)
 
 
 def keep_drawn_splits(source: Source, params: Params) -> Source:

@@ -16,7 +16,7 @@ from latentry.config.file import load_yaml, parse
 from latentry.config.imports import ModuleMissing
 from latentry.config.recipes import recipe_text
 from latentry.config.schema import Params
-from latentry.data.location import is_path
+from latentry.data.location import is_path, is_url, require_no_credential
 from latentry.data.prepared import resolve_pixels
 from latentry.errors import UserError
 from latentry.project import identity, paths
@@ -102,11 +102,13 @@ def _setting(setting: str) -> tuple[str, Any]:
 def _anchor(setting: str, folder: Path) -> str:
     """Rewrite a path that was typed from the working directory as the project will read it: relative, if inside it."""
     name, _, text = setting.partition("=")
+    if name == "data.source" and is_url(text):
+        require_no_credential(text)
     if (name == "data.source" and is_path(text)) or (name in MODEL_FOLDERS and Path(text).exists()):
         path = locate_for_pipeline(text, folder) if name == "data.source" else Path(text).resolve()
         # As typed comes first, so that a link in the project to images on another disk stays relative.
         for place, home in ((_unresolved(text), _unresolved(folder)), (path, folder.resolve())):
-            if place.is_relative_to(home) and place.exists():
+            if place.is_relative_to(home) and (place.exists() or not path.exists()):  # the second is a glob
                 return f"{name}={place.relative_to(home).as_posix()}"
         return f"{name}={path}"
     return setting

@@ -83,6 +83,12 @@ def recording(stage: str) -> Iterator[None]:
         _record_outputs(stage)
 
 
+def recorded_digests(stages: Iterable[str]) -> dict[Path, str]:
+    """Return the MD5 of each output of `stages` that has not changed since it was recorded."""
+    record = {Path(name): facts for stage in stages for name, facts in _read_record(stage).items()}
+    return {file: facts["md5"] for file, facts in record.items() if file.is_file() and facts["stat"] == _outside(file)}
+
+
 @contextmanager
 def replacing(folder: Path) -> Iterator[Path]:
     """Yield a draft of the output `folder`. At the end its files replace the stage's earlier ones, and no others."""
@@ -127,9 +133,13 @@ def _write_record(stage: str, record: dict[str, Any]) -> None:
 
 def _facts(file: Path, earlier: dict[str, Any] | None = None) -> dict[str, Any]:
     """Return the file's size, times and hash. It is read again only if its size or times differ from `earlier`."""
-    stat = file.stat()
-    outside = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+    outside = _outside(file)
     return earlier if earlier and earlier["stat"] == outside else {"stat": outside, "md5": md5(file)}
+
+
+def _outside(file: Path) -> list[int]:
+    stat = file.stat()
+    return [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
 
 
 class _Evidence:

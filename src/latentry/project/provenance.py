@@ -14,7 +14,7 @@ from latentry.data.prepared import Prepared
 from latentry.errors import UserError
 from latentry.models.folder import read_config
 from latentry.project import paths
-from latentry.project.fetched_earlier import fetch_fingerprint, fetch_settings
+from latentry.project.fetched_earlier import changed_settings, fetch_fingerprint
 from latentry.project.fingerprints import stage_fingerprint, users_fingerprint
 from latentry.project.graph import output_of
 from latentry.record import Record, logged_params, search_params
@@ -117,8 +117,7 @@ def require_current_model(params: Params, data: Prepared) -> None:
                 f"{json.dumps(value)}. Run `dvc repro`."
             )
     fetched, source = fileio.read_json(paths.need(paths.FETCHED_FROM, "fetch")), fetch_fingerprint(params)
-    settings = fetch_settings(params)
-    if source.partition("\n")[0] not in fetched.values() or settings | fetched.get("params", {}) != settings:
+    if source.partition("\n")[0] not in fetched.values() or changed_settings(params, fetched):
         raise UserError("data.source or the data params have changed since the images were fetched. Run `dvc repro`.")
     if training.tags["data_fingerprint"] != data.fingerprint:
         raise UserError(f"{paths.MODEL} was trained on other images than {paths.PREPARED} has. Run `dvc repro`.")

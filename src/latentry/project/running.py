@@ -15,9 +15,10 @@ from latentry.config.imports import without_reloading
 from latentry.config.validation import flatten
 from latentry.errors import UserError
 from latentry.project import paths
+from latentry.project.cache_links import link_to_cache
 from latentry.project.fingerprints import inputs_fingerprint
 from latentry.project.graph import GRAPH, read_stages, template_stages
-from latentry.project.ownership import recording, require_own
+from latentry.project.ownership import recorded_digests, recording, require_own
 
 
 def run_stage(command: str, work: Callable[[], None]) -> None:
@@ -31,11 +32,13 @@ def run_stage(command: str, work: Callable[[], None]) -> None:
     if stage == "check":
         require_idle()
         require_own(declared)
+        link_to_cache(recorded_digests(declared), add=False)  # as after `dvc pull`
         work()  # second, since it may link to outputs, which would have them hashed again
     elif "DVC_STAGE" in os.environ:
         with _exclusive(stage), _unchanged_inputs(stage), recording(stage), without_reloading():
             work()
         require_own(declared)
+        link_to_cache(recorded_digests([stage]), add=True)
     else:
         with _exclusive(stage), recording(stage), without_reloading():
             work()

@@ -13,10 +13,13 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from latentry import fileio
-from latentry.config.file import load_yaml
+from latentry.config.file import load_yaml, parse
+from latentry.config.schema import Data
 from latentry.config.upgrade import upgraded_params
+from latentry.data.source import FALLBACK_SIDE
 from latentry.errors import UserError
 from latentry.project import merging, paths, wheel
+from latentry.project.fetched_earlier import fetch_settings, was_fetched_square
 from latentry.project.graph import (
     GRAPH,
     LOCK,
@@ -73,6 +76,18 @@ def support_earlier_release() -> None:
             path.write_text(text)
 
 
+def with_earlier_size(data: Data) -> Data:
+    """Give a project that is not yet upgraded the size that `upgrade` will write, so that a new image keeps it."""
+    stages = read_stages(GRAPH)
+    size = _size_to_keep(data.size) if "check" in stages and _earlier_release(stages) else None
+    return data.model_copy(update={"size": size}) if size else data
+
+
+def _size_to_keep(size: object) -> int | None:
+    """Return the size that release 0.3.0 chose for `data.size: null`, if today's would follow the images' shape."""
+    return FALLBACK_SIDE if size is None and was_fetched_square() else None
+
+
 def _earlier_release(stages: Stages) -> str | None:
     """Return the release that the project's files are from, or None if that is this one."""
     release = str(stages["check"].get("meta", {}).get("release", FIRST_RELEASE))
@@ -102,7 +117,11 @@ def _merged_files(stages: Stages, release: str) -> dict[Path, str]:
         else:
             todays = paths.TEMPLATES / "workflow.yml"
             print(f"Left {workflow} as it is: you edited lines that changed. Today's is {todays}.")
-    files[paths.PARAMS] = upgraded_params(_read(paths.PARAMS))
+    config = Path(os.path.relpath(paths.root() / ".dvc/config"))
+    if config.exists() and "[cache]" not in _read(config):
+        files[config] = _read(config).rstrip() + "\n" + "".join(template("dvc-config").partition("[cache]")[1:])
+    size = _size_to_keep(_param(load_yaml(_read(paths.PARAMS)), "data.size"))
+    files[paths.PARAMS] = upgraded_params(_read(paths.PARAMS), size)
     return files | {GRAPH: merging.merge_graph(_read(GRAPH), old, new)}
 
 
@@ -118,6 +137,10 @@ def _upgraded_lock(params_text: str) -> str:
     output_of(sys.executable, "-m", "dvc", "fetch", paths.FINGERPRINTS)  # a fresh clone has them only in its remote
     fingerprints = _locked_source_fingerprints(read_stages(LOCK))
     old, new = load_yaml(_read(paths.PARAMS)), load_yaml(params_text)
+    if (size := _param(new, "data.size")) != _param(old, "data.size"):
+        settings = fetch_settings(parse(new))
+        before, after = (fileio.digest(settings | {"data.size": one}) for one in (None, size))
+        fingerprints = {path: text.replace(before, after) for path, text in fingerprints.items()}
     for stage in lock["stages"].values():
         for dep in stage.get("deps", ()):
             if text := fingerprints.get(Path(dep["path"])):

@@ -21,6 +21,7 @@ from latentry.config.schema import Params
 from latentry.config.space import searched
 from latentry.config.validation import flatten
 from latentry.data import location
+from latentry.data.source import FALLBACK_SIDE
 from latentry.errors import UserError
 from latentry.models.folder import CONFIG, TRAINED_ON, WEIGHTS, read_config
 from latentry.project import paths
@@ -31,7 +32,7 @@ from latentry.record import show
 from latentry.tracking.locate import resolved
 
 DECIDING = ("seed", "data", "model", "objective", "train", "selection", "tune")
-ADDED_SINCE_0_3 = ("model.sampler", "objective.reconstruction_weight")
+ADDED_SINCE_0_3 = ("model.sampler", "objective.reconstruction_weight", "data.resize", "data.exclude")
 
 
 def settle_parent(need_files: bool = True) -> None:
@@ -52,8 +53,11 @@ def settle_parent(need_files: bool = True) -> None:
     with_parents_model(params, config["model"])  # refuses code that is not trusted
 
     fingerprint, earlier_fingerprint = _training_fingerprints(params)
-    origin = config.get("lineage", [{}])[0]
-    if not ((rewritten or where) and origin.get("training_fingerprint") in (fingerprint, earlier_fingerprint)):
+    known, origin = {fingerprint, earlier_fingerprint}, config.get("lineage", [{}])[0]
+    if params.data.size == FALLBACK_SIDE == config["shape"][1] == config["shape"][2]:  # as `latentry upgrade` writes it
+        with suppress(UserError):
+            known.add(_training_fingerprints(params.replace({"data.size": None}))[1])
+    if not ((rewritten or where) and origin.get("training_fingerprint") in known):
         origin = {"weights_sha256": config["weights_sha256"], **where, "training_fingerprint": fingerprint}
     note = {"origin": origin, "model": config["model"], "latest": config["weights_sha256"]}
     fileio.write_json(PARENT_NOTE, note | {"init_from": params.train.init_from})

@@ -1,13 +1,13 @@
 """A source is a class whose constructor takes its options, and whose `__iter__` yields a record for each image."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import ClassVar
 
-from latentry.data.location import list_files
+from latentry.data.location import walk_files
 from latentry.data.records import Record, source_of_records
+from latentry.data.selection import Selection
 from latentry.data.source import Source
 from latentry.data.statuses import is_named_as_image
 
@@ -17,13 +17,14 @@ class SourceReader:
 
     context: ClassVar[tuple[str, ...]] = ()  # the constructor's arguments that are not options
     selectable = True
+    selection = Selection()  # which is set once the source is built
 
     def __iter__(self) -> Iterator[Record]:
         """Yield the same records, in the same order, on every call.
 
-        A record maps `image` to an image file's bytes or path, or to a uint8 array (H, W) or (H, W, 3).
-        It may also have a `path` to show in the manifest, a `label` and a `split`. Paths such as train/cat/1.png give
-        the labels and splits that records lack.
+        A record maps `image` to an image file's bytes or path, a Pillow image, or a uint8 array (H, W) or (H, W, C).
+        It may also have a `path` to show in the manifest, a `label`, a `split`, a `group` and a `caption`. Paths such
+        as train/cat/1.png give the labels and splits that records lack.
         """
         raise NotImplementedError("A source needs an __iter__ that yields records.")
 
@@ -33,7 +34,9 @@ class SourceReader:
 
     def as_source(self, stack: ExitStack, advance: Callable[[int], object] = int) -> Source:
         """Survey the images. What is opened stays open until `stack` closes, and `advance` is told of progress."""
-        return source_of_records(self, f"data.source {type(self).__module__}:{type(self).__name__}", advance)
+        return source_of_records(
+            self, f"data.source {type(self).__module__}:{type(self).__name__}", advance, self.selection
+        )
 
 
 class PathReader(SourceReader):
@@ -47,22 +50,23 @@ class PathReader(SourceReader):
         self.path = path
 
     @classmethod
-    def reads(cls, path: Path) -> bool:
+    def reads(cls, path: Path, selection: Selection) -> bool:
         if not path.is_dir():
             return path.name.lower().endswith(cls.suffixes)
-        return cls.sharded and bool(cls.shards(path))
+        return cls.sharded and bool(cls.shards(path, selection))
 
     @classmethod
-    def shards(cls, path: Path) -> dict[str, Path]:
+    def shards(cls, path: Path, selection: Selection) -> dict[str, Path]:
         """Find the files to read, by name. A folder that has image files is no folder of shards."""
         if not path.is_dir():
             return {path.name: path}
-        if any(is_named_as_image(name) for _, _, names in os.walk(path) for name in names):
+        if any(map(is_named_as_image, walk_files(path, selection))):
             return {}
-        return {name: path / name for name in list_files(path) if name.lower().endswith(cls.suffixes)}
+        names = sorted(walk_files(path, selection))
+        return {name: path / name for name in names if name.lower().endswith(cls.suffixes)}
 
     def dependencies(self) -> Sequence[str | Path]:
         return [self.path]
 
     def as_source(self, stack: ExitStack, advance: Callable[[int], object] = int) -> Source:
-        return source_of_records(self, str(self.path), advance)
+        return source_of_records(self, str(self.path), advance, self.selection)

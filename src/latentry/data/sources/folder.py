@@ -4,9 +4,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import IO
 
-from latentry.data.location import list_files
+from latentry.data.location import walk_files
 from latentry.data.records import open_file
 from latentry.data.source import Facts, Source
 from latentry.data.sources.base import PathReader
@@ -19,8 +18,7 @@ class Folder(PathReader):
         self.facts: dict[str, Facts] = {}  # a file that is here is not surveyed again
 
     def as_source(self, stack: ExitStack, advance: Callable[[int], object] = int) -> Source:
-        files = {name: partial(self._open, name) for name in list_files(self.path)}
-        return source_of_files(files, self.columns, str(self.path), advance, self.facts)
-
-    def _open(self, name: str) -> IO[bytes]:
-        return open_file(self.path / name)
+        files = {
+            name: partial(open_file, f"{self.path}/{name}") for name in sorted(walk_files(self.path, self.selection))
+        }
+        return source_of_files(files, self.columns, str(self.path), advance, self.selection, self.facts)

@@ -25,7 +25,7 @@ class Parquet(PathReader):
     def __iter__(self) -> Iterator[Record]:
         import pyarrow
 
-        for name, shard in self.shards(self.path).items():
+        for name, shard in self.shards(self.path, self.selection).items():
             try:
                 yield from self._records(name, shard)
             except (pyarrow.ArrowException, OSError):

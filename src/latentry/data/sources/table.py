@@ -5,7 +5,8 @@ from pathlib import Path
 
 from latentry.data.records import Record
 from latentry.data.sources.base import PathReader
-from latentry.data.tables import TABLE_SUFFIXES, Columns, read_table
+from latentry.data.statuses import TABLE_SUFFIXES
+from latentry.data.tables import Columns, read_table
 
 
 class Table(PathReader):

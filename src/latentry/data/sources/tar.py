@@ -29,7 +29,7 @@ class Tar(PathReader):
         self.path, self.columns = path, columns
 
     def __iter__(self) -> Iterator[Record]:
-        for name, shard in self.shards(self.path).items():
+        for name, shard in self.shards(self.path, self.selection).items():
             described, split = _read_annotations(shard, self.columns), split_of_shard(name)
             with _opened(shard) as archive:
                 for member in _files(archive):

@@ -27,13 +27,13 @@ class Zip(PathReader):
         archive, members, garbled = archives.open_archive(self.path, stack), {}, False
         for member in archive.infolist():
             name, is_utf8 = _name_of(member)
-            if not (member.is_dir() or is_clutter(name)):
+            if not (member.is_dir() or is_clutter(name) or self.selection.excludes(name)):
                 members[name] = member
                 garbled |= not is_utf8
         unpacked = sum(member.file_size for member in members.values() if not _too_large(member))
         archives.refuse_huge_expansion(self.path, unpacked, "unpack it, and give the folder as the source")
         files = {name: _Member(_open_member, archive, members[name]) for name in sorted(members)}
-        source = source_of_files(files, self.columns, str(self.path), advance)
+        source = source_of_files(files, self.columns, str(self.path), advance, self.selection)
         if not garbled:
             return source
         note = (
