@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,6 @@ from latentry.data.binary import is_near_binary
 from latentry.data.catalogue import CATALOGUE
 from latentry.data.crops import Crops, crops_writer
 from latentry.data.npy import npy_writer
-from latentry.data.preprocessing import Preprocessing
 from latentry.data.seen import UNKNOWN
 from latentry.errors import UserError
 
@@ -23,6 +23,11 @@ if TYPE_CHECKING:
 
 CHUNK_BYTES = 8 << 20
 COLUMNS = ("labels.npy", "digests.npy", "contents.npy", "captions.json", "masks.npy")
+STEPS = {
+    "crop": "resize to cover the shape (bicubic), centre-crop",
+    "pad": "resize to fit inside the shape (bicubic), pad evenly with zeros",
+    "stretch": "resize to the shape (bicubic)",
+}
 
 
 def write_prepared(
@@ -104,8 +109,14 @@ class Prepared:
         return columns
 
     @property
-    def preprocessing(self) -> Preprocessing:
-        return Preprocessing(np.load(self.folder / "train.npy", "r").shape[1:], self.bit_depth, self.resize, self.alpha)
+    def preprocessing(self) -> Any:
+        return SimpleNamespace(about=lambda: self.image_settings)
+
+    @property
+    def image_settings(self) -> dict[str, Any]:
+        """Return the entries of a model's config.json that say how its images were read, for `Preprocessing.of`."""
+        steps = f"{STEPS[self.resize]}, divide by 255, apply `pixels`"
+        return {"bit_depth": self.bit_depth, "resize": self.resize, "alpha": self.alpha, "preprocessing": steps}
 
     def crops(self, params: Params) -> Crops | None:
         """Open the crops of the training images, if `params` train on them."""

@@ -15,11 +15,6 @@ from latentry.data.statuses import Unreadable
 OWN_SIZE = (0, 0)  # as a shape's sides: each image keeps its own
 UNSCALED_SHARE = 0.4
 PLASTIC = 1.324717957  # its inverse powers are the steps of a sequence that covers a square evenly
-STEPS = {
-    "crop": "resize to cover the shape (bicubic), centre-crop",
-    "pad": "resize to fit inside the shape (bicubic), pad evenly with zeros",
-    "stretch": "resize to the shape (bicubic)",
-}
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 
@@ -40,15 +35,6 @@ class Preprocessing:
         return cls(
             (channels, height, width), about.get("bit_depth"), about.get("resize", "crop"), bool(about.get("alpha"))
         )
-
-    def about(self) -> dict[str, Any]:
-        """Return the entries of config.json from which `of` gives these settings back."""
-        return {
-            "bit_depth": self.bit_depth,
-            "resize": self.resize,
-            "alpha": self.alpha,
-            "preprocessing": f"{STEPS[self.resize]}, divide by 255, apply `pixels`",
-        }
 
     @property
     def keeps_size(self) -> bool:
