@@ -98,7 +98,7 @@ class VaeRun(TrainingRun):
         vae.trained_on = all_trained_on(vae, train)
         vae.reference = reference_for(vae, data.split("validation")["images"])
         vae.about |= {
-            **data.preprocessing.about(),
+            **data.image_settings,
             "own_resolution": self.cropped,
             "protocol": make_protocol(vae.pixels, str(vae.likelihood.measure), vae.shape, data.fingerprints, given),
             "latents": latent_statistics(elbo(vae, subset(train, count), samples=0)),
