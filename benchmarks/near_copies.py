@@ -72,7 +72,7 @@ def read_files(path):
 def fetch(path, folder, shape=None):
     with ExitStack() as stack:
         source = open_source(str(path), stack)
-        write_fetched(source, Preprocessing(shape) if shape else source.preprocessing(Data()), folder)
+        write_fetched(source, Preprocessing(shape) if shape else Preprocessing.for_training(source, Data()), folder)
     return Fetched.open(folder)
 
 

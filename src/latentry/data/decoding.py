@@ -34,10 +34,12 @@ def read_items(source: Source, preprocessing: Preprocessing) -> Iterator[Decoded
     return _decode_all(source, _Decoder(preprocessing, source.given_splits), None, 0)
 
 
-def read_for_store(source: Source, preprocessing: Preprocessing, crops: int, reuse: Reuse | None) -> Iterator[Decoded]:
-    """Decode each item in order, with up to `crops` crops of a training image, and the mask of a held-out one."""
+def read_for_store(
+    source: Source, preprocessing: Preprocessing, crops: int, masked: tuple[str, ...], reuse: Reuse | None
+) -> Iterator[Decoded]:
+    """Decode each item in order, with up to `crops` crops of a training image, and its mask in the splits `masked`."""
     new = source.count - (len(reuse.earlier) if reuse else 0)
-    decoder = _Decoder(preprocessing, source.given_splits, crops, masks=True)
+    decoder = _Decoder(preprocessing, source.given_splits, crops, masked)
     return _decode_all(source, decoder, reuse, new // IMAGES_PER_PROCESS if source.encoded else 0)
 
 
@@ -46,7 +48,7 @@ class _Decoder:
     preprocessing: Preprocessing
     given_splits: frozenset[str]
     crops: int = 0
-    masks: bool = False
+    masked: tuple[str, ...] = ()
 
     def __call__(self, jobs: list[tuple[Any, Any, str]]) -> list[tuple[Any, ...]]:
         """Decode some items, each given as its `read`, its `mask` and its split. Return the rest of each `Decoded`."""
@@ -62,7 +64,7 @@ class _Decoder:
         split = split or draw_split(content, self.given_splits)
         if split == "train" and self.crops:
             crops = self.preprocessing.crops(pixels, self.crops, content)
-        if split != "train" and self.masks and read_mask:
+        if read_mask and split in self.masked:
             with suppress(Unreadable):
                 mask = self.preprocessing.fit(read_mask())
         return "ok", np.ascontiguousarray(self.preprocessing.fit(pixels)), split, crops, content, pixels.shape[:2], mask

@@ -6,7 +6,7 @@ any captions are in captions.jsonl.
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from latentry.data import decoding
 from latentry.data.crops import FILES as CROP_FILES
 from latentry.data.crops import MASK_FILES, Crops, crops_writer
 from latentry.data.decoding import read_for_store
+from latentry.data.good import good_classes
 from latentry.data.images import digest
 from latentry.data.npy import npy_writer
 from latentry.data.preprocessing import Preprocessing
@@ -48,6 +49,7 @@ def write_fetched(
     advance: Callable[[int], object] = int,
     crops: int = 0,
     reuse: Reuse | None = None,
+    good: Sequence[str] | str | None = None,
 ) -> None:
     if source.ambiguity:
         raise UserError(f"The layout is ambiguous: {printable(source.ambiguity)}")
@@ -56,6 +58,7 @@ def write_fetched(
         (folder / file).unlink(missing_ok=True)
     preprocessing = replace(preprocessing, bit_depth=preprocessing.bit_depth or source.peak.bit_depth)
     shape, captioned = preprocessing.shape, False
+    masked = SPLITS[1:] if good is None else SPLITS  # a defect among the training images is moved to test
     classes, statuses = {name: code for code, name in enumerate(source.classes)}, {"ok": 0}
     with (
         npy_writer(folder / "images.npy", np.uint8, (source.count, *shape)) as add_image,
@@ -65,7 +68,7 @@ def write_fetched(
         (folder / "paths.jsonl").open("w", encoding="ascii") as paths,
         (folder / "captions.jsonl").open("w", encoding="ascii") as captions,
     ):
-        for row, decoded in enumerate(read_for_store(source, preprocessing, crops, reuse)):
+        for row, decoded in enumerate(read_for_store(source, preprocessing, crops, masked, reuse)):
             item, status, pixels, name, cut, content, _, mask = decoded
             split = SPLITS.index(name) if name else -1
             code = statuses.setdefault(status, len(statuses))
@@ -89,6 +92,10 @@ def write_fetched(
         "alpha": preprocessing.alpha,
         "masks": {printable(mask): printable(image) for mask, image in source.masks.items()},
     }
+    if good is not None:
+        rows, names = np.load(folder / "rows.npy", "r"), list(map(printable, classes))
+        trained = np.unique(rows["label"][(rows["split"] == 0) & (rows["label"] >= 0)])
+        about["good"] = good_classes(good, names, [names[label] for label in trained])
     fileio.write_json(folder / "about.json", about)
 
 
@@ -109,6 +116,7 @@ class Fetched:
     masks: dict[str, str] = field(default_factory=dict)  # by the path of each mask, its image's
     resize: Resize = "crop"
     alpha: bool = False
+    good: list[str] | None = None  # with `data.good`: the classes that are not defects
 
     @classmethod
     def open(cls, folder: Path) -> "Fetched":

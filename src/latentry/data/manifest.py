@@ -9,6 +9,7 @@ import pandas as pd
 
 from latentry.console import say
 from latentry.data.fetched import Fetched
+from latentry.data.good import defective
 from latentry.data.near_copies import find_near_copies
 from latentry.data.seen import Seen
 from latentry.data.source import SPLITS
@@ -30,6 +31,12 @@ def build_manifest(fetched: Fetched, advance: Callable[[float], object] = float)
     original = np.full(len(rows), -1, np.int32) if fetched.published else _originals(fetched, advance)
     copies = np.flatnonzero(original >= 0)
     status[copies], split[copies] = len(fetched.statuses) + (digest[copies] != digest[original[copies]]), -1
+    if (
+        fetched.good is not None
+        and (moved := (split == 0) & defective(rows["label"], fetched.classes, fetched.good)).any()
+    ):
+        split[moved] = SPLITS.index("test")
+        say(f"Moved {moved.sum():,} images with defects from training to test, since data.good does not have them.")
     index = np.full(len(rows), -1, np.int32)
     for code in range(len(SPLITS)):
         index[split == code] = np.arange(np.count_nonzero(split == code))

@@ -113,11 +113,12 @@ def fetch(source: Source, data: Data, folder: Path, quiet: bool = False, reuse: 
             f"16 bits {peak.dark_images:,} of {peak.images:,} images would be nearly black. Set data.bit_depth "
             "to the camera's depth, such as 12, which clips brighter values, or to 16."
         )
-    preprocessing = source.preprocessing(data)
+    preprocessing = Preprocessing.for_training(source, data)
     channels, height, width = shape = preprocessing.shape
     _say_channels([source], preprocessing, "data.channels asks for")
     with progress("Decoding", total=source.count, unit=" images") as bar:
-        write_fetched(source, preprocessing, folder, bar.update, crops_each(data, source.count, shape), reuse)
+        most = crops_each(data, source.count, shape)
+        write_fetched(source, preprocessing, folder, bar.update, most, reuse, data.good)
     resized = source.sizes.total() - source.sizes[height, width]
     reshaped = _reshaped(source.sizes, height, width)
     how = f", {reshaped:,} of them {FITTED[data.resize]}" if reshaped else ""

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from latentry.config.schema import Params, Resize
 from latentry.data.binary import is_near_binary
 from latentry.data.catalogue import CATALOGUE
 from latentry.data.crops import Crops, crops_writer
+from latentry.data.good import defective
 from latentry.data.npy import npy_writer
 from latentry.data.seen import UNKNOWN
 from latentry.errors import UserError
@@ -53,13 +53,14 @@ def write_prepared(
             np.save(folder / f"{split}-contents.npy", rows["content"][chosen])
         if captions:
             fileio.write_json(folder / f"{split}-captions.json", [captions[row] for row in chosen])
-        if masks := fetched.masks_of(chosen):
+        if split != "train" and (masks := fetched.masks_of(chosen)):
             with npy_writer(folder / f"{split}-masks.npy", np.uint8, (len(chosen), *images.shape[2:])) as add:
                 for mask in masks:
                     add(mask)
         fingerprints[split] = content.hexdigest()[:16]
     about: dict[str, Any] = {"classes": fetched.classes, "fingerprints": fingerprints, "bit_depth": fetched.bit_depth}
     about |= {"resize": fetched.resize, "alpha": fetched.alpha}
+    about |= {} if fetched.good is None else {"good": fetched.good}
     content = hashlib.sha256()
     with crops_writer(folder, images.shape[1:]) as add_crops:
         if crops:
@@ -80,6 +81,7 @@ class Prepared:
     crops_fingerprint: str | None = None
     resize: Resize = "crop"
     alpha: bool = False
+    good: list[str] | None = None  # with `data.good`: the classes that are not defects
 
     @classmethod
     def open(cls, folder: Path) -> "Prepared":
@@ -93,6 +95,7 @@ class Prepared:
 
         They are `images`, `labels` (-1 where there is none), `digests`, and `contents`: the digests before resizing.
         Where the source has them, there are also `captions`, and in a held-out split `masks` (N, H, W), from 0 to 255.
+        With `data.good`, `defective` marks the images of the other classes.
         """
         contents = self.folder / f"{name}-contents.npy"  # which release 0.3.0 did not write
         labels = np.load(self.folder / f"{name}-labels.npy", "c")
@@ -102,15 +105,13 @@ class Prepared:
             "digests": np.load(self.folder / f"{name}-digests.npy", "c"),
             "contents": np.load(contents, "c") if contents.exists() else np.full(len(labels), UNKNOWN),
         }
+        if self.good is not None:
+            columns["defective"] = defective(labels, self.classes, self.good)
         if (file := self.folder / f"{name}-masks.npy").exists():
             columns["masks"] = np.load(file, "c")
         if (file := self.folder / f"{name}-captions.json").exists():
             columns["captions"] = np.array(fileio.read_json(file), object)
         return columns
-
-    @property
-    def preprocessing(self) -> Any:
-        return SimpleNamespace(about=lambda: self.image_settings)
 
     @property
     def image_settings(self) -> dict[str, Any]:

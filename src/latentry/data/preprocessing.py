@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from latentry.config.schema import Resize, Shape
+from latentry.config.schema import Data, Resize, Shape
 from latentry.data.samples import Samples
+from latentry.data.source import Source, default_size
 from latentry.data.statuses import Unreadable
 
 OWN_SIZE = (0, 0)  # as a shape's sides: each image keeps its own
@@ -27,6 +28,13 @@ class Preprocessing:
     bit_depth: int | None = None  # at which 16-bit images are read. None leaves that to the images
     resize: Resize = "crop"
     alpha: bool = False  # whether the fourth channel is transparency
+
+    @classmethod
+    def for_training(cls, source: Source, data: Data) -> "Preprocessing":
+        """Choose the settings as the params say, and otherwise as the images suggest."""
+        shape = (data.channels or source.usual_channels, *(data.sides or default_size(source.sizes)))
+        alpha = data.channels == 4 and source.usual_channels in (1, 3)
+        return cls(shape, data.bit_depth or source.peak.bit_depth, data.resize, alpha)
 
     @classmethod
     def of(cls, shape: Sequence[int], about: Mapping[str, Any]) -> "Preprocessing":

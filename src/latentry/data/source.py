@@ -8,9 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from latentry.config.schema import Data
-from latentry.data.preprocessing import Preprocessing
-
 if TYPE_CHECKING:
     from latentry.data.samples import Samples
 
@@ -131,12 +128,6 @@ class Source:
         if 3 in counts:
             counts[3] += counts.pop(1, 0)
         return max(counts, key=lambda channels: (counts[channels], channels), default=1)
-
-    def preprocessing(self, data: Data) -> Preprocessing:
-        """Choose how the images are read for training: as the params say, and otherwise as the images suggest."""
-        shape = (data.channels or self.usual_channels, *(data.sides or default_size(self.sizes)))
-        alpha = data.channels == 4 and self.usual_channels in (1, 3)
-        return Preprocessing(shape, data.bit_depth or self.peak.bit_depth, data.resize, alpha)
 
     def split_of(self, item: Item) -> str:
         """Return an item's split, or nothing if its content decides."""

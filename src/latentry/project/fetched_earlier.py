@@ -27,7 +27,7 @@ SET_ASIDE = paths.CHECKPOINTS / "fetched"  # since DVC deletes data/fetched befo
 DRAWN = Path("data/drawn-splits.json")  # which git tracks, so that every clone draws the same splits
 MEMO = paths.CHECKPOINTS / "source.json"
 NOTE = paths.FETCHED_FROM.name
-SINCE_0_3 = ("data.resize", "data.exclude")  # at their defaults, these leave a fingerprint as that release had it
+SINCE_0_3 = ("data.resize", "data.exclude", "data.good")  # at their defaults, these leave a fingerprint as it was
 WRITTEN = (
     *(paths.FETCHED, paths.PREPARED, paths.LATENTS, paths.FIGURES, paths.DIFFUSION),
     *(paths.MODEL, paths.MODEL_2D, paths.SEARCH, paths.AUTOENCODER, paths.DENOISER),

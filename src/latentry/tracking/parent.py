@@ -32,7 +32,7 @@ from latentry.record import show
 from latentry.tracking.locate import resolved
 
 DECIDING = ("seed", "data", "model", "objective", "train", "selection", "tune")
-ADDED_SINCE_0_3 = ("model.sampler", "objective.reconstruction_weight", "data.resize", "data.exclude")
+ADDED_SINCE_0_3 = ("model.sampler", "objective.reconstruction_weight", "data.resize", "data.exclude", "data.good")
 
 
 def settle_parent(need_files: bool = True) -> None:
