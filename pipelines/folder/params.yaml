@@ -5,10 +5,11 @@
 seed: 0                      # The seed of training and search. Splits and evaluation have their own.
 
 data:
-  source: mnist-sample       # The images: mnist, fashion-mnist, kmnist, cifar10, or a path such as a folder or a zip.
+  source: mnist-sample       # The images: mnist, fashion-mnist, kmnist, cifar10, or a path, a glob or a URL.
   pixels: levels             # Pixels are binary (dynamic or threshold) or keep all 256 levels. auto follows the images.
-  size: null                 # A side, or [height, width]. null keeps a common size up to 128, and otherwise takes 64.
-  channels: null             # Images are converted to 1 or 3 channels. null follows the images.
+  size: null                 # A side, or [height, width]. null keeps a common size up to 128, or else their shape.
+  resize: crop               # An image of another shape is fitted to the size by crop, pad or stretch.
+  channels: null             # From 1 to 16. null follows the images, and 4 keeps their transparency.
   crops: 0                   # Training also sees this many crops of each larger image. It may be auto.
 
 checks:
@@ -17,7 +18,7 @@ checks:
 
 model:                       # A component of your own is named module:Class, and its options go here too.
   network: resnet            # resnet, conv, residual-mlp, mlp give a vector; ladder, conv-grid, autoencoder-kl a map.
-  latent_size: 64            # The values in a latent vector, or the channels of a map of latents.
+  latent_size: [64, 32, 128] # The values in a latent vector, or the channels of a map of latents.
   width: 24                  # The network's channels or hidden units follow from this.
   blocks: 1                  # The network has this many residual blocks at each stage.
   likelihood: auto           # auto is bernoulli for binary pixels, and otherwise the network's own choice.
@@ -28,22 +29,23 @@ model:                       # A component of your own is named module:Class, an
   conditional: false         # true gives the encoder and the decoder each image's class.
 
 objective:
-  beta: 4.0                  # The weight of the KL term. Metrics are always at weight 1.
-  schedule: linear           # How that weight rises from 0: constant, linear, sigmoid or cyclical.
+  beta: [4.0, 1.0, 16.0]     # The weight of the KL term. Metrics are always at weight 1.
+  schedule: [linear, cyclical] # How that weight rises from 0: constant, linear, sigmoid or cyclical.
   warmup: 0.1                # The rise takes this share of the run, or of each cycle.
-  losses: {feature-matching: 1, projected-gan: 0.25, distillation: 1} # Extra loss terms and their weights, such as {l1: 1, my_losses:Smoothness: 0.1}.
+  losses: {feature-matching: 1, projected-gan: 0.25, distillation: 2} # Extra loss terms and their weights, such as {l1: 1, my_losses:Smoothness: 0.1}.
 
 train:
   epochs: null               # The run ends at the first of epochs, max_steps and budget. null sets no limit.
   max_steps: 3000            # The run takes at most this many steps.
   batch_size: 16             # null takes about 16,000 pixels, so that a step costs the same at any size.
+  gpu_scale: 8               # On a CUDA GPU, each step takes this many times as many images, to fill the card.
   optimiser: muon            # It is muon (for hidden layers, with Adam for the rest) or adam.
   learning_rate: 3e-3        # The learning rate at the peak of its schedule.
   weight_decay: 0.05         # It acts on every parameter that has two or more axes.
   ema: 0.99                  # The decay of an average of the weights, which is kept if it validates better.
   init_from: null            # Training goes on from this saved model, a folder or NAME@ALIAS, with its `model` params.
   device: auto               # It is cpu, cuda or mps. auto takes CUDA, then Apple's GPU, then the CPU.
-  precision: auto            # It is float32 or bfloat16. auto is bfloat16 only on CPUs that have it in hardware.
+  precision: auto            # It is float32, tf32 or bfloat16, for training alone. auto is bfloat16 where hardware has it.
 
 train_2d:
   steps: 0                   # A small model for the report's 2-D plots trains this long. 0 plots the real model.
@@ -52,7 +54,8 @@ selection:
   rule: auto                 # What ranks models: elbo, nll, distortion or a metric. auto follows the objective.
 
 tune:
-  trials: 0                  # The search tries this many choices. auto follows the budget, and 0 skips the search.
+  trials: 6                  # The search tries this many choices. auto follows the budget, and 0 skips the search.
+  budget: 1.1                # The search costs this many training runs.
 
 evaluate:
   elbo_samples: 1            # The reconstruction term is averaged over this many latents for each image.

@@ -5,10 +5,11 @@
 seed: 0                      # The seed of training and search. Splits and evaluation have their own.
 
 data:
-  source: mnist-sample       # The images: mnist, fashion-mnist, kmnist, cifar10, or a path such as a folder or a zip.
+  source: mnist-sample       # The images: mnist, fashion-mnist, kmnist, cifar10, or a path, a glob or a URL.
   pixels: levels             # Pixels are binary (dynamic or threshold) or keep all 256 levels. auto follows the images.
-  size: null                 # A side, or [height, width]. null keeps a common size up to 128, and otherwise takes 64.
-  channels: null             # Images are converted to 1 or 3 channels. null follows the images.
+  size: null                 # A side, or [height, width]. null keeps a common size up to 128, or else their shape.
+  resize: crop               # An image of another shape is fitted to the size by crop, pad or stretch.
+  channels: null             # From 1 to 16. null follows the images, and 4 keeps their transparency.
   crops: 0                   # Training also sees this many crops of each larger image. It may be auto.
 
 checks:
@@ -38,6 +39,7 @@ train:
   max_steps: null            # The run takes at most this many steps.
   budget: 100                # The run trains on at most this many million pixels, which its time follows.
   batch_size: null           # null takes about 16,000 pixels, so that a step costs the same at any size.
+  gpu_scale: 16              # On a CUDA GPU, each step takes this many times as many images, to fill the card.
   optimiser: muon            # It is muon (for hidden layers, with Adam for the rest) or adam.
   learning_rate: 8e-3        # The learning rate at the peak of its schedule.
   weight_decay: 0.05         # It acts on every parameter that has two or more axes.
@@ -45,7 +47,7 @@ train:
   crop: auto                 # The side of random training crops. auto crops large images, if the model takes crops.
   init_from: null            # Training goes on from this saved model, a folder or NAME@ALIAS, with its `model` params.
   device: auto               # It is cpu, cuda or mps. auto takes CUDA, then Apple's GPU, then the CPU.
-  precision: auto            # It is float32 or bfloat16. auto is bfloat16 only on CPUs that have it in hardware.
+  precision: auto            # It is float32, tf32 or bfloat16, for training alone. auto is bfloat16 where hardware has it.
 
 train_2d:
   steps: 500                 # A small model for the report's 2-D plots trains this long. 0 plots the real model.

@@ -5,10 +5,11 @@
 seed: 0                      # The seed of training and search. Splits and evaluation have their own.
 
 data:
-  source: mnist              # The images: mnist, fashion-mnist, kmnist, cifar10, or a path such as a folder or a zip.
+  source: mnist              # The images: mnist, fashion-mnist, kmnist, cifar10, or a path, a glob or a URL.
   pixels: auto               # Pixels are binary (dynamic or threshold) or keep all 256 levels. auto follows the images.
-  size: null                 # A side, or [height, width]. null keeps a common size up to 128, and otherwise takes 64.
-  channels: null             # Images are converted to 1 or 3 channels. null follows the images.
+  size: null                 # A side, or [height, width]. null keeps a common size up to 128, or else their shape.
+  resize: crop               # An image of another shape is fitted to the size by crop, pad or stretch.
+  channels: null             # From 1 to 16. null follows the images, and 4 keeps their transparency.
   crops: 0                   # Training also sees this many crops of each larger image. It may be auto.
 
 checks:
@@ -42,7 +43,7 @@ train:
   ema: null                  # The decay of an average of the weights, which is kept if it validates better.
   init_from: null            # Training goes on from this saved model, a folder or NAME@ALIAS, with its `model` params.
   device: auto               # It is cpu, cuda or mps. auto takes CUDA, then Apple's GPU, then the CPU.
-  precision: auto            # It is float32 or bfloat16. auto is bfloat16 only on CPUs that have it in hardware.
+  precision: auto            # It is float32, tf32 or bfloat16, for training alone. auto is bfloat16 where hardware has it.
 
 train_2d:
   steps: 1500                # A small model for the report's 2-D plots trains this long. 0 plots the real model.

@@ -61,7 +61,17 @@ def test_the_teacher_sees_a_bounded_number_of_images(feature_networks, monkeypat
     loss = distillation.Distillation((2,), 10)
     targets = loss.precompute(torch.rand(10, 1, 8, 8).split(4))
     assert targets.any(1).nonzero().flatten().tolist() == [0, 3, 6, 9]
-    assert loss(torch.zeros(10, 2), targets).sum().item() == pytest.approx(12)
+    posterior = torch.distributions.Normal(torch.zeros(10, 2), 1)
+    assert loss(torch.rand(10, 1, 8, 8), posterior.mean, targets, lambda _: posterior).sum().item() == pytest.approx(12)
+
+
+def test_a_view_is_near_its_image_or_its_mirror_image():
+    torch.manual_seed(0)
+    ramp = torch.linspace(0, 1, 20).expand(200, 1, 12, 20)
+    views = distillation.random_views(ramp)
+    plain, mirrored = ((views - one).abs().amax((1, 2, 3)) for one in (ramp, ramp.flip(3)))
+    assert 0 < plain.minimum(mirrored).min() <= plain.minimum(mirrored).max() < 0.14
+    assert 80 < (plain < mirrored).sum() < 120
 
 
 def test_both_terms_share_one_pass_and_stay_out_of_the_nats(feature_networks, data):

@@ -5,10 +5,12 @@ Evaluation never sees any of them.
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.distributions import Distribution
 
 from latentry.components.distributions import PosteriorSample
 from latentry.components.feature_pairs import FeaturePairs
@@ -30,6 +32,7 @@ class TrainingLoss(nn.Module):
     def __init__(self, objective: Objective, vae: VAE, losses: Sequence[SelectedComponent], dataset_size: int) -> None:
         super().__init__()
         self.objective, self.image_values = objective, math.prod(vae.shape)
+        self.encoder = partial(_posterior, vae)
         context = {"image_shape": vae.shape, "latent_shape": vae.latent_shape, "dataset_size": dataset_size}
         self.terms = nn.ModuleList(chosen.build(**context) for chosen in losses)
         built: list[tuple[SelectedComponent, Any]] = list(zip(losses, self.terms, strict=True))
@@ -46,10 +49,11 @@ class TrainingLoss(nn.Module):
         self.metric_names = (*TERMS, *self.weights)
 
     def shared_inputs(self, outputs: Outputs, waiting: Collection[str] = ()) -> dict[str, Any]:
-        """Return `features`, computed once, if any term that has started asks for them."""
-        if self.feature_pairs is None or self.on_features.issubset(waiting):
-            return {}
-        return {"features": self.feature_pairs(outputs.images, outputs.reconstructions)}
+        """Return the inputs that only loss terms get: `encoder`, and `features` if a term that has started asks."""
+        shared: dict[str, Any] = {"encoder": partial(self.encoder, labels=outputs.labels)}
+        if self.feature_pairs is not None and not self.on_features.issubset(waiting):
+            shared["features"] = self.feature_pairs(outputs.images, outputs.reconstructions)
+        return shared
 
     def forward(
         self, outputs: Outputs, kl_weight: Tensor | float, waiting: Collection[str] = (), **shared: Any
@@ -73,6 +77,10 @@ class TrainingLoss(nn.Module):
             if values != self.image_values:  # a crop's nats, as those of a whole image
                 metrics[: len(TERMS)] *= self.image_values / values
         return total, metrics
+
+
+def _posterior(vae: VAE, images: Tensor, labels: Tensor | None) -> Distribution:
+    return vae.posterior_module.distribution(vae.encoded(images, labels)).plain
 
 
 def negative_bound(

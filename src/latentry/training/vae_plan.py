@@ -29,7 +29,6 @@ VALIDATION_SAMPLES = 200  # that a metric of samples scores during training
 
 class VaePlan(TrainingPlan):
     crops: Crops | None = None
-    waiting: frozenset[str] = frozenset()  # the loss terms that have yet to start
 
     def __init__(self, params: Params, vae: VAE, train: Split, validation: Split, trained: nn.Module) -> None:
         """Prepare to train `trained`, which is the VAE, or the one component that this phase trains."""

@@ -24,6 +24,7 @@ from latentry.models.classes import NO_CLASSES, Classes
 from latentry.models.saved import require_reloadable
 from latentry.models.vae import VAE
 from latentry.training.adversarial_plan import AdversarialPlan
+from latentry.training.devices import cuda_flags
 from latentry.training.init_from import all_trained_on, load_parent
 from latentry.training.precompute import with_precomputed
 from latentry.training.run import TrainingRun
@@ -88,6 +89,7 @@ class VaeRun(TrainingRun):
         splits = train or data.split("train"), data.split("validation")
         return cls(params, *splits, checkpoint=checkpoint, crops=data.crops(params), class_names=data.classes)
 
+    @cuda_flags()
     def finished_model(self, data: Prepared) -> VAE:
         """Return the model with its sampler fitted, and with what it must say of itself when it is saved."""
         vae = self.vae

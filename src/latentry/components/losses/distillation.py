@@ -1,10 +1,11 @@
 """A linear head predicts a pretrained teacher's features of the image from its latent, so the latent learns them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor, nn
+from torch.distributions import Distribution
 from torch.nn import functional as F
 
 from latentry.components.base import zeroed
@@ -13,10 +14,15 @@ from latentry.components.losses.base import Loss
 
 COMPONENTS = 64  # of the teacher's features, by PCA
 MOST_IMAGES = 5000  # that the teacher sees, since it costs as much as ten steps on an image
+VIEW_SHARE = 0.75  # of the term. On the image's own latent alone, the encoder would learn the training images by heart
+SHIFT, SMALLEST_SCALE, LARGEST_SCALE = 0.1, 0.85, 1.05  # of a view, as shares of the half side and of the side
 
 
 class Distillation(Loss):
-    """The teacher is DINOv2's class token. It sees the training images once, and never a reconstruction."""
+    """The teacher is DINOv2's class token. It sees the training images once, and never a reconstruction.
+
+    The head must also predict it from the latent of a shifted, scaled and perhaps mirrored view, which is not decoded.
+    """
 
     needs, per_value, downloads = ("network.vector", "posterior.real"), True, (DINOV2,)
 
@@ -39,6 +45,21 @@ class Distillation(Loss):
         targets[:: self.stride] = components / components.square().mean().sqrt().clamp(min=1e-6)
         return targets
 
-    def forward(self, latents: Tensor, precomputed: Tensor) -> Tensor:
-        error = (self.head(latents).float() - precomputed).square().mean(1)
-        return error * precomputed.any(1) * self.stride
+    def forward(
+        self, images: Tensor, latents: Tensor, precomputed: Tensor, encoder: Callable[[Tensor], Distribution]
+    ) -> Tensor:
+        own, viewed = (
+            (self.head(z).float() - precomputed).square().mean(1)
+            for z in (latents, encoder(random_views(images)).rsample())
+        )
+        return own.lerp(viewed, VIEW_SHARE) * precomputed.any(1) * self.stride
+
+
+def random_views(images: Tensor) -> Tensor:
+    """Shift and scale each image a little, and mirror half of them."""
+    scale, mirror, right, down = torch.rand(4, len(images), device=images.device)
+    scale, zero = SMALLEST_SCALE + (LARGEST_SCALE - SMALLEST_SCALE) * scale, torch.zeros_like(scale)
+    rows = scale * (mirror - 0.5).sign(), zero, SHIFT * (2 * right - 1), zero, scale, SHIFT * (2 * down - 1)
+    with torch.autocast(images.device.type, enabled=False):
+        grid = F.affine_grid(torch.stack(rows, 1).view(-1, 2, 3), list(images.shape), align_corners=False)
+        return F.grid_sample(images.float(), grid, padding_mode="reflection", align_corners=False)
