@@ -48,6 +48,7 @@ class ReportInputs:
     search_summary: str
     trial_records: list[tuple[Record, search_plots.Used]]
     checks: dict[str, Any]
+    inspection: dict[str, Any] | None = None  # of a model that finds defects, in place of all that shows latents
 
     @cached_property
     def gallery(self) -> Gallery:
@@ -58,7 +59,7 @@ def write_report(found: ReportInputs, page: Path, figures: Path, advance: Callab
     """Write the figures and the page, and call `advance` as each of the SECTIONS is done."""
     figures.mkdir(parents=True, exist_ok=True)
     values: dict[str, Any] = {}
-    for section in SECTIONS:
+    for section in (_curves, _search) if found.inspection else SECTIONS:
         values |= section(found, figures)
         advance()
     protocol = describe(found.metrics["protocol"])
