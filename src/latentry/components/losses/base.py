@@ -1,6 +1,7 @@
 """An extra loss term. `forward` asks by name for what it needs of a batch, and gives a value for each image.
 
-The names are those of `latentry.models.outputs.INPUTS`, or of the batch's columns.
+The names are those of `latentry.models.outputs.INPUTS`, or of the batch's columns. `encoder` is a function that gives
+the posterior of other images.
 
 A term that has `precompute(batches)` is given the training images once, in order, and gives a row for each. Its
 `forward` then asks for `precomputed`.
