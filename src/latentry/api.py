@@ -22,6 +22,7 @@ from latentry.console import progress, say
 from latentry.data.checks import require_checks
 from latentry.data.dataset import DatasetReader, is_dataset
 from latentry.data.fetched import Fetched
+from latentry.data.good import defective
 from latentry.data.manifest import build_manifest, leave_out, split_members
 from latentry.data.opening import fetch, fetch_for_model, open_images, open_source, survey
 from latentry.data.prepared import Prepared, write_prepared
@@ -56,8 +57,6 @@ def fit(images: Images, recipe: str, changes: Mapping[str, Any], labels: ArrayLi
         raise UserError(
             "train.workers needs Ray, which latentry.fit does not use. Make a project with `latentry init`."
         )
-    if params.train.epochs != 0:
-        download_for_training(resolve_rule(params))
     with _opened(images, labels, params.data.model_dump()) as (source, scratch):
         fetch(source, params.data, scratch / "fetched", quiet=True)
         data = _prepare(Fetched.open(scratch / "fetched"), scratch / "prepared", params, parent)
@@ -65,6 +64,8 @@ def fit(images: Images, recipe: str, changes: Mapping[str, Any], labels: ArrayLi
         counts = ", ".join(f"{len(data.split(split)['images']):,} {split}" for split in SPLITS)
         say(f"Images: {counts}, as {' x '.join(map(str, data.split('train')['images'].shape[1:]))}, {config.pixels}.")
         require_labels(config, data)
+        if params.train.epochs != 0:
+            download_for_training(resolve_rule(params))
         run = VaeRun.on(config, data, train=training_split(config, data, cache=None))
         say_if_unconditional(config, run.vae.classes)
         show_training(run, at_once=True)
@@ -96,6 +97,8 @@ def evaluate(
         rows = slice(None) if chosen.all() else chosen
         numbers = vae.known_classes.matched(fetched.rows["label"][rows], fetched.classes)
         columns = fetched.columns(rows) | {"labels": numbers}
+        if vae.network.patchwise:
+            columns["defective"] = defective(fetched.rows["label"][rows], fetched.classes, vae.about["good_classes"])
         found = HeldOut(vae.eval(), columns, params).metrics() | _probe(vae, fetched, chosen)
     if (seen := found["seen_in_training"]) is None:
         say("This model does not record its training images, so whether it was trained on some of these is unknown.")

@@ -87,6 +87,13 @@ def test_depths_and_transparency_over_white(content, expected):
     assert read(content).ravel().tolist() == expected
 
 
+@pytest.mark.parametrize("pixels", [GREY, COLOUR, np.dstack([GREY] * 3)], ids=["grey", "colour", "grey as RGB"])
+def test_a_plain_png_is_read_as_one_with_metadata_is(pixels):
+    plain, other = (encoded(Image.fromarray(pixels), "PNG", **options) for options in ({}, {"dpi": (9, 9)}))
+    assert header(plain)[:3] == header(other)[:3] and np.array_equal(read(plain), read(other))
+    assert np.array_equal(read(plain[:-13] + b"?" + plain[-12:]), read(other))  # a checksum, which viewers ignore
+
+
 def test_a_transparent_palette_entry_is_white_and_a_gif_gives_its_first_frame():
     first, second = Image.fromarray(GREY), Image.fromarray(255 - GREY)
     assert read(encoded(first.convert("P"), "PNG", transparency=0))[0, 0, 0] == 255

@@ -319,7 +319,7 @@ def test_files_of_one_size_and_time_are_told_apart(photos, digits, here, monkeyp
 
 def test_a_file_that_could_still_change_within_its_clock_tick_is_not_remembered(here):
     (here / "new").write_text("a")
-    location.file_digests([here / "new"], here / "memo.json")
+    location.file_digests([here / "new"], location.Selection(), here / "memo.json")
     assert not (here / "memo.json").exists()
 
 

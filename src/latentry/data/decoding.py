@@ -21,8 +21,8 @@ from latentry.data.statuses import Unreadable
 
 CHUNK_PIXELS, CHUNK_IMAGES = 1 << 19, 256  # the most that a worker is given at once
 PIXELS_AT_ONCE = 1 << 29  # over all workers
-# Small images spend their time in Python, where threads take turns. So many of them are worth starting a process for.
-SMALL_PIXELS, IMAGES_PER_PROCESS = 256 * 256, 5000
+# Small images spend their time in Python, where threads only take turns. Many of them are worth starting processes for.
+TINY_PIXELS, SMALL_PIXELS, IMAGES_PER_PROCESS = 64 * 64, 128 * 128, 10_000
 IDLE_SECONDS = 60  # after which a process ends, as when its parent was killed
 
 Kept = TypeVar("Kept")
@@ -53,7 +53,9 @@ class _Decoder:
     def __call__(self, jobs: list[tuple[Any, Any, str]]) -> list[tuple[Any, ...]]:
         """Decode some items, each given as its `read`, its `mask` and its split. Return the rest of each `Decoded`."""
         no_crops = np.zeros((0, *self.preprocessing.shape), np.uint8)
-        return [self._decode(*job, no_crops) for job in jobs]
+        found = [self._decode(*job, no_crops) for job in jobs]
+        fitted = iter(self.preprocessing.fit_all([pixels for status, pixels, *_ in found if status == "ok"]))
+        return [(status, next(fitted) if status == "ok" else pixels, *rest) for status, pixels, *rest in found]
 
     def _decode(self, read: Any, read_mask: Any, split: str, crops: np.ndarray) -> tuple[Any, ...]:
         try:
@@ -67,14 +69,14 @@ class _Decoder:
         if read_mask and split in self.masked:
             with suppress(Unreadable):
                 mask = self.preprocessing.fit(read_mask())
-        return "ok", np.ascontiguousarray(self.preprocessing.fit(pixels)), split, crops, content, pixels.shape[:2], mask
+        return "ok", pixels, split, crops, content, pixels.shape[:2], mask
 
 
 def _decode_all(source: Source, decoder: _Decoder, reuse: Reuse | None, processes: int) -> Iterator[Decoded]:
     largest = max(map(math.prod, source.sizes), default=1)
     each = largest + math.prod(decoder.preprocessing.shape[1:]) * (1 + decoder.crops)
-    workers = min(loky.cpu_count(), max(PIXELS_AT_ONCE // each, 1)) if source.encoded else 1
-    pool: Executor = ThreadPoolExecutor(workers)
+    workers = min(loky.cpu_count(), max(PIXELS_AT_ONCE // each, 1))
+    pool: Executor = _InPlace() if each <= 2 * TINY_PIXELS else ThreadPoolExecutor(workers)
     if min(workers, processes) > 1 and largest <= SMALL_PIXELS:
         workers = min(workers, processes)
         pool = loky.ProcessPoolExecutor(workers, timeout=IDLE_SECONDS, env={"OMP_NUM_THREADS": "1"})
@@ -87,7 +89,7 @@ def _decode_all(source: Source, decoder: _Decoder, reuse: Reuse | None, processe
             yield found, [(item.read, item.mask, source.split_of(item)) for item, earlier in found if not earlier]
 
     with pool:
-        for found, results in in_order(pool, decoder, chunks(), 2 * workers):
+        for found, results in _in_order(pool, decoder, chunks(), 2 * workers):
             decoded = iter(results.result())
             for item, one in found:
                 if not one:
@@ -97,7 +99,13 @@ def _decode_all(source: Source, decoder: _Decoder, reuse: Reuse | None, processe
                 yield one
 
 
-def in_order(
+class _InPlace(Executor):
+    def submit(self, work: Callable[..., Any], /, *arguments: Any, **options: Any) -> Future[Any]:
+        (done := Future[Any]()).set_result(work(*arguments, **options))
+        return done
+
+
+def _in_order(
     pool: Executor, work: Callable[[Any], Any], jobs: Iterable[tuple[Kept, Any]], ahead: int
 ) -> Iterator[tuple[Kept, Future[Any]]]:
     """Submit the second of each pair, and yield the first with its future. `Executor.map` would read all the jobs."""

@@ -3,9 +3,9 @@
 import hashlib
 import logging
 import math
+import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from typing import IO
 
@@ -15,11 +15,14 @@ import pillow_heif
 from PIL import ExifTags, Image, ImageFile, ImageOps, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
 from latentry.data import tiff
-from latentry.data.samples import MAX_PIXELS, MODES, Header, Samples, flatten, upright_size
+from latentry.data.samples import MAX_PIXELS, MODES, Header, Samples, flatten, upright_size, without_false_colour
 from latentry.data.statuses import DICOM, Unreadable
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "HEIF", "PPM")
 FORMAT_NAMES = "JPEG, PNG, WebP, BMP, TIFF, GIF, AVIF, HEIC, PPM or PGM"
+# The start of a PNG file of 8-bit grey or RGB, with nothing between its size and its pixels.
+PLAIN_PNG = re.compile(rb"\x89PNG\r\n\x1a\n\0\0\0\rIHDR(.{4})(.{4})\x08([\0\2])\0\0\0.{8}IDAT", re.DOTALL)
+PLAIN_PNG_PIXELS = 128 * 128
 
 pillow_heif.register_heif_opener()
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # one chunk may take all that Pillow allows a file
@@ -29,20 +32,46 @@ for library in ("PIL", "imagecodecs"):
     logging.getLogger(library).addHandler(logging.NullHandler())
 
 
-@contextmanager
-def _faults_as_status() -> Iterator[None]:
-    try:
-        yield
-    except Unreadable:
-        raise
-    except (Image.DecompressionBombError, MemoryError):
-        raise Unreadable("too large") from None
-    except Exception as error:  # parsers raise many kinds on damaged files
-        raise Unreadable("metadata too large" if "MAX_TEXT" in str(error) else "damaged") from None
+def _unreadable(error: Exception) -> Unreadable:
+    """Turn any error of a parser, which raises many kinds on damaged files, into a status."""
+    if isinstance(error, Unreadable):
+        return error
+    if isinstance(error, Image.DecompressionBombError | MemoryError):
+        return Unreadable("too large")
+    return Unreadable("metadata too large" if "MAX_TEXT" in str(error) else "damaged")
 
 
-@_faults_as_status()
 def read_header(file: IO[bytes]) -> Header:
+    try:
+        return _plain_png_header(file) or _read_header(file)
+    except Exception as error:
+        raise _unreadable(error) from None
+
+
+def _plain_png_header(file: IO[bytes]) -> Header | None:
+    """Recognise the PNG files that data sets of small images are made of, which libpng reads in a third of the time."""
+    if not (found := PLAIN_PNG.match(file.read(41))):
+        return None
+    width, height = int.from_bytes(found[1]), int.from_bytes(found[2])
+    if not 0 < width * height <= PLAIN_PNG_PIXELS:
+        return None
+    return Header((height, width), 3 if found[3] == b"\2" else 1, False, partial(_read_plain_png, file))
+
+
+def _read_plain_png(file: IO[bytes]) -> np.ndarray | Samples:
+    file.seek(0)
+    content = file.read(8 * PLAIN_PNG_PIXELS)
+    # Any other chunk after the first of pixels may turn the image. Pillow also judges what libpng will not read.
+    if len(content) == 57 + int.from_bytes(content[33:37]):
+        try:
+            return without_false_colour(np.atleast_3d(imagecodecs.png_decode(content)))
+        except imagecodecs.PngError:
+            pass
+    return _read_header(file).read()
+
+
+def _read_header(file: IO[bytes]) -> Header:
+    file.seek(0)
     start = file.read(132)
     if start[128:] == b"DICM":
         raise Unreadable(DICOM)
@@ -67,11 +96,13 @@ def read_header(file: IO[bytes]) -> Header:
     return Header(size, channels, False, partial(_read_with_pillow, image))
 
 
-@_faults_as_status()
 def decode(header: Header) -> np.ndarray | Samples:
     """Decode the first frame: as uint8 (H, W, C), or as samples that await the set's depth and use of alpha."""
-    found = header.read()
-    return found.levels() if isinstance(found, Samples) and not (header.sixteen_bit or found.has_alpha) else found
+    try:
+        found = header.read()
+        return found.levels() if isinstance(found, Samples) and not (header.sixteen_bit or found.has_alpha) else found
+    except Exception as error:
+        raise _unreadable(error) from None
 
 
 def header_of(image: np.ndarray | Image.Image) -> Header:

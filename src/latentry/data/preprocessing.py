@@ -86,12 +86,23 @@ class Preprocessing:
 
     def fit(self, pixels: np.ndarray) -> np.ndarray:
         """Fit (H, W, C) to the size, and return (C, H, W)."""
-        if self.keeps_size or pixels.shape[:2] == self.shape[1:]:
-            return self._whitened(pixels).transpose(2, 0, 1)
-        kept, (left, top, right, bottom) = self.boxes(pixels.shape[:2])
-        fitted = np.zeros((*self.shape[1:], pixels.shape[2]), np.uint8)
-        fitted[top:bottom, left:right] = _resized(self._images(pixels), (right - left, bottom - top), kept)
-        return self._whitened(fitted).transpose(2, 0, 1)
+        return self.fit_all([pixels])[0]
+
+    def fit_all(self, images: list[np.ndarray]) -> list[np.ndarray]:
+        """Fit each image as `fit` does. Squares of one size are resized together, which is faster if they are small."""
+        shapes = {pixels.shape for pixels in images}
+        squares = len(shapes) == 1 and all(shape[0] == shape[1] for shape in (*shapes, self.shape[1:]))
+        if len(images) > 1 and (self.alpha or not squares):
+            return list(map(self.fit, images))
+        if images and not self.keeps_size and images[0].shape[:2] != self.shape[1:]:
+            kept, (left, top, right, bottom) = self.boxes(images[0].shape[:2])
+            resized = self._resized_together(images, (right - left, bottom - top), kept)
+            if self.resize == "pad":
+                resized = np.pad(
+                    resized, ((0, 0), (top, self.shape[1] - bottom), (left, self.shape[2] - right), (0, 0))
+                )
+            images = list(resized)
+        return [np.ascontiguousarray(self._whitened(pixels).transpose(2, 0, 1)) for pixels in images]
 
     def crops(self, pixels: np.ndarray, most: int, seed: int) -> np.ndarray:
         """Cut (crops, C, H, W) from an image (H, W, C). One little larger than the size gives few, and a smaller, none.
@@ -112,10 +123,22 @@ class Preprocessing:
             crops[number] = self._whitened(crop).transpose(2, 0, 1)
         return crops
 
+    def _resized_together(self, images: list[np.ndarray], size: tuple[int, int], box: Box) -> np.ndarray:
+        """Resize to (N, H, W, C). Pillow resizes a square across and then down, so two strips give its pixels."""
+        if len(images) == 1:
+            return _resized(self._images(images[0]), size, box)[None]
+        count, (high, _, channels), (width, height) = len(images), images[0].shape, size
+        tall = _resized(self._images(np.concatenate(images)), (width, count * high), (box[0], 0, box[2], count * high))
+        wide = tall.reshape(count, high, -1).swapaxes(0, 1).reshape(high, -1, channels)
+        wide = _resized(self._images(wide), (count * width, height), (0, box[1], count * width, box[3]))
+        return wide.reshape(height, count, width, channels).swapaxes(0, 1)
+
     def _images(self, pixels: np.ndarray) -> list[Image.Image]:
         """Hand (H, W, C) to Pillow: whole if it is RGB or RGBA, and otherwise a channel at a time."""
-        whole = pixels.shape[2] == 3 or (pixels.shape[2] == 4 and self.alpha)
-        return [Image.fromarray(part) for part in ([pixels] if whole else np.moveaxis(pixels, 2, 0))]
+        height, width, channels = pixels.shape
+        if channels == 3 or (channels == 4 and self.alpha):
+            return [Image.frombytes("RGBA"[:channels], (width, height), pixels.tobytes())]
+        return [Image.frombytes("L", (width, height), pixels[..., band].tobytes()) for band in range(channels)]
 
     def _whitened(self, pixels: np.ndarray) -> np.ndarray:
         """Make fully transparent pixels white, so that a model does not learn colours that nobody sees."""
@@ -127,5 +150,6 @@ class Preprocessing:
 def _resized(
     images: list[Image.Image], size: tuple[int, int], box: Box, reducing_gap: float | None = None
 ) -> np.ndarray:
-    parts = [np.atleast_3d(np.asarray(one.resize(size, Image.Resampling.BICUBIC, box, reducing_gap))) for one in images]
-    return parts[0] if len(parts) == 1 else np.concatenate(parts, 2)
+    parts = [one.resize(size, Image.Resampling.BICUBIC, box, reducing_gap).tobytes() for one in images]
+    arrays = [np.frombuffer(part, np.uint8).reshape(size[1], size[0], -1) for part in parts]
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, 2)

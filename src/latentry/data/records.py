@@ -7,12 +7,13 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice, zip_longest
+from operator import itemgetter
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -46,6 +47,8 @@ THREADS = min(os.cpu_count() or 1, 8)  # that decode during the survey
 # As sources/base.py describes it. A built-in source's `image` may also be a function that opens a file, and its `shard`
 # is shown before its `path`.
 Record = Mapping[str, Any]
+SEVERAL = (list, tuple, dict)
+Used = TypeVar("Used")
 IMAGE_TYPES = (bytes, str, Path, np.ndarray, Image.Image, partial)
 
 
@@ -77,7 +80,10 @@ def source_of_records(
     """
 
     def selected() -> Iterator[tuple[Entry, Any]]:
-        return (one for one in _entries(records, where) if not (selection and selection.excludes(one[0].name)))
+        every = _entries(records, where)
+        return (
+            (one for one in every if not selection.excludes(one[0].name)) if selection and selection.exclude else every
+        )
 
     entries, faults, found, sixteen_bit = _survey(selected(), advance, facts)
     bands: set[int] = set()  # the rows whose fourth channel is no transparency
@@ -176,7 +182,7 @@ def _entries(records: Iterable[Record], where: str) -> Iterator[tuple[Entry, Any
     """Check each record, and yield its entry and its image."""
     with reported(where):
         for row, record in enumerate(records):
-            image = record.get("image") if isinstance(record, Mapping) else None
+            image = record.get("image") if (type(record) is dict or isinstance(record, Mapping)) else None
             if not isinstance(image, IMAGE_TYPES):
                 raise UserError(
                     f"Record {row:,} of {where} has no image. Yield a dict whose `image` is a file's bytes or path, "
@@ -192,11 +198,14 @@ def _entries(records: Iterable[Record], where: str) -> Iterator[tuple[Entry, Any
                     f"Record {row:,} of {where} is {image.dtype} {image.shape}. "
                     f"Give uint8 (H, W) or (H, W, C), with at most {MAX_CHANNELS} channels."
                 )
-            if isinstance(record.get("label"), list | tuple | dict):
+            if isinstance(record.get("label"), SEVERAL):
                 raise UserError(f"Record {row:,} of {where} has several labels. Give each image one name or number.")
             values = [record.get("path", image if isinstance(image, str | Path) else row)]
             values += map(record.get, Entry._fields[1:])
-            yield Entry(*[value if type(value) is str else _text(value) for value in values]), image
+            yield (
+                Entry(*["" if value is None else value if type(value) is str else _text(value) for value in values]),
+                image,
+            )
 
 
 def _text(value: Any) -> str:
@@ -217,10 +226,10 @@ def _survey(
             found[row] = facts[entry.path]
         else:
             try:
-                with _header(image, entry.path) as header:
-                    found[row] = Facts(header.size, header.channels, None)
-                    if header.sixteen_bit:
-                        sixteen_bit.add(row)
+                size, channels, deep = _with_header(image, entry.path, itemgetter(0, 1, 2))
+                found[row] = Facts(size, channels, None)
+                if deep:
+                    sixteen_bit.add(row)
             except Unreadable as fault:
                 faults[row] = str(fault)
         advance(1)
@@ -259,18 +268,17 @@ def _layout(entries: list[Entry], where: str) -> Layout:
     return layout
 
 
-@contextmanager
-def _header(image: Any, name: str) -> Iterator[Header]:
+def _with_header(image: Any, name: str, use: Callable[[Header], Used]) -> Used:
+    """Open an image, and return what `use` makes of its header."""
     if isinstance(image, np.ndarray | Image.Image):
-        yield header_of(image)
-        return
+        return use(header_of(image))
     status = BY_SUFFIX.get(suffix(name))
     if status == RAW:  # most are TIFF files whose first image is only a preview
         raise Unreadable(RAW)
     try:
         opened = io.BytesIO(image) if isinstance(image, bytes) else image() if callable(image) else open_file(image)
         with opened as file:
-            yield read_header(file)
+            return use(read_header(file))
     except Unreadable as fault:
         raise Unreadable(status if status and str(fault) != "dead link" else str(fault)) from None
     except PermissionError:
@@ -280,8 +288,7 @@ def _header(image: Any, name: str) -> Iterator[Header]:
 
 
 def _read(image: Any, name: str, bands: bool = False) -> np.ndarray | Samples:
-    with _header(image, name) as header:
-        found = decode(header)
+    found = _with_header(image, name, decode)
     return replace(found, mode=BANDS) if bands and isinstance(found, Samples) else found
 
 

@@ -85,9 +85,14 @@ def flatten(image: Image.Image) -> np.ndarray:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if image.mode == "L":
         return np.asarray(image)[..., None]
-    pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-    grey = len(set(pixels[len(pixels) // 2, 0].tolist())) == 1 and (pixels[..., :1] == pixels[..., 1:]).all()
-    return pixels[..., :1] if grey else pixels
+    return without_false_colour(np.asarray(image if image.mode == "RGB" else image.convert("RGB")))
+
+
+def without_false_colour(pixels: np.ndarray) -> np.ndarray:
+    """Return (H, W, 1) for an image whose channels are all equal. One pixel settles that for most in colour."""
+    if pixels.shape[2] == 1 or len(set(pixels[len(pixels) // 2, pixels.shape[1] // 2].tolist())) > 1:
+        return pixels
+    return pixels[..., :1] if (pixels[..., :1] == pixels[..., 1:]).all() else pixels
 
 
 def is_alpha(values: np.ndarray) -> bool:

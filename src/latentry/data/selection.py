@@ -17,8 +17,8 @@ class Selection:
     A pattern that matches a folder matches all that is in it. Those of `exclude` match at any depth.
     """
 
-    def __init__(self, glob: str = "", exclude: Iterable[str] = ()) -> None:
-        self.glob, self._globs = glob, _expanded(glob or "**")
+    def __init__(self, glob: str = "", exclude: tuple[str, ...] = ()) -> None:
+        self.glob, self.exclude, self._globs = glob, exclude, _expanded(glob or "**")
         self._wanted = _regex(self._globs)
         self._unwanted = {one: _regex(f"**/{_tidy(each)}" for each in _expanded(one)) for one in exclude}
         self.unused = dict.fromkeys(self._unwanted)  # the patterns of `exclude` that have matched nothing so far

@@ -1,6 +1,5 @@
 """A status says in the manifest why a file is left out."""
 
-from posixpath import splitext
 from typing import NoReturn
 
 # Named as an image that can be read: if it is none, that is reported.
@@ -48,7 +47,8 @@ def refuse(status: str) -> NoReturn:
 
 
 def suffix(name: str) -> str:
-    return splitext(name)[1].lower()
+    stem, dot, ending = name.rpartition("/")[2].rpartition(".")
+    return (dot + ending).lower() if stem else ""
 
 
 def is_named_as_image(name: str) -> bool:

@@ -41,7 +41,10 @@ def batches_of(vae: VAE, split: Split, batch_size: int) -> Iterator[Batch]:
 
 
 def encoded_batches(vae: VAE, split: Split, batch_size: int) -> Iterator[tuple[Batch, Tensor]]:
-    return ((batch, vae.encoded(batch["images"], batch["labels"])) for batch in batches_of(vae, split, batch_size))
+    """Yield each batch, with what the model has `observed` of it, and what its posteriors are made from."""
+    for batch in batches_of(vae, split, batch_size):
+        observed = vae.observed(batch["images"])
+        yield batch | {"observed": observed}, vae.encode_observed(observed, batch["labels"])
 
 
 def scored_samples(
@@ -54,7 +57,7 @@ def scored_samples(
     rng: np.random.Generator,
 ) -> Iterator[tuple[slice, Tensor, PosteriorSample]]:
     """Yield chunks of up to `batch_size` latents: their images' rows, log p(x|z) (samples, rows), and the sample."""
-    together, x, numbers = max(1, batch_size // max(samples, 1)), batch["images"], batch["labels"]
+    together, x, numbers = max(1, batch_size // max(samples, 1)), batch["observed"], batch["labels"]
     for first in range(0, len(x), together):
         rows = slice(first, min(first + together, len(x)))
         q = vae.posterior_module.distribution(encoded[rows])

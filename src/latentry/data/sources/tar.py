@@ -15,10 +15,12 @@ from latentry.data.location import is_clutter
 from latentry.data.records import Record
 from latentry.data.sources.base import PathReader
 from latentry.data.statuses import refuse, suffix
-from latentry.data.tables import CAPTION_BYTES, Columns, find_columns, read_caption
+from latentry.data.tables import Columns, find_columns, read_caption
 from latentry.errors import UserError
 
-ANNOTATIONS = (".cls", ".txt", ".json")
+ANNOTATIONS = {".cls": "label", ".txt": "caption", ".json": ""}
+
+Member = tuple[str, int, int, dict[str, Any]]  # its path, offset and size, and what its annotations say
 
 
 class Tar(PathReader):
@@ -27,42 +29,51 @@ class Tar(PathReader):
 
     def __init__(self, path: Path, columns: Columns = {}) -> None:
         self.path, self.columns = path, columns
+        self.listings: dict[str, list[Member]] = {}  # by shard, since tarfile is slow to read the members' headers
 
     def __iter__(self) -> Iterator[Record]:
         for name, shard in self.shards(self.path, self.selection).items():
-            described, split = _read_annotations(shard, self.columns), split_of_shard(name)
+            if name not in self.listings:
+                self.listings[name] = _list_members(shard, self.columns)
+            split = split_of_shard(name)
             with _opened(shard) as archive:
-                for member in _files(archive):
-                    if suffix(member.name) not in ANNOTATIONS:
-                        too_large = member.size > archives.MAX_MEMBER_BYTES
-                        image = partial(refuse, "too large") if too_large else _content(archive, member)
-                        record = {"split": split} | described.get(member.name.rpartition(".")[0], {})
-                        yield record | {"shard": name, "path": member.name.removeprefix("./"), "image": image}
+                for path, offset, size, described in self.listings[name]:
+                    too_large = size > archives.MAX_MEMBER_BYTES
+                    image = partial(refuse, "too large") if too_large else _content(archive, offset, size)
+                    yield {"split": split} | described | {"shard": name, "path": path, "image": image}
 
 
-def _read_annotations(shard: Path, columns: Columns) -> dict[str, dict[str, Any]]:
-    """Return the labels and other columns by their files' stems, having checked that the shard is whole."""
+def _list_members(shard: Path, columns: Columns) -> list[Member]:
+    """List the files that are no annotations, having checked that the shard is whole and of a sane size."""
     described: dict[str, dict[str, Any]] = defaultdict(dict)
-    unpacked = 0
+    members, unpacked, packed = [], 0, shard.stat().st_size
     with _opened(shard) as archive:
-        for member in _files(archive):
-            unpacked += member.size
-            archives.refuse_huge_expansion(shard, unpacked, "unpack it, and give the folder as the source")
-            stem, _, ending = member.name.rpartition(".")
-            if ending == "cls" and member.size <= CAPTION_BYTES:
-                described[stem].setdefault("label", _content(archive, member).decode(errors="replace").strip())
-            elif ending == "txt" and member.size <= CAPTION_BYTES:
-                described[stem].setdefault("caption", read_caption(_content(archive, member)))
-            elif ending == "json" and member.size <= archives.CHUNK_BYTES:
-                with suppress(ValueError, TypeError):  # it is some other kind of annotation
-                    values = {**json.loads(_content(archive, member))}
-                    found = find_columns(values, columns, shard.name, required=False)
-                    chosen = {role: values[key] for role, key in found.items() if role in columns}
-                    described[stem] = {role: values[key] for role, key in found.items()} | described[stem] | chosen
-        archive.fileobj.seek(archive.offset)
-        if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile takes a cut for the end
-            raise tarfile.ReadError
-    return described
+        for member in archive:
+            if archives.expands_hugely(unpacked := unpacked + member.size, packed):
+                archives.refuse_huge_expansion(shard, unpacked, "unpack it, and give the folder as the source")
+            if not member.isfile() or is_clutter(member.name):
+                continue
+            about, ending = described[member.name.rpartition(".")[0]], suffix(member.name)
+            if ending not in ANNOTATIONS:
+                members.append((member.name.removeprefix("./"), member.offset_data, member.size, about))
+            elif member.size <= archives.CHUNK_BYTES:
+                _annotate(about, ending, _content(archive, member.offset_data, member.size), columns)
+        if _content(archive, archive.offset, tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise tarfile.ReadError  # tarfile takes a cut for the end
+    if absent := [key for role, key in columns.items() if key and not any(role in one for one in described.values())]:
+        raise UserError(f"No .json file in {shard} has the key {absent[0]}. Name another in data.columns.")
+    return members
+
+
+def _annotate(about: dict[str, Any], ending: str, content: bytes, columns: Columns) -> None:
+    """Add what a file says of its image. A role that `columns` names is taken from the JSON file alone."""
+    if ending == ".json":
+        with suppress(ValueError, TypeError):  # it is some other kind of annotation
+            values = {**json.loads(content)}
+            for role, key in find_columns(values, columns, "", required=False).items():
+                about.setdefault(role, values[key])
+    elif (role := ANNOTATIONS[ending]) not in columns:
+        about[role] = read_caption(content) if role == "caption" else content.decode(errors="replace").strip()
 
 
 @contextmanager
@@ -74,10 +85,6 @@ def _opened(shard: Path) -> Iterator[tarfile.TarFile]:
         raise UserError(f"{shard} is not a whole tar file. Copy or download it again.") from None
 
 
-def _files(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
-    return (member for member in archive if member.isfile() and not is_clutter(member.name))
-
-
-def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
-    file = archive.extractfile(member)
-    return file.read() if file else b""
+def _content(archive: tarfile.TarFile, offset: int, size: int) -> bytes:
+    archive.fileobj.seek(offset)
+    return archive.fileobj.read(size)
