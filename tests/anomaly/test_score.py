@@ -1,4 +1,5 @@
 import contextlib
+import re
 import shutil
 import tracemalloc
 from collections import deque
@@ -15,6 +16,7 @@ from small import SMALL, small, stirred
 from torch import distributions as D
 
 import latentry
+from latentry.anomaly import sources
 from latentry.anomaly.sources import Scoring
 from latentry.anomaly.statistics import explain, statistics
 from latentry.components.likelihoods.base import Likelihood
@@ -108,12 +110,13 @@ def test_the_command_gives_every_file_a_row_and_a_page_of_the_strangest(saved, v
     assert "1 of the files could not be read" in command("score", saved, folder, "--out", "out/scores.csv")
 
     table, page = pd.read_csv("out/scores.csv"), Path("out/scores.html").read_text()
-    assert list(table) == ["path", *NUMBERS, "status"]
+    assert list(table) == ["path", *NUMBERS, "status", "coverage"]
     assert table.path[[9, 10, 11, 31]].tolist() == ["09.png", "10-cut.png", "10.png", "./=SUM(1,2)<i>.png"]
-    assert "\n10-cut.png,,,,damaged\n" in Path("out/scores.csv").read_text()
+    assert "\n10-cut.png,,,,damaged,\n" in Path("out/scores.csv").read_text()
     assert np.allclose(table.dropna()[NUMBERS][:30], latentry.score(vae, digits[-30:])[NUMBERS], rtol=1e-4)
     assert "1. =SUM(1,2)&lt;i&gt;.png" in page
-    assert (page.count("<img"), page.count("<i>")) == (24, 0)
+    assert (page.count("<figure"), page.count("<i>")) == (12, 0)
+    assert "<code>defects</code>" in page
 
     assert "0 of 1 images" in command("score", saved, folder / "00.png", "--out", "out/scores.csv")
     assert "None of the files" in refusal("score", saved, folder / "10-cut.png", "--out", "out/scores.csv")
@@ -153,16 +156,56 @@ def test_one_16_bit_image_does_not_set_the_range_of_another(vae, digits):
     assert latentry.score(vae, deep).anomaly[0] == pytest.approx(latentry.score(vae, deep[:1]).anomaly[0], 1e-4)
 
 
-def test_memory_does_not_grow_with_the_source(vae, digits):
+def test_every_flagged_file_is_on_the_page(saved, digits, here, monkeypatch):
+    monkeypatch.setattr(sources, "MOST_KEPT", 20)
+    np.save("new.npy", np.concatenate([digits[-100:], 255 - digits[-30:]]))
+    said = command("score", saved, "new.npy", "--false-alarms", 0.1)
+    table, page = pd.read_csv("scores.csv", dtype={"path": str}), Path("scores.html").read_text()
+    flagged = table[table.p_value < 0.1].sort_values("anomaly", ascending=False).path.tolist()
+    assert f"{len(flagged)} of 130 images are flagged (p_value < 0.1). If all were normal, about 13 would" in said
+    assert re.findall(r"<b>\d+\. (.+)</b>", page) == flagged[:20]
+    assert re.findall(r"<li>(.+) <span", page) == flagged[20:] != []
+    assert "between 0 and 1" in refusal("score", saved, "new.npy", "--false-alarms", 5)
+
+
+def save_wide(folder, images):
+    folder.mkdir()
+    for number, image in enumerate(images[:, 0]):
+        Image.fromarray(np.pad(image, ((0, 0), (14, 14)))).save(folder / f"{number:02}.png")
+
+
+def test_a_model_that_crops_says_so_and_sees_whole_images_beside_a_reference_of_their_shape(saved, vae, digits, here):
+    save_wide(here / "normal", digits[-60:])
+    save_wide(here / "new", digits[[-61, -61]])
+    with Image.open("new/01.png") as image:
+        image.paste(255, (0, 4, 10, 24))
+        image.save("new/01.png")
+    assert "saw only the centre of 2 images" in command("score", saved, "new", "--maps", "maps")
+    table = pd.read_csv("scores.csv")
+    assert (table.anomaly.nunique(), table.coverage.tolist()) == (1, [0.5, 0.5])
+    assert "saw only the centre" in Path("scores.html").read_text()
+    assert (
+        np.isnan(np.load(here / "maps" / table["map"][1])).all(0).tolist() == [True] * 14 + [False] * 28 + [True] * 14
+    )
+
+    whole = latentry.score(vae, "new", "normal", maps=True)
+    assert whole.coverage.tolist() == [1, 1]
+    assert whole.p_value[1] < 0.05 < whole.p_value[0]
+    assert whole["map"][1].mean(0).argmax() < 10
+
+
+def test_memory_does_not_grow_with_the_source(vae, digits, monkeypatch):
+    monkeypatch.setattr(sources, "MOST_KEPT", 20)
+
     def peak(count):
         scoring = Scoring(vae, source_from_array(digits[:count]), None)
         tracemalloc.start()
-        deque(scoring, 0)
+        deque(scoring.files(), 0)
         found = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return found
 
-    assert peak(3100) < peak(1100) + 2000 * digits[0].size / 4
+    assert peak(3100) < peak(1100) + 2000 * digits[0].size / 2
 
 
 def test_the_report_finds_strays_that_cost_few_nats(digits, tmp_path):

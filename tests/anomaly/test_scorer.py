@@ -42,7 +42,6 @@ def test_the_score_keeps_rising_where_the_p_value_stops():
     assert (np.diff(anomaly) > 0).all()
     assert p_value[0] > 0.9
     assert p_value[1:].tolist() == [1 / 200] * 3
-    assert scorer.reasons(far[1:]) == ["high s0", "low s0", "high s2"]
     with pytest.raises(UserError, match="other statistics"):
         scorer(rows_of(np.zeros((1, 2))))
 

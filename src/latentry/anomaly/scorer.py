@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latentry.anomaly.statistics import as_matrix, names_of
+from latentry.anomaly.statistics import WORST_PATCH, as_matrix, names_of
 from latentry.errors import UserError
 
 LEVEL = 0.05
-FEWEST, ENOUGH, MOST = 20, 200, 10_000  # reference images: for p < LEVEL to occur, to be near its rate, and to keep
+ENOUGH_BELOW, MOST = 10, 10_000  # reference images: below a level, for it to be near its rate, and to keep
 DEGREES_OF_FREEDOM, ITERATIONS = 5, 8
 RIDGE = 0.3  # times statistics per image, since few images cannot fix their correlations
 LEAST_STD = 1e-3  # or rounding errors in a constant statistic would decide the score
@@ -42,6 +42,17 @@ class Fit(NamedTuple):
         return np.sqrt((centred @ self.precision * centred).sum(1).clip(0))
 
 
+class WorstPatch:
+    """A `patchwise` model's one statistic is its score as it stands, since no image is strange for a small error."""
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "WorstPatch":
+        return cls()
+
+    def distances(self, values: np.ndarray) -> np.ndarray:
+        return np.sinh(values[:, 0])
+
+
 class Scores(NamedTuple):
     neg_elbo: np.ndarray
     anomaly: np.ndarray
@@ -53,10 +64,11 @@ class Scorer:
         """Fit to `reference`, which has rows of `statistics`. Neither their order nor copies among them matter."""
         self.reference = reference[np.unique(reference["digest"], return_index=True)[1]]
         values, self.count = as_matrix(self.reference), len(self.reference)
-        self.fit, self.left_out = Fit.of(values), np.zeros(self.count)
+        kind = WorstPatch if WORST_PATCH in names_of(reference) else Fit
+        self.fit, self.left_out = kind.of(values), np.zeros(self.count)
         folds = np.arange(self.count) % max(FEWEST_FOLDS, ROWS_IN_ALL_FITS // self.count)
         for fold in np.unique(folds) if self.count > 1 else ():
-            self.left_out[folds == fold] = Fit.of(values[folds != fold]).distances(values[folds == fold])
+            self.left_out[folds == fold] = kind.of(values[folds != fold]).distances(values[folds == fold])
         self.ranked = np.sort(self.left_out)
 
     def __call__(self, rows: np.ndarray) -> Scores:
@@ -69,19 +81,18 @@ class Scorer:
         as_strange = self.count - np.searchsorted(self.ranked, anomaly)
         return Scores(rows["neg_elbo"].astype(np.float64), anomaly, (as_strange + ~known) / (self.count + ~known))
 
-    def reasons(self, rows: np.ndarray) -> list[str]:
-        """Name, for each image, the statistic that is furthest from what its others would suggest."""
-        pulls = (as_matrix(rows) - self.fit.centre) @ self.fit.precision / np.sqrt(self.fit.precision.diagonal())
-        furthest = [(row, np.abs(row).argmax()) for row in pulls]
-        return [f"{'high' if row[at] > 0 else 'low'} {names_of(rows)[at]}" for row, at in furthest]
+    def false_alarms(self, level: float) -> float:
+        """Return the share of new normal images whose p-value is below `level`, on average."""
+        return (math.ceil(level * (self.count + 1)) - 1) / (self.count + 1)
 
-    def caveat(self) -> str:
+    def caveat(self, level: float = LEVEL) -> str:
         """Say what follows from having too few reference images, or nothing if there are enough."""
-        if self.count >= ENOUGH:
+        if self.count >= (enough := math.ceil(ENOUGH_BELOW / level)):
             return ""
-        effect = f"no p_value can be below {LEVEL}"
-        if self.count >= FEWEST:
-            below = math.ceil(LEVEL * (self.count + 1)) - 1
+        effect = f"no p_value can be below {level:g}"
+        if below := round(self.false_alarms(level) * (self.count + 1)):
             low, high = np.quantile(np.random.default_rng(0).beta(below, self.count + 1 - below, 100_000), [0.05, 0.95])
-            effect = f"p_value < {LEVEL} may flag anywhere from {low:.0%} to {high:.0%} of normal images"
-        return f"Too few reference images ({self.count}): {effect}. Give {ENOUGH} or more held-out images as reference."
+            effect = f"p_value < {level:g} may flag anywhere from {low:.0%} to {high:.0%} of normal images"
+        return (
+            f"Too few reference images ({self.count}): {effect}. Give {enough:,} or more held-out images as reference."
+        )

@@ -17,17 +17,19 @@ from torch.nn import functional as F
 
 from latentry.components.distributions import PosteriorSample, unvalidated
 from latentry.models.outputs import Outputs
+from latentry.models.patches import patch_errors, quick_precision
 from latentry.models.vae import VAE
 
 LARGEST = 1e30  # stands for a value that overflowed
 DETAIL = ("fine detail", "medium detail", "coarse detail")
 COSTLIEST_PIXEL, COSTLIEST_PATCH, PATCH = "cost of the costliest pixel", "cost of the costliest patch", 4
+WORST_PATCH = "error of the worst patch"  # the only statistic of a `patchwise` model
 OTHER_FIELDS = ("digest", "neg_elbo")
 
 
 class Explained(NamedTuple):
     outputs: Outputs
-    nats: Tensor  # the negative ELBO by pixel, (N, H, W)
+    maps: Tensor  # (N, H, W): the negative ELBO by pixel, or a `patchwise` model's errors
     rows: np.ndarray  # structured: OTHER_FIELDS, then each statistic by name
 
 
@@ -52,25 +54,39 @@ def digests_of(images: np.ndarray) -> list[int]:
 
 
 @torch.no_grad()
-def explain(vae: VAE, images: np.ndarray) -> Explained:
+def explain(vae: VAE, images: np.ndarray, digests: list[int] | None = None) -> Explained:
     """Explain one batch of uint8 images, in one pass through the model, and one more for each class that it has."""
-    digests = digests_of(images)
-    x, noise = _inputs(vae, images, digests)
+    digests = digests or digests_of(images)
     with _evaluating(vae):
-        labels, over_classes = _likeliest_classes(vae, x, noise)
-        outputs = _outputs(vae, x, noise, labels)
-        error = None if vae.likelihood.sequential else (255 * (x - outputs.reconstructions)).square().mean(1)
-        by_pixel = _distortion_by_pixel(outputs, error)
-        distortion, nats = by_pixel.sum((1, 2)), by_pixel + _kl_by_pixel(vae, outputs.sample)
-        neg_elbo = distortion + outputs.sample.kl if over_classes is None else over_classes
-        found = {"neg_elbo": neg_elbo, "reconstruction term": distortion} | _by_level(vae, outputs.sample)
+        outputs, maps, found = (_of_patches if vae.network.patchwise else _of_pixels)(
+            vae, *_inputs(vae, images, digests)
+        )
+    columns = _finite(torch.stack(list(found.values()))).cpu().numpy()
+    dtype = [("digest", "<i8"), *((name, "<f4") for name in found)]
+    return Explained(outputs, _finite(maps), np.asarray(np.rec.fromarrays([digests, *columns], dtype), dtype))
+
+
+def _of_patches(vae: VAE, x: Tensor, noise: Tensor) -> tuple[Outputs, Tensor, dict[str, Tensor]]:
+    with quick_precision(vae):
+        outputs = vae.outputs(x, noise)
+        errors = patch_errors(vae, outputs.observed, outputs.sample.q.centre)
+    found = {"neg_elbo": outputs.distortion[0] + outputs.sample.kl, WORST_PATCH: errors.amax((1, 2))}
+    return outputs, vae.network.by_pixel(errors, vae.shape[1:]), found
+
+
+def _of_pixels(vae: VAE, x: Tensor, noise: Tensor) -> tuple[Outputs, Tensor, dict[str, Tensor]]:
+    labels, over_classes = _likeliest_classes(vae, x, noise)
+    outputs = _outputs(vae, x, noise, labels)
+    error = None if vae.likelihood.sequential else (255 * (x - outputs.reconstructions)).square().mean(1)
+    by_pixel = _distortion_by_pixel(outputs, error)
+    distortion, nats = by_pixel.sum((1, 2)), by_pixel + _kl_by_pixel(vae, outputs.sample)
+    neg_elbo = distortion + outputs.sample.kl if over_classes is None else over_classes
+    found = {"neg_elbo": neg_elbo, "reconstruction term": distortion} | _by_level(vae, outputs.sample)
     if error is not None:
         found["squared error"] = error.sum((1, 2))
     patches = F.avg_pool2d(nats[:, None], [min(PATCH, side) for side in vae.shape[1:]], 1)
     found |= {COSTLIEST_PIXEL: nats.amax((1, 2)), COSTLIEST_PATCH: patches.amax((1, 2, 3))} | _complexity(x)
-    columns = [_finite(values).cpu().numpy() for values in found.values()]
-    dtype = [("digest", "<i8"), *((name, "<f4") for name in found)]
-    return Explained(outputs, _finite(nats), np.asarray(np.rec.fromarrays([digests, *columns], dtype), dtype))
+    return outputs, nats, found
 
 
 def _inputs(vae: VAE, images: np.ndarray, digests: list[int]) -> tuple[Tensor, Tensor]:

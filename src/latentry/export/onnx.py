@@ -1,4 +1,7 @@
-"""Write a model as encoder.onnx and decoder.onnx, with sampler.onnx or denoiser.onnx if it has one."""
+"""Write a model as encoder.onnx and decoder.onnx, with sampler.onnx or denoiser.onnx if it has one.
+
+A model that finds defects is scorer.onnx alone.
+"""
 
 import json
 from pathlib import Path
@@ -8,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from latentry.anomaly import scorer
 from latentry.components.distributions import unvalidated
 from latentry.config.components import model_components, sampler_of
 from latentry.config.schema import Model
@@ -17,6 +21,7 @@ from latentry.diffusion.denoiser import LatentDiffusion
 from latentry.errors import UserError
 from latentry.export.onnx_card import onnx_card
 from latentry.export.onnx_graph import CHECKED_BATCHES, checked_graph
+from latentry.models.patches import patch_errors
 from latentry.models.vae import VAE
 
 COUNT = max(CHECKED_BATCHES)
@@ -50,6 +55,21 @@ class Sampler(Graph):
 
     def forward(self, noise: Tensor, labels: Tensor | None = None) -> tuple[Tensor, ...]:
         return (self.model(noise, torch.zeros_like(noise[:, 0], dtype=torch.long) if labels is None else labels),)
+
+
+class Scorer(Graph):
+    outputs = ("anomaly", "p_values", "maps")
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self.reference = nn.Buffer(torch.tensor(scorer.Scorer(model.reference).ranked, dtype=torch.float32))
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        errors = patch_errors(self.model, self.model.observed(images))
+        anomaly = errors.amax((1, 2))
+        as_strange = (self.reference >= anomaly[:, None]).float().sum(1)
+        maps = self.model.network.by_pixel(errors, self.model.shape[1:])
+        return anomaly, (as_strange + 1) / (len(self.reference) + 1), maps
 
 
 class Denoiser(Graph):
@@ -91,6 +111,8 @@ def _graphs(vae: VAE) -> list[tuple[Graph, dict[str, Tensor], list[str]]]:
     """List the graphs, each with examples of its inputs other than labels, and with its classes."""
     labels = torch.arange(COUNT) % len(vae.classes) if vae.classes else None
     generator = torch.Generator().manual_seed(0)
+    if vae.network.patchwise:
+        return [(Scorer(vae), {"images": torch.rand(COUNT, *vae.shape, generator=generator)}, [])]
     images = vae.sample(COUNT, 0)
     latents = vae.encode(images, labels).centre
     graphs: list[tuple[Graph, dict[str, Tensor], list[str]]] = [

@@ -1,12 +1,14 @@
 """Write the README of an export to ONNX."""
 
+from latentry.data.preprocessing import STEPS, Preprocessing
 from latentry.diffusion.denoiser import GUIDANCE, LatentDiffusion
 from latentry.models.vae import VAE
 
 CARD = """\
 # {title}
 
-A model from latentry in ONNX, for any batch size. Images are float32 in [0, 1], (N, {shape}). {pixels}{classes}
+A model from latentry in ONNX, for any batch size. Images are float32 in [0, 1], (N, {shape}). {pixels}
+To fit an image to that shape: {fitting}.{classes}
 
 Run this in the model's folder:
 
@@ -14,6 +16,15 @@ Run this in the model's folder:
 import numpy as np
 import onnxruntime
 
+"""
+SCORER = """\
+scorer = onnxruntime.InferenceSession("scorer.onnx")
+images = np.zeros((4, {shape}), np.float32)  # put yours here
+anomaly, p_values, maps = scorer.run(None, {{"images": images}})  # (4,), (4,), and a map (H, W) for each
+flagged = p_values < 0.05  # as about 5% of good images are
+```
+"""
+AUTOENCODER = """\
 encoder, decoder = (onnxruntime.InferenceSession(f"{{name}}.onnx") for name in ("encoder", "decoder"))
 images = np.zeros((4, {shape}), np.float32)  # put yours here
 {define}centres, standard_deviations = encoder.run(None, {{"images": images{labels}}})  # each (4, {latent_shape})
@@ -69,9 +80,10 @@ GUIDED = """\
 def onnx_card(vae: VAE, title: str) -> str:
     count = len(vae.sample_classes)
     shared = {"latent_shape": ", ".join(map(str, vae.latent_shape)), "labels": LABELS if vae.classes else ""}
-    card = CARD.format(
+    card = (CARD + (SCORER if vae.network.patchwise else AUTOENCODER)).format(
         title=title,
         shape=", ".join(map(str, vae.shape)),
+        fitting=STEPS[Preprocessing.of(vae.shape, vae.about).resize],
         pixels=PIXELS[vae.pixels],
         classes=CLASSES.format(last=count - 1) if count else "",
         define=DEFINE if vae.classes else "",

@@ -79,6 +79,7 @@ def build_vae(
             {*requirements_of(own, vae.code), *(n for c in chosen.values() for n in c.cls.requirements)}
         ),
     }
+    vae.about |= {"patchwise": True} if network.patchwise else {}  # for readers that build no model
     return vae
 
 

@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from latentry import fileio
 from latentry.anomaly.scorer import Scorer
-from latentry.anomaly.splits import reference_for, strangest
+from latentry.anomaly.splits import detected, reference_for, strangest
 from latentry.config import components
 from latentry.config.components import rule_metric
 from latentry.config.schema import PROBE
@@ -18,6 +18,7 @@ from latentry.data.prepared import Prepared
 from latentry.data.split import Split, subset
 from latentry.errors import UserError
 from latentry.evaluation.baselines import baselines, is_autoencoder
+from latentry.evaluation.defects import defects_verdict
 from latentry.evaluation.gate import group_means
 from latentry.evaluation.protocol import make_protocol
 from latentry.evaluation.references import references
@@ -59,10 +60,18 @@ def run() -> None:
             beside, crops = references(train["images"], validation, test)
             metrics |= {"baselines": metrics["baselines"] | beside, "references": list(beside)}
             metrics["train"] |= means_and_errors(measure(vae, test.chosen["psnr"], seen))
-        scores = _scores(validation, train) | {f"crops-{name}": each for name, each in crops.items()}
-    if probe := validation.built[PROBE].probe:
+        scorer = Scorer(reference_for(vae, validation.split) if vae.reference is None else vae.reference)
+        scores = _scores(validation, train, scorer) | {f"crops-{name}": each for name, each in crops.items()}
+        if vae.network.patchwise:
+            metrics["defects"] = {"reference_images": scorer.count}
+            for name, held_out in {"validation": validation, "test": test}.items():
+                kinds, shown = detected(vae, scorer, held_out.split, data.classes)
+                metrics["defects"][name] = [kind._asdict() for kind in kinds]
+            scores |= {"test_index": shown} if len(shown) else {}
+    if PROBE in validation.built and (probe := validation.built[PROBE].probe):
         metrics["probe"] = probe.facts() | {"validation_labels": data.labels_fingerprint()}
-    metrics["verdict"] = verdict(metrics, Record(**fileio.read_json(paths.need(paths.TRAINING, "train"))))
+    judge = defects_verdict if vae.network.patchwise else verdict
+    metrics["verdict"] = judge(metrics, Record(**fileio.read_json(paths.need(paths.TRAINING, "train"))))
     fileio.write_files({paths.METRICS: fileio.to_json(metrics), paths.SCORES: safetensors.numpy.save(scores)})
     say(f"Verdict: {metrics['verdict']['state']}.")
 
@@ -97,13 +106,12 @@ def _finite(values: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _scores(validation: HeldOut, train: Split) -> dict[str, np.ndarray]:
+def _scores(validation: HeldOut, train: Split, scorer: Scorer) -> dict[str, np.ndarray]:
     """Return the arrays that the report draws: each unit's use, each image's cost, and the strangest images."""
     vae, bound = validation.vae, validation.bound
     scores = {"unit_signal": bound.unit_signal, "neg_elbo": bound.neg_elbo}
     if bound.unit_kl is not None:
         scores["unit_kl"] = bound.unit_kl
-    scorer = Scorer(reference_for(vae, validation.images) if vae.reference is None else vae.reference)
     for name, split in {"validation": validation.split, "train": train}.items():
         scores |= {f"{name}_{key}": column for key, column in strangest(vae, scorer, split).items()}
     return scores

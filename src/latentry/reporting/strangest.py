@@ -1,46 +1,63 @@
-"""Write the page of a source's strangest images, each beside its reconstruction and a map of its nats."""
+"""Write the page of a source's flagged images, each under its map."""
 
+import base64
+import io
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn import functional as F
+from PIL import Image, ImageFilter
 
-from latentry.anomaly.scorer import Scorer
+from latentry.anomaly.maps import over_image, usual_range
 from latentry.anomaly.sources import Scoring
-from latentry.anomaly.statistics import COSTLIEST_PATCH, explain
-from latentry.models.vae import VAE
-from latentry.reporting.grids import image_grid
+from latentry.data.preprocessing import Preprocessing
+from latentry.data.statuses import Unreadable
+from latentry.reporting.grids import to_image
 from latentry.reporting.page import inline, write_page
 
-BLACK, WHITE = 0.5, 2.5  # where a normal image's mean pixel is at 0, and its costliest patch at 1
+IMAGE_SIDE, MAP_SIDE = 768, 96  # at most, on the page
+LOSSLESS_SIDE = 64
+# The map's colours at 0, where it is ordinary, at 1, which few normal images reach, and at 2: RGBA for each.
+COLOURS = np.array([[255, 220, 0, 0], [255, 140, 0, 110], [255, 0, 0, 130]])
+UNSEEN = (30, 90, 200, 170)
+
+
+class Card(NamedTuple):
+    path: str
+    anomaly: float
+    p_value: float
+    image: str  # a data URI, as `map` is
+    map: str
+    size: tuple[int, int]  # width, height
 
 
 def write_strangest(scoring: Scoring, title: str, page: Path) -> None:
-    rows, images = scoring.strangest()
-    shown, reasons = panels(scoring.vae, scoring.scorer, images)
-    strips = [inline(image_grid(three, 3)) for three in shown]
-    cards = zip(rows, reasons, strips, strict=True)
-    write_page(page, "strangest.html", page.parent, title=title, scoring=scoring, cards=cards)
+    cards, how = [], scoring.preprocessing
+    limits = usual_range(scoring.scorer.reference, how.shape[1] * how.shape[2])
+    for row, item, _, values in scoring.strangest():
+        with suppress(Unreadable):  # it was removed since it was scored, and is then in the list below the cards
+            assert values is not None
+            pixels = how.with_channels(item.read()).transpose(2, 0, 1)
+            cards.append(Card(row.path, row.anomaly, row.p_value, *overlay(pixels, values, how, limits)))
+    shown = {card.path for card in cards}
+    others = sorted((row for row in scoring.flagged if row.path not in shown), key=lambda row: -row.anomaly)
+    write_page(page, "strangest.html", page.parent, title=title, scoring=scoring, cards=cards, others=others)
 
 
-@torch.no_grad()
-def panels(vae: VAE, scorer: Scorer, images: np.ndarray) -> tuple[Tensor, list[str]]:
-    """Return each uint8 image with its reconstruction and its map, as (N, 3, 3, H, W), and why it is strange."""
-    shown, reasons = [], []
-    for start in range(0, len(images), vae.batch_size):
-        outputs, nats, rows = explain(vae, some := images[start : start + vae.batch_size])
-        three = [torch.from_numpy(some) / 255, outputs.reconstructions.nan_to_num(), _coloured(nats, scorer.reference)]
-        shown.append(torch.stack([x.cpu().expand(-1, 3, -1, -1) for x in three], 1))
-        reasons += scorer.reasons(rows)
-    return torch.cat(shown), reasons
-
-
-def _coloured(nats: Tensor, reference: np.ndarray) -> Tensor:
-    """Colour maps of nats from black through red to white, on one scale for all images."""
-    mean = float(np.median(reference["neg_elbo"])) / nats[0].numel()
-    rise = max(float(np.median(reference[COSTLIEST_PATCH])) - mean, 1e-3)
-    smooth = F.avg_pool2d(nats[:, None], 3, 1, 1, count_include_pad=False)
-    heat = ((smooth - mean) / rise - BLACK) / (WHITE - BLACK)
-    return (3 * heat - torch.arange(3, device=nats.device)[:, None, None]).clamp(0, 1)
+def overlay(
+    pixels: np.ndarray, values: np.ndarray, how: Preprocessing, limits: tuple[float, float]
+) -> tuple[str, str, tuple[int, int]]:
+    """Return a uint8 image (C, H, W) and its coloured map as data URIs, and its width and height."""
+    image = to_image(torch.tensor(pixels) / 255)
+    image.thumbnail((IMAGE_SIDE, IMAGE_SIDE))
+    size = [max(1, side * MAP_SIDE // max(image.size)) for side in image.size[::-1]]
+    heat = (over_image(values, how, size) - limits[0]) / (limits[1] - limits[0])
+    colours = np.stack([np.interp(heat, range(len(COLOURS)), channel) for channel in COLOURS.T], 2)
+    colours[np.isnan(heat)] = UNSEEN
+    coloured = inline(Image.fromarray(colours.astype(np.uint8)).filter(ImageFilter.SMOOTH))
+    if max(image.size) <= LOSSLESS_SIDE:
+        return inline(image), coloured, image.size
+    image.convert("RGB").save(content := io.BytesIO(), "JPEG", quality=85)  # ten times as quick as WebP
+    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}", coloured, image.size

@@ -20,6 +20,7 @@ from mlflow.types import ParamSchema, ParamSpec, Schema, TensorSpec
 from latentry.project.paths import PACKAGE
 
 DATA = "data/model"  # where the saved folder lies within the MLflow model
+METADATA = ("shape", "latent_shape", "pixels", "resize", "classes")
 NOT_FOR_SERVING = (
     "__pycache__",
     "cli",
@@ -39,7 +40,8 @@ def packaged(folder: Path, config: dict[str, Any], trained_on: np.ndarray, model
     libraries = sorted({"mlflow", "numpy", "pydantic", "safetensors", "torch", *config["requirements"]})
     # One signature serves every operation, so its four axes are free: serving.py checks them.
     anything = Schema([TensorSpec(np.dtype("float32"), (-1, -1, -1, -1))])
-    operation = ParamSpec("operation", "string", "reconstruct" if config["kind"] == "vae" else "sample")
+    usual = "score" if config.get("patchwise") else "reconstruct" if config["kind"] == "vae" else "sample"
+    operation = ParamSpec("operation", "string", usual)
     config = config.get("sampler", {}) | config  # a sampler can have classes where its VAE has none
     labels = [ParamSpec("labels", "string", [], (-1,))] if "classes" in config else []
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
@@ -54,7 +56,7 @@ def packaged(folder: Path, config: dict[str, Any], trained_on: np.ndarray, model
             mlflow_model=model,
             signature=ModelSignature(anything, anything, ParamSchema([operation, *labels])),
             pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in libraries],
-            metadata={key: config[key] for key in ("shape", "latent_shape", "pixels", "classes") if key in config},
+            metadata={key: config[key] for key in METADATA if key in config},
         )
         np.save(target / "trained_on.npy", trained_on)
         yield target

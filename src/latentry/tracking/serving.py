@@ -2,7 +2,7 @@
 
 reconstruct: images to reconstructions. encode: images to centres, then deviations, joined on axis 1. decode: latents to
 images. sample: seeds (N, 1, 1, 1) to an image each. Latents are padded with axes of 1, as (N, D, 1, 1).
-score: images to neg_elbo, anomaly and p_value, as (N, 3, 1, 1).
+score: images to neg_elbo, anomaly and p_value, as (N, 3, 1, 1). map: images to their anomaly maps, (N, 1, H, W).
 A model with classes has the param `labels`: a list of class names, with one for each input or one for all.
 """
 
@@ -15,8 +15,9 @@ import torch
 from mlflow.exceptions import MlflowException
 
 from latentry.anomaly.scorer import Scorer
-from latentry.anomaly.statistics import statistics
+from latentry.anomaly.statistics import explain, statistics
 from latentry.diffusion.denoiser import load_any
+from latentry.errors import UserError
 from latentry.models.classes import Labels
 from latentry.models.vae import VAE
 
@@ -32,7 +33,7 @@ class Served:
         try:
             labels = names[0] if len(names) == 1 else names or None
             return self._run(params.get("operation", "reconstruct"), torch.tensor(inputs), labels).numpy()
-        except ValueError as error:
+        except (ValueError, UserError) as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
 
     def _run(self, operation: str, given: torch.Tensor, labels: Labels | None) -> torch.Tensor:
@@ -52,15 +53,19 @@ class Served:
         if operation == "decode":
             return model.decode_mean(given.squeeze(tuple(range(1 + len(model.latent_shape), 4))), labels=labels)
         if operation == "score":
-            return self._score(given)
-        raise ValueError(f"The operation must be reconstruct, encode, decode, sample or score, not {operation!r}.")
+            scores = self.scorer(statistics(model, self._levels(operation, given).numpy()))
+            return torch.from_numpy(np.stack(scores, 1)).float()[..., None, None]
+        if operation == "map":
+            batches = self._levels(operation, given).split(model.batch_size)
+            return torch.cat([explain(model, some.numpy()).maps for some in batches])[:, None]
+        raise ValueError(f"The operation must be reconstruct, encode, decode, sample, score or map, not {operation!r}.")
 
-    def _score(self, x: torch.Tensor) -> torch.Tensor:
+    def _levels(self, operation: str, x: torch.Tensor) -> torch.Tensor:
         vae = self.model
         if x.shape[1:] != vae.shape or not len(x) or not ((x >= 0) & (x <= 1)).all():
-            raise ValueError(f"score takes images of shape (N, {', '.join(map(str, vae.shape))}), as floats in [0, 1].")
-        scores = self.scorer(statistics(vae, (255 * x).round().to(torch.uint8).numpy()))
-        return torch.from_numpy(np.stack(scores, 1)).float()[..., None, None]
+            shape = ", ".join(map(str, vae.shape))
+            raise ValueError(f"{operation} takes images of shape (N, {shape}), as floats in [0, 1].")
+        return (255 * x).round().to(torch.uint8)
 
     @cached_property
     def scorer(self) -> Scorer:
