@@ -129,12 +129,16 @@ def score(
     reference: Annotated[
         str | None, typer.Option(metavar="IMAGES", help="Normal held-out images, in place of the model's own.")
     ] = None,
+    maps: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Also write each image's map, as a float .npy at its size.")
+    ] = None,
+    false_alarms: Annotated[float, typer.Option(help="Flag about this share of normal images.")] = 0.05,
     trust: Trust = False,
 ) -> None:
-    """Give each image an anomaly score and a p-value, and show the strangest."""
+    """Give each image an anomaly score and a p-value, and show where the flagged ones are strange."""
     from latentry.cli.commands.score import score
 
-    score(model, source, out, reference, trust)
+    score(model, source, out, reference, trust, maps, false_alarms)
 
 
 @app.command()
