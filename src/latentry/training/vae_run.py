@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from latentry.anomaly.splits import reference_for
+from latentry.anomaly.splits import learn_normal
 from latentry.components.distributions import seeded
 from latentry.components.priors.standard import Standard
 from latentry.config.combinations import check_components
@@ -98,7 +98,7 @@ class VaeRun(TrainingRun):
         fit_sampler(vae, self.params.model, train, data.classes, self.params.seed)
         given = data.labels_fingerprint() if vae.classes else ""
         vae.trained_on = all_trained_on(vae, train)
-        vae.reference = reference_for(vae, data.split("validation")["images"])
+        learn_normal(vae, data)
         vae.about |= {
             **data.image_settings,
             "own_resolution": self.cropped,
