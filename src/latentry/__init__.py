@@ -71,12 +71,13 @@ def evaluate(
         return api.evaluate(vae, images, params or {}, labels, split)
 
 
-def score(vae: "VAE", images: "Images", reference: "Images | None" = None) -> "pd.DataFrame":
-    """Return a row for each image: `path`, `neg_elbo`, `anomaly` (higher is stranger), `p_value` and `status`.
+def score(vae: "VAE", images: "Images", reference: "Images | None" = None, maps: bool = False) -> "pd.DataFrame":
+    """Return each image's `path`, `neg_elbo`, `anomaly` (higher is stranger), `p_value`, `status` and `coverage`.
 
     `reference` has normal images that the model was not trained on. By default, its validation images stand for them.
+    With `maps`, the column `map` has a float array (H, W) of where each image is strange, at the image's own size.
     """
     with environment.preserved():
         from latentry import api
 
-        return api.score(vae, images, reference)
+        return api.score(vae, images, reference, maps)

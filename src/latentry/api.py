@@ -118,7 +118,7 @@ def _probe(vae: VAE, fetched: Fetched, chosen: np.ndarray) -> dict[str, Any]:
     return probe_metrics(vae, held_out, {"images": fetched.images, "labels": train})
 
 
-def score(vae: VAE, images: Images, reference: Images | None) -> pd.DataFrame:
+def score(vae: VAE, images: Images, reference: Images | None, maps: bool = False) -> pd.DataFrame:
     def opened(given: Images) -> Source:
         named = isinstance(given, str | os.PathLike)
         _require_batch(vae, given)
@@ -127,10 +127,10 @@ def score(vae: VAE, images: Images, reference: Images | None) -> pd.DataFrame:
     _require_model(vae, "score")
     with ExitStack() as stack, memory_advice():
         scoring = Scoring(vae, opened(images), None if reference is None else opened(reference))
-        table = pd.DataFrame(list(scoring))
-    for note in scoring.notes():
-        say(note)
-    return table
+        rows = [one.row._asdict() | ({"map": scoring.map_of(one)} if maps else {}) for one in scoring.files()]
+    for line in [*scoring.results(), *scoring.notes()]:
+        say(line)
+    return pd.DataFrame(rows)
 
 
 def _require_batch(vae: VAE, images: Images) -> None:
