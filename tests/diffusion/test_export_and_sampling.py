@@ -9,16 +9,22 @@ from types import SimpleNamespace
 import pytest
 import safetensors.torch
 import torch
-from diffusers import AutoencoderKL
-from projects import shell
+from diffusers import AutoencoderKL, FlowMatchEulerDiscreteScheduler
+from projects import REPOSITORY, shell
 from small import stirred
 
-from latentry.config.schema import Model
-from latentry.diffusion.denoiser import Denoiser, LatentDiffusion, unet_settings
-from latentry.diffusion.pipeline import ddim, timesteps
+from latentry.config.recipes import recipe_params
+from latentry.config.schema import Model, Params
+from latentry.diffusion.denoiser import LatentDiffusion, Transformer, load_any, transformer_settings
+from latentry.diffusion.pipeline import euler
+from latentry.diffusion.plan import DenoiserPlan
+from latentry.diffusion.unet_pipeline import timesteps
 from latentry.errors import UserError
+from latentry.evaluation.cost import parameters
 from latentry.export.diffusers import write_diffusers
 from latentry.models.build import initial_vae
+from latentry.models.classes import Classes
+from latentry.training.run import TrainingRun
 
 ABOUT = {"latents": {"mean": 0.5, "std": 2.0}, "weights_sha256": "0"}
 
@@ -51,9 +57,19 @@ def test_an_export_computes_what_the_model_does_at_any_size(model, tmp_path):
         moments = vae.network.encode(x)
         decoded = vae.network.decode(z := moments[:, :2])
         assert torch.allclose(exported.encode(2 * x - 1).latent_dist.parameters, moments, atol=1e-4)
-        assert torch.allclose(exported.decode(z).sample, decoded, atol=1e-4)
+        assert torch.allclose(exported.decode(z).sample, decoded, atol=4e-4)  # a twentieth of a level
         for dtype, tolerance in [(torch.float16, 0.01), (torch.bfloat16, 0.05)]:
             assert (exported.to(dtype).decode(z.to(dtype)).sample - decoded).std() < tolerance * decoded.std()
+
+
+def test_the_recipes_export_is_lean_and_its_card_says_so(tmp_path):
+    vae = initial_vae(recipe_params("latent-diffusion", {}).model, (3, 16, 16), "levels", 0).eval()
+    vae.about |= ABOUT
+    write_diffusers(vae, tmp_path, "lean")
+    native, exported = parameters(vae.network), parameters(AutoencoderKL.from_pretrained(tmp_path))
+    assert exported < 3.5 * native
+    card = (tmp_path / "README.md").read_text()
+    assert f"{exported:,}" in card and f"{native:,}" in card and "times as long" in card
 
 
 def test_a_small_autoencoders_latents_ignore_the_far_parts_of_an_image():
@@ -70,15 +86,30 @@ def test_every_count_of_steps_has_that_many_valid_timesteps():
         assert times[-1] >= 0
 
 
-@pytest.mark.parametrize("steps", [61, 103, 250, 600])
-def test_the_exact_denoiser_of_standard_normal_latents_samples_them(steps):
-    def exact(latents, time):
-        return SimpleNamespace(sample=torch.zeros_like(latents))
+@pytest.mark.parametrize("steps", [61, 250])
+def test_the_exact_velocity_of_normal_latents_samples_them(steps):
+    """On the path from N(2, 0.5^2) to N(0, 1), the expected velocity is linear in the noisy latent."""
 
-    exact.dtype, alphas = torch.float32, Denoiser(unet_settings((1, 4, 4), 4, 1)).scheduler.alphas_cumprod
-    generator = torch.Generator().manual_seed(0)
-    sampled = ddim(exact, alphas, torch.randn(1000, 1, 4, 4, generator=generator), steps, generator)
-    assert sampled.std().item() == pytest.approx(1, abs=0.06)
+    def exact(latents, timesteps, labels):
+        t = timesteps[0] / 1000
+        slope = (t - (1 - t) * 0.25) / (t**2 + (1 - t) ** 2 * 0.25)
+        return SimpleNamespace(sample=slope * (latents - 2 * (1 - t)) - 2)
+
+    exact.dtype, exact.config = torch.float32, SimpleNamespace(sample_size=6, num_embeds_ada_norm=0)
+    noise = torch.randn(9, 1, 3, 5, generator=torch.Generator().manual_seed(0))
+    sampled = euler(exact, FlowMatchEulerDiscreteScheduler(), noise, steps)
+    torch.testing.assert_close(sampled, 2 + 0.5 * noise, atol=3 / steps, rtol=0)
+
+
+def test_a_denoiser_learns_the_latent_of_each_class():
+    labels, latents = torch.arange(64) % 2, torch.randn(2, 1, 3, 2, generator=torch.Generator().manual_seed(0))
+    data = {"posteriors": torch.stack([latents, 0 * latents], 1)[labels], "labels": labels}
+    params = Params().replace({"denoiser.width": 4, "denoiser.steps": 80, "denoiser.learning_rate": 0.02})
+    plan = DenoiserPlan(params, data, data, 0, 1, Classes(("a", "b"), (32, 32)))
+    list(TrainingRun([plan], 0).epochs())
+    plan.denoiser.steps, plan.denoiser.guidance = 8, 1
+    sampled = plan.denoiser(torch.randn(64, 1, 3, 2, generator=torch.Generator().manual_seed(1)), labels)
+    assert (sampled - latents[labels]).abs().mean() < 0.25 * latents.diff(dim=0).abs().mean()
 
 
 def test_a_pretrained_model_with_missing_tensors_is_refused(start):
@@ -90,7 +121,9 @@ def test_a_pretrained_model_with_missing_tensors_is_refused(start):
 
 def test_a_denoisers_autoencoder_has_the_scale_that_it_learned_on(start, tmp_path):
     vae = autoencoder(pretrained=str(start))
-    write_diffusers(LatentDiffusion(Denoiser(unet_settings(vae.latent_shape, 4, 1)), vae), tmp_path / "out", "pair")
+    write_diffusers(
+        LatentDiffusion(Transformer(transformer_settings(vae.latent_shape, 4, 1)), vae), tmp_path / "out", "pair"
+    )
     config = AutoencoderKL.load_config(tmp_path / "out/vae")
     assert (config["scaling_factor"], config["shift_factor"], config["latents_mean"]) == (0.5, 0.5, None)
 
@@ -115,9 +148,11 @@ def test_tiling_keeps_an_images_size(side, downsample, tmp_path):
         assert exported.decode(latents).sample.shape == x.shape
 
 
-def test_a_denoisers_card_gives_our_samples_with_diffusers_alone(tmp_path):
-    vae = autoencoder()
-    ours = LatentDiffusion(Denoiser(unet_settings(vae.latent_shape, 4, 1)).eval(), vae)
+@pytest.mark.parametrize("network", ["transformer", pytest.param("unet", marks=pytest.mark.slow)])
+def test_a_denoisers_card_gives_our_samples_with_diffusers_alone(network, tmp_path):
+    ours = load_any(REPOSITORY / "tests/fixtures/format-3/denoiser")
+    if network == "transformer":
+        ours = LatentDiffusion(stirred(Transformer(transformer_settings(ours.latent_shape, 4, 1))), ours.autoencoder)
     ours.sampler.steps = 7
     expected = ours.sample(3, seed=1)
     write_diffusers(ours, tmp_path / "out", "pair")
@@ -126,7 +161,7 @@ def test_a_denoisers_card_gives_our_samples_with_diffusers_alone(tmp_path):
 import sys, torch, safetensors.torch
 sys.modules["latentry"] = None
 {code.replace("path/to/this/folder", "out")}
-assert [image.size for image in images] == [(16, 16)] * 4
+assert [image.size for image in images] == [{ours.shape[:0:-1]}] * 4
 x = pipeline(3, 7, torch.Generator().manual_seed(1), "pt").images
 safetensors.torch.save_file({{"x": x.contiguous()}}, "found")
 """

@@ -6,12 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from diffusers import FlowMatchEulerDiscreteScheduler
 from small import stirred
 
 from latentry.config.resolve import replaced_by_parent, with_parents_model
 from latentry.config.schema import Model, Params
-from latentry.diffusion.denoiser import Denoiser, LatentDiffusion, unet_settings
-from latentry.diffusion.pipeline import ddim
+from latentry.diffusion.denoiser import LatentDiffusion, Transformer, transformer_settings
+from latentry.diffusion.pipeline import euler
 from latentry.diffusion.plan import DenoiserPlan
 from latentry.export.diffusers import write_diffusers
 from latentry.models.build import initial_vae
@@ -24,14 +25,15 @@ CLASSES = Classes(tuple(f"kind {number}" for number in range(11)), tuple(range(1
 @pytest.mark.parametrize("guidance", [0, 1, 3])
 def test_guidance_scales_the_distance_from_no_label(guidance):
     """For classes that are N(mean, 1) about a mean of 0 without a label, guided samples are N(guidance * mean, 1)."""
-    alphas, means = Denoiser(unet_settings((1, 4, 4), 4, 1)).scheduler.alphas_cumprod, torch.tensor([1.0, -2, 0])
+    means = torch.tensor([1.0, -2, 0])
 
-    def exact(latents, time, labels):
-        return SimpleNamespace(sample=-(1 - alphas[time]).sqrt() * means[labels].view(-1, 1, 1, 1).expand_as(latents))
+    def exact(latents, timesteps, labels):
+        t, mean = timesteps[0] / 1000, means[labels].view(-1, 1, 1, 1)
+        return SimpleNamespace(sample=(2 * t - 1) / (t**2 + (1 - t) ** 2) * (latents - (1 - t) * mean) - mean)
 
-    exact.dtype, exact.config = torch.float32, SimpleNamespace(num_class_embeds=3)
-    labels, generator = torch.tensor([0, 1]), torch.Generator().manual_seed(0)
-    sampled = ddim(exact, alphas, torch.randn(2, 1, 64, 64, generator=generator), 200, generator, labels, guidance)
+    exact.dtype, exact.config = torch.float32, SimpleNamespace(sample_size=64, num_embeds_ada_norm=2)
+    noise = torch.randn(2, 1, 64, 64, generator=torch.Generator().manual_seed(0))
+    sampled = euler(exact, FlowMatchEulerDiscreteScheduler(), noise, 200, torch.tensor([0, 1]), guidance)
     assert sampled.mean((1, 2, 3)).tolist() == pytest.approx([guidance, -2 * guidance], abs=0.06)
 
 
@@ -47,7 +49,9 @@ def test_the_export_gives_our_samples_of_each_class(tmp_path, monkeypatch):
     model = Model(network="autoencoder-kl", latent_size=2, width=4, blocks=1, conditional=True)
     vae = initial_vae(model, (1, 16, 16), "levels", 0, classes=CLASSES).eval()
     vae.about |= {"latents": {"mean": 0.5, "std": 3.0}, "weights_sha256": "0"}
-    ours = LatentDiffusion(stirred(Denoiser(unet_settings(vae.latent_shape, 4, 1), classes=CLASSES), 0.1).eval(), vae)
+    ours = LatentDiffusion(
+        stirred(Transformer(transformer_settings(vae.latent_shape, 4, 1), classes=CLASSES), 0.1).eval(), vae
+    )
     write_diffusers(ours, tmp_path / "out", "pair")
     monkeypatch.setattr("diffusers.utils.dynamic_modules_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
     monkeypatch.syspath_prepend(tmp_path / "modules")

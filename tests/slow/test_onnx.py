@@ -14,7 +14,7 @@ from small import small, stirred
 import latentry as package
 from latentry.config.components import sampler_of
 from latentry.config.schema import Model
-from latentry.diffusion.denoiser import Denoiser, load_any, save_denoiser, unet_settings
+from latentry.diffusion.denoiser import Transformer, load_any, save_denoiser, transformer_settings
 from latentry.export.onnx_graph import checked_graph
 from latentry.models.build import add_sampler, initial_vae
 from latentry.models.classes import NO_CLASSES, Classes
@@ -83,8 +83,8 @@ def test_a_conditional_model_takes_labels(network, here):
 
 def test_a_denoiser_comes_with_its_autoencoder_and_its_readme_samples_as_torch_does(here, monkeypatch):
     autoencoder = FIXTURES / "format-3/autoencoder-kl"
-    settings = unet_settings(package.load(autoencoder).latent_shape, 4, 1)
-    save_denoiser(Denoiser(settings, classes=PETS), autoencoder, here / "model")
+    settings = transformer_settings(package.load(autoencoder).latent_shape, 4, 1)
+    save_denoiser(stirred(Transformer(settings, PETS)), autoencoder, here / "model")
     latentry("pull", "model", "out", "--format", "onnx")
     assert_same_as_torch(model := load_any(here / "model"))
     samples, rng = run_readme()["samples"], np.random.default_rng(0)

@@ -1,4 +1,4 @@
-"""A denoiser is a sampler made of diffusers' UNet and scheduler. It is saved with a copy of its autoencoder."""
+"""A denoiser is a sampler made of diffusers' own model and scheduler. It is saved with a copy of its autoencoder."""
 
 import math
 import os
@@ -7,8 +7,9 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from latentry.components.base import zeroed
 from latentry.components.optional import library
 from latentry.components.samplers.base import Sampler
 from latentry.config.schema import Generate
@@ -20,70 +21,89 @@ from latentry.models.saving import save_vae, weights_of
 from latentry.models.vae import VAE
 
 TIMESTEPS = 1000
-SCHEDULER = {
-    "num_train_timesteps": TIMESTEPS,
-    "beta_schedule": "squaredcos_cap_v2",
-    "prediction_type": "v_prediction",
-    "timestep_spacing": "trailing",
-    "clip_sample": False,  # latents are not bounded as pixels are
-}
-SMALLEST_SIDE, MOST_LEVELS = 4, 4
-STEPS, GUIDANCE, LARGEST_BATCH = 50, Generate().guidance, 128
+HEADS, LAYERS_PER_BLOCK, PATCH = 4, 4, 2
+STEPS, GUIDANCE, LARGEST_BATCH = Generate().steps, Generate().guidance, 128
 AUTOENCODER = "autoencoder"
 
 
-def unet_settings(latent_shape: tuple[int, ...], width: int, blocks: int) -> dict[str, Any]:
-    """Give the UNet a level for each time that both sides halve exactly, since it cannot undo an odd halving."""
-    channels, *sides = latent_shape
-    levels = 1
-    while levels < MOST_LEVELS and all(side % 2**levels == 0 and side >> levels >= SMALLEST_SIDE for side in sides):
-        levels += 1
-    return {
-        "sample_size": sides,
-        "in_channels": channels,
-        "out_channels": channels,
-        "block_out_channels": [width * min(level + 1, 2) for level in range(levels)],
-        "down_block_types": ["DownBlock2D"] * levels,
-        "up_block_types": ["UpBlock2D"] * levels,
-        "layers_per_block": blocks,
-        "norm_num_groups": math.gcd(width // 4 or 1, width, 32),
-        "attention_head_dim": math.gcd(width, 32),
-    }
-
-
 class Denoiser(Sampler):
-    """The UNet predicts v (Salimans and Ho 2022) for scaled latents, (z - mean) / std. A `DenoiserPlan` fits it."""
+    """A denoiser works on scaled latents, (z - mean) / std. `forward` turns noise into its autoencoder's own."""
 
     steps, guidance = STEPS, GUIDANCE  # of sampling
     mean, std = 0.0, 1.0  # of its autoencoder's latents
+    about: dict[str, Any]
+    classes: Classes
+    scheduler: Any
 
-    def __init__(
-        self, settings: dict[str, Any], scheduler: dict[str, Any] = SCHEDULER, classes: Classes = NO_CLASSES
-    ) -> None:
+    def predict(self, latents: Tensor, timesteps: Tensor, labels: Tensor | None = None) -> Tensor:
+        """Return the network's output for noisy latents, at timesteps up to TIMESTEPS."""
+        raise NotImplementedError
+
+
+class Transformer(Denoiser):
+    """A DiT (Peebles and Xie 2023) that predicts the velocity of a straight path from latents to noise."""
+
+    def __init__(self, settings: dict[str, Any], classes: Classes = NO_CLASSES) -> None:
         super().__init__()
         diffusers = library("diffusers")
-        settings = settings | ({"num_class_embeds": len(classes) + 1} if classes else {})  # the last is for no label
+        self.about, self.classes = {"transformer": settings} | classes.config, classes
+        self.transformer = diffusers.DiTTransformer2DModel(**settings, num_embeds_ada_norm=len(classes))
+        self.scheduler = diffusers.FlowMatchEulerDiscreteScheduler(TIMESTEPS)
+        for layer in self.transformer.transformer_blocks:
+            layer.norm1.emb.class_embedder.dropout_prob = 0  # each layer would drop the labels of other examples
+            # A layer starts by adding 0, with its two gates open so that it learns from the first step.
+            for linear in (layer.norm1.linear, layer.attn1.to_out[0], layer.ff.net[-1]):
+                zeroed(linear)
+            layer.norm1.linear.bias.data.view(2, 3, -1)[:, 2] = 1
+        zeroed(self.transformer.proj_out_1)
+        zeroed(self.transformer.proj_out_2)
+
+    def predict(self, latents: Tensor, timesteps: Tensor, labels: Tensor | None = None) -> Tensor:
+        from latentry.diffusion.pipeline import velocity  # it needs diffusers
+
+        return velocity(self.transformer, latents, timesteps, labels)
+
+    def error(self, latents: Tensor, noise: Tensor, time: Tensor, labels: Tensor | None = None) -> Tensor:
+        """Return the mean squared error of the velocity for each latent. `time` is 0 at the latent and 1 at noise."""
+        v = self.predict(torch.lerp(latents, noise, time.view(-1, 1, 1, 1)), TIMESTEPS * time, labels)
+        return (v - (noise - latents)).square().mean((1, 2, 3))
+
+    def forward(self, noise: Tensor, labels: Tensor | None, generator: torch.Generator | None = None) -> Tensor:
+        from latentry.diffusion.pipeline import euler
+
+        return euler(self.transformer, self.scheduler, noise, self.steps, labels, self.guidance) * self.std + self.mean
+
+
+def transformer_settings(latent_shape: tuple[int, ...], width: int, blocks: int) -> dict[str, Any]:
+    return {
+        "sample_size": PATCH * math.ceil(max(latent_shape[1:]) / PATCH),
+        "patch_size": PATCH,
+        "in_channels": latent_shape[0],
+        "num_attention_heads": HEADS,
+        "attention_head_dim": width,
+        "num_layers": LAYERS_PER_BLOCK * blocks,
+    }
+
+
+class UNet(Denoiser):
+    """The denoiser of releases up to 0.3.0, which predicts v (Salimans and Ho 2022). It is loaded, never trained."""
+
+    def __init__(self, settings: dict[str, Any], scheduler: dict[str, Any], classes: Classes) -> None:
+        super().__init__()
+        diffusers = library("diffusers")
         self.about, self.classes = {"unet": settings, "scheduler": scheduler} | classes.config, classes
         self.unet = diffusers.UNet2DModel.from_config(settings).to(memory_format=torch.channels_last)
         self.scheduler = diffusers.DDIMScheduler.from_config(scheduler)
-        self.signal = nn.Buffer(self.scheduler.alphas_cumprod.sqrt().view(-1, 1, 1, 1), persistent=False)
 
-    def error(self, latents: Tensor, noise: Tensor, time: Tensor, labels: Tensor | None = None) -> Tensor:
-        """Return the mean squared error of v for each latent."""
-        signal = self.signal[time]
-        rest = (1 - signal.square()).sqrt()
-        noisy = (signal * latents + rest * noise).contiguous(memory_format=torch.channels_last)
-        v = self.unet(noisy, time, labels).sample.float()
-        return (v - (signal * noise - rest * latents)).square().mean((1, 2, 3))
+    def predict(self, latents: Tensor, timesteps: Tensor, labels: Tensor | None = None) -> Tensor:
+        return self.unet(latents, timesteps, labels).sample
 
-    def forward(self, noise: Tensor, labels: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        """Turn noise into latents by DDIM, whose steps each take further noise from `generator`."""
-        from latentry.diffusion.pipeline import ddim  # it needs diffusers
+    def forward(self, noise: Tensor, labels: Tensor | None, generator: torch.Generator | None = None) -> Tensor:
+        """Denoise by DDIM, whose steps each take further noise from `generator`."""
+        from latentry.diffusion.unet_pipeline import ddim  # it needs diffusers
 
-        alphas, settings = self.scheduler.alphas_cumprod.to(self.signal.device), self.about["unet"]
-        noise = noise.view(-1, settings["in_channels"], *settings["sample_size"])
-        scaled = ddim(self.unet, alphas, noise, self.steps, generator, labels if self.classes else None, self.guidance)
-        return scaled * self.std + self.mean
+        alphas = self.scheduler.alphas_cumprod.to(noise.device)
+        return ddim(self.unet, alphas, noise, self.steps, generator, labels, self.guidance) * self.std + self.mean
 
 
 class LatentDiffusion(VAE):
@@ -106,12 +126,12 @@ class LatentDiffusion(VAE):
         """Sample in the order of the exported pipeline, classes first, so that a seed gives the same images there."""
         from latentry.console import progress  # a served VAE imports this file, and may lack tqdm
 
-        if temperature != 1:
-            raise ValueError("A denoiser adds noise at every step, so it takes no temperature. Leave it at 1.")
+        if temperature != 1 and isinstance(self.sampler, UNet):
+            raise ValueError("This denoiser adds noise at every step, so it takes no temperature. Leave it at 1.")
         numbers, latents = self.sampler_classes.to_sample(labels, count, generator), []
         for own in progress("Sampling", numbers.split(min(self.batch_size, LARGEST_BATCH)), unit=" batches"):
-            noise = torch.randn((len(own), math.prod(self.latent_shape)), generator=generator)
-            latents.append(self.sampler(noise.to(self.device), own, generator))
+            noise = temperature * torch.randn((len(own), *self.latent_shape), generator=generator)
+            latents.append(self.sampler(noise.to(self.device), own if self.sampler_classes else None, generator))
         if self.classes:  # the autoencoder may number them otherwise
             numbers = self.known_classes.numbers([self.sampler_classes.names[number] for number in numbers], count)
         return torch.cat(latents), numbers
@@ -143,6 +163,10 @@ def load_any(folder: Path, trust: bool = False) -> VAE:
     if vae.about["weights_sha256"] != config["autoencoder"]:
         raise UserError(f"{folder / AUTOENCODER} is not the autoencoder that this denoiser was trained with.")
     with torch.random.fork_rng(devices=[]):
-        denoiser = Denoiser(config["unet"], config["scheduler"], Classes.of(config))
+        denoiser = (
+            UNet(config["unet"], config["scheduler"], Classes.of(config))
+            if "unet" in config
+            else Transformer(config["transformer"], Classes.of(config))
+        )
     denoiser.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
     return LatentDiffusion(denoiser, vae)

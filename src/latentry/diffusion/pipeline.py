@@ -6,71 +6,67 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from diffusers import AutoencoderKL, DDIMScheduler, DiffusionPipeline, ImagePipelineOutput, UNet2DModel
+from diffusers import (
+    AutoencoderKL,
+    DiffusionPipeline,
+    DiTTransformer2DModel,
+    FlowMatchEulerDiscreteScheduler,
+    ImagePipelineOutput,
+)
 from torch import Tensor
+from torch.nn import functional as F
 
 
-def timesteps(steps: int, total: int) -> list[int]:
-    """Space timesteps evenly from the last down. diffusers' own trailing spacing can round one to -1."""
-    if not 1 <= steps <= total:
-        raise ValueError(f"The number of steps must be from 1 to {total}, not {steps}.")
-    return [round(total * (steps - step) / steps) - 1 for step in range(steps)]
+def velocity(transformer: Any, latents: Tensor, timesteps: Tensor, labels: Tensor | None = None) -> Tensor:
+    """Predict the noise minus the clean latents. A DiT takes only squares, so other latents are padded."""
+    side, (count, _, height, width) = transformer.config.sample_size, latents.shape
+    if labels is None:  # the last class embedding stands for no label
+        labels = latents.new_full((count,), transformer.config.num_embeds_ada_norm, dtype=torch.long)
+    square = F.pad(latents.to(transformer.dtype), (0, side - width, 0, side - height))
+    return transformer(square, timesteps, labels.to(latents.device)).sample[..., :height, :width].float()
 
 
-def guided(unet: Any, latents: Tensor, time: int, labels: Tensor | None, guidance: float) -> Tensor:
-    """Predict v with classifier-free guidance (Ho and Salimans 2022). The last class embedding stands for no label."""
-    if labels is None:
-        return unet(latents, time).sample.float()
-    given = unet(latents, time, labels.to(latents.device)).sample.float()
-    if guidance == 1:
-        return given
-    none = torch.full_like(labels, unet.config.num_class_embeds - 1, device=latents.device)
-    return torch.lerp(unet(latents, time, none).sample.float(), given, guidance)
+@torch.no_grad()
+def euler(
+    transformer: Any, scheduler: Any, latents: Tensor, steps: int, labels: Tensor | None = None, guidance: float = 1.0
+) -> Tensor:
+    """Follow the flow from noise to latents, with classifier-free guidance (Ho and Salimans 2022)."""
+    if steps < 1:
+        raise ValueError(f"The number of steps must be at least 1, not {steps}.")
+    scheduler = scheduler.from_config(scheduler.config)  # it counts its steps, so two threads cannot share one
+    scheduler.set_timesteps(sigmas=[1 - step / steps for step in range(steps)], device=latents.device)
+    for time in scheduler.timesteps:
+        v = velocity(transformer, latents, time.expand(len(latents)), labels)
+        if labels is not None and guidance != 1:
+            v = torch.lerp(velocity(transformer, latents, time.expand(len(latents))), v, guidance)
+        latents = scheduler.step(v, time, latents).prev_sample
+    return latents
 
 
 def normal(shape: tuple[int, ...], generator: torch.Generator | None, device: torch.device) -> Tensor:
     return torch.randn(shape, generator=generator, device=generator.device if generator else "cpu").to(device)
 
 
-@torch.no_grad()
-def ddim(
-    unet: Any,
-    alphas: Tensor,
-    latents: Tensor,
-    steps: int,
-    generator: torch.Generator | None,
-    labels: Tensor | None = None,
-    guidance: float = 1.0,
-) -> Tensor:
-    """Denoise `latents` by DDIM with eta 1 (Song et al. 2021). The network predicts v, and `alphas` are cumulative.
-
-    diffusers' own step is right only if `steps` divides the number of timesteps.
-    """
-    times = timesteps(steps, len(alphas))
-    for time, earlier in zip(times, [*times[1:], None], strict=True):
-        v = guided(unet, latents.to(unet.dtype, memory_format=torch.channels_last), time, labels, guidance)
-        now, then = alphas[time], alphas.new_ones(()) if earlier is None else alphas[earlier]
-        clean, noise = now.sqrt() * latents - (1 - now).sqrt() * v, now.sqrt() * v + (1 - now).sqrt() * latents
-        variance = (1 - then) / (1 - now) * (1 - now / then)
-        latents = then.sqrt() * clean + (1 - then - variance).clamp(min=0).sqrt() * noise
-        latents = latents + variance.sqrt() * normal(latents.shape, generator, alphas.device)
-    return latents
-
-
 class LatentDiffusionPipeline(DiffusionPipeline):
     def __init__(
         self,
         vae: AutoencoderKL,
-        unet: UNet2DModel,
-        scheduler: DDIMScheduler,
+        transformer: DiTTransformer2DModel,
+        scheduler: FlowMatchEulerDiscreteScheduler,
+        latent_height: int = 8,
+        latent_width: int = 8,
         id2label: dict[str, str] | None = None,
         class_counts: dict[str, int] | None = None,
     ) -> None:
         """A conditional model has the name of each class and its number of training images, both by class number."""
         super().__init__()
-        self.register_modules(vae=vae, unet=unet, scheduler=scheduler)
+        self.register_modules(vae=vae, transformer=transformer, scheduler=scheduler)
+        self.register_to_config(latent_height=latent_height, latent_width=latent_width)
         self.register_to_config(id2label=id2label, class_counts=class_counts)
-        self.classes = [id2label[str(number)] for number in range(len(id2label))] if id2label else []
+
+    @property
+    def classes(self) -> list[str]:
+        return [self.config.id2label[str(number)] for number in range(len(self.config.id2label or ()))]
 
     @torch.no_grad()
     def __call__(
@@ -86,22 +82,20 @@ class LatentDiffusionPipeline(DiffusionPipeline):
 
         `class_labels` are names or numbers: one for the whole batch, or a list with one for each image.
         """
-        labels, alphas = (
-            self._labels(class_labels, batch_size, generator),
-            self.scheduler.alphas_cumprod.to(self.device),
-        )
-        shape = (
-            batch_size if labels is None else len(labels),
-            self.unet.config.in_channels,
-            *self.unet.config.sample_size,
-        )
-        noise = normal(shape, generator, self.device)
-        latents = ddim(self.unet, alphas, noise, num_inference_steps, generator, labels, guidance_scale)
+        labels = self._labels(class_labels, batch_size, generator)
+        count = batch_size if labels is None else len(labels)
+        latents = self._latents(count, num_inference_steps, generator, labels, guidance_scale)
         latents = latents / self.vae.config.scaling_factor + self.vae.config.shift_factor
         images = (self.vae.decode(latents.to(self.vae.dtype)).sample.float() / 2 + 0.5).clamp(0, 1)
         if output_type != "pt":
             images = images.permute(0, 2, 3, 1).cpu().numpy()
         return ImagePipelineOutput(self.numpy_to_pil(images) if output_type == "pil" else images)
+
+    def _latents(
+        self, count: int, steps: int, generator: torch.Generator | None, labels: Tensor | None, guidance: float
+    ) -> Tensor:
+        shape = (count, self.vae.config.latent_channels, self.config.latent_height, self.config.latent_width)
+        return euler(self.transformer, self.scheduler, normal(shape, generator, self.device), steps, labels, guidance)
 
     def _labels(self, given: Any, count: int, generator: torch.Generator | None) -> Tensor | None:
         """Return class numbers. Without any `given`, each class is as likely as it was in training."""

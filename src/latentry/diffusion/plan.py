@@ -1,4 +1,4 @@
-"""Train a denoiser on stored latents."""
+"""Train a denoiser on stored latents, by flow matching (Lipman et al. 2023)."""
 
 import math
 
@@ -8,12 +8,13 @@ from torch import Tensor
 from latentry.components.distributions import seeded
 from latentry.config.schema import Params, Train
 from latentry.data.batches import Batch
-from latentry.diffusion.denoiser import TIMESTEPS, Denoiser, unet_settings
+from latentry.diffusion.denoiser import Transformer, transformer_settings
 from latentry.models.classes import Classes
 from latentry.training.plan import TrainingPlan, length, split
 
 VALIDATION_SEED, VALIDATION_ROWS, VALIDATION_BATCH = 6, 1024, 64
-POSITIONS_PER_BATCH, MOST_EPOCHS = 64 * 7 * 7, 40
+POSITIONS_PER_BATCH, MOST_EPOCHS = 64 * 8 * 8, 40
+GPU_SCALE = 8
 WITHOUT_LABEL = 0.1  # the share of training examples, so that the denoiser also learns what guidance moves away from
 
 
@@ -38,6 +39,8 @@ class DenoiserPlan(TrainingPlan):
             clip_norm=1.0,
             device=device,
             precision=precision,
+            cuda_graph=params.train.cuda_graph,
+            gpu_scale=1 if own.batch_size else GPU_SCALE,
         )
         super().__init__(train_params)
         self.data, self.mean, self.std, train = data, mean, std, data["posteriors"]
@@ -46,9 +49,8 @@ class DenoiserPlan(TrainingPlan):
         self.visits = math.ceil(own.steps * self.batch_size / (len(train) * MOST_EPOCHS))
         self.validation = {name: rows[:VALIDATION_ROWS] for name, rows in validation.items()}
         with seeded(params.seed):
-            self.model = self.denoiser = Denoiser(
-                unet_settings(train.shape[2:], own.width, own.blocks), classes=classes
-            )
+            settings = transformer_settings(train.shape[2:], own.width, own.blocks)
+            self.model = self.denoiser = Transformer(settings, classes)
 
     def batch(self, examples: Batch, generator: torch.Generator) -> Batch:
         batch = self._noisy(examples, generator)
@@ -60,7 +62,8 @@ class DenoiserPlan(TrainingPlan):
     def _noisy(self, examples: Batch, generator: torch.Generator) -> Batch:
         mean, std = examples["posteriors"].unbind(1)
         sampled, noise = torch.randn(2, *mean.shape, generator=generator, device=mean.device)
-        time = torch.randint(TIMESTEPS, (len(mean),), generator=generator, device=mean.device)
+        # Middling times, which are the hardest, come most often (Esser et al. 2024).
+        time = torch.randn(len(mean), generator=generator, device=mean.device).sigmoid()
         given = {"labels": examples["labels"]} if self.denoiser.classes else {}
         return {"latents": (mean + std * sampled - self.mean) / self.std, "noise": noise, "time": time, **given}
 

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from latentry.reporting import charts
+from latentry.reporting.comparison import SAMPLE_SETS, copying_sentence
 from latentry.reporting.grids import image_grid
 from latentry.reporting.page import write_page
 
@@ -22,4 +23,5 @@ def write_diffusion_report(
     for name, images in grids.items():
         image_grid(images, len(classes) if name == "classes" else 8).save(folder / f"{name}.png")
     charts.curve(folder / "curve-loss.png", curves, "loss")
-    write_page(folder / "index.html", "diffusion.html", folder, title=title, metrics=metrics, classes=classes)
+    words = {"sets": SAMPLE_SETS, "copying": copying_sentence(metrics)}
+    write_page(folder / "index.html", "diffusion.html", folder, title=title, metrics=metrics, classes=classes, **words)

@@ -15,6 +15,6 @@ def distances(sets: Mapping[str, Tensor], test: Tensor) -> dict[str, dict[str, A
     for name, features in sets.items():
         value, error = kid(features, test)
         found[name] = {"kid": value, "kid_stderr": error, "images": len(features)}
-        if len(test) >= FEWEST_FOR_FRECHET:
+        if len(features) >= len(test) >= FEWEST_FOR_FRECHET:
             found[name]["frechet_dinov2"] = frechet_distance(features[: len(test)], test)
     return found

@@ -15,6 +15,8 @@ from latentry.diffusion.denoiser import LatentDiffusion, load_any
 from latentry.diffusion.report import write_diffusion_report
 from latentry.diffusion.scores import distances
 from latentry.metrics.kernel_distance import MIN_KID_IMAGES
+from latentry.metrics.nearest import nearest_images
+from latentry.metrics.sample_kid import nearest_ratios
 from latentry.project import paths
 from latentry.project.device import project_device
 from latentry.project.inputs import read_inputs
@@ -31,8 +33,7 @@ def run() -> None:
     assert isinstance(model, LatentDiffusion)
     model.sampler.steps, model.sampler.guidance = params.generate.steps, params.generate.guidance
     vae, test, held_out = model.autoencoder, data.split("test")["images"], data.split("validation")["images"]
-    # A Fréchet distance is biased by the number of images, so every set has the same number.
-    count = min(params.generate.images, len(test), len(held_out))
+    count = min(params.generate.images, len(test))
     real = evenly_spaced(held_out, count)
     labels = vae.known_classes.for_images(evenly_spaced(data.split("validation")["labels"], count), data.classes)
     makers: dict[str, Callable[[int, int], Tensor]] = {
@@ -43,14 +44,16 @@ def run() -> None:
         ),
         "real": lambda start, size: as_float(real[start : start + size]),
     }
-    dinov2 = Dinov2().to(device) if params.generate.kid and count >= MIN_KID_IMAGES else None
+    dinov2 = Dinov2().to(device) if params.generate.kid and len(real) >= MIN_KID_IMAGES else None
     shown: dict[str, Tensor] = {}
     sets, most_shown = {}, min(SHOWN, params.generate.images)
     for name, make in makers.items():
         if not dinov2:
             shown[name] = make(0, most_shown).cpu()
             continue
-        total, features = max(count, most_shown) if name in ("diffusion", "prior") else count, []
+        total, features = count if name == "diffusion" else len(real), []
+        if name in ("diffusion", "prior"):
+            total = max(total, most_shown)
         for start in progress(f"Sampling: {name}", range(0, total, CHUNK), unit=" batches"):
             images = make(start, min(CHUNK, total - start))
             shown.setdefault(name, images[:SHOWN].cpu())
@@ -61,6 +64,10 @@ def run() -> None:
         "protocol": {"images": count, "test_images": data.fingerprints["test"]},
         "validation_loss": min(epoch["score"] for epoch in record["curves"]),
     }
+    train = data.split("train")["images"]
+    metrics |= {key: float(each[0]) for key, each in nearest_ratios(shown["diffusion"], held_out, train).items()}
+    some = shown["diffusion"][: SHOWN // 2]
+    shown["nearest"] = torch.stack([some, as_float(train[nearest_images(some, train).rows])], 1).flatten(0, 1)
     if dinov2:
         metrics["dinov2"] = distances(sets, dinov2(as_float(evenly_spaced(test, count))))
     if names := model.sample_classes.largest(CLASS_COLUMNS):

@@ -11,7 +11,7 @@ from latentry.models.folder import read_config
 from latentry.project import paths
 from latentry.project.inputs import read_inputs
 from latentry.record import Record
-from latentry.reporting.comparison import with_error
+from latentry.reporting.comparison import SAMPLE_SETS, copying_sentence, with_error
 from latentry.tracking import store
 from latentry.tracking.cards import write_cards
 from latentry.tracking.logged_models import link
@@ -53,8 +53,9 @@ def run() -> None:
     fits = promotion.champion and promotion.best and promotion.champion.version == promotion.best.version
     which = f"@{CHAMPION}" if fits else f"/{version.version}"
     if sets := metrics.get("dinov2"):
-        listed = ", ".join(f"{key} {with_error(own, 'kid')}" for key, own in sets.items())
-        say(f"\nKID to {metrics['protocol']['images']:,} test images: {listed}.")
+        listed = "".join(f"\n  {with_error(own, 'kid')} for {SAMPLE_SETS[key]}" for key, own in sets.items())
+        say(f"\nKID to {metrics['protocol']['images']:,} test images:{listed}")
+    say(copying_sentence(metrics))
     say(
         f"{'Registered' if new else 'Already registered:'} {name} version {version.version}, for {tie['autoencoder']}. "
         f"{promotion.text}\nSample:  {paths.command(f'sample {name}{which}')}\n"

@@ -6,7 +6,24 @@ from typing import Any
 
 from latentry.evaluation.comparisons import PREFIXES, reference_label
 from latentry.evaluation.jobs import purpose
+from latentry.evaluation.selection import is_copying
 from latentry.metrics.description import OF_THE_MODEL, Description, descriptions
+
+# The sets of images that a denoiser's metrics.json scores.
+SAMPLE_SETS = {
+    "diffusion": "the denoiser's samples",
+    "prior": "samples of the autoencoder's prior",
+    "reconstruction": "reconstructions of validation images",
+    "real": "real validation images",
+}
+
+
+def copying_sentence(metrics: Mapping[str, Any]) -> str:
+    """Say whether a denoiser's samples are copies, given its metrics.json."""
+    distance = f"{metrics['nearest_ratio']:.2f} times as far from the nearest training image as validation images are"
+    if is_copying(metrics):
+        return f"Samples are near copies: they are {distance}. Add images, or lower denoiser.steps."
+    return f"Samples are not copies: they are {distance}."
 
 
 def with_error(values: Mapping[str, Any], key: str) -> str:
