@@ -35,6 +35,7 @@ TINY = (
 PINNED = ("model.latent_size=24", "objective.beta=1", "objective.schedule=linear", "train.learning_rate=6e-3")
 # A recipe for diffusion, without the networks that it would download.
 OFFLINE = {"objective.losses": "{}", "selection.rule": "psnr", "evaluate.metrics": "[]", "generate.kid": "false"}
+OFFLINE["evaluate.references"] = "[]"
 
 
 def shared(name):

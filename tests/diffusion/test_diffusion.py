@@ -14,6 +14,7 @@ import latentry as package
 from latentry.diffusion.denoiser import load_any
 
 SETTINGS = (
+    *("data.size=null", "model.downsample=4"),
     *("model.width=8", "train.max_steps=30", "train.crop=null", "train_2d.steps=5", "registry.name=digits"),
     *("denoiser.width=8", "denoiser.steps=20", "denoiser.batch_size=16", "generate.steps=2", "generate.images=4"),
     *map("=".join, OFFLINE.items()),
@@ -73,7 +74,8 @@ def test_the_denoiser_is_tied_to_its_autoencoder_and_samples(project):
     assert torch.equal(again.sample(2, 0), model.sample(2, 0))
     assert not torch.equal(model.sample(2, 0), package.load("models/vae").sample(2, 0))
     assert torch.equal(model.reconstruct(x := model.sample(1, 0)), package.load("models/vae").reconstruct(x))
-    assert "no temperature" in refusal("sample", "again", "--temperature", 0.5)
+    assert model.sample(3, 0, temperature=0).std(0).max() < 1e-5
+    assert read("reports/diffusion/metrics.json")["nearest_ratio"] > 0.7
     assert "Already registered" in latentry("diffusion", "register")
     shutil.copytree("models/vae-2d", "models/denoiser/autoencoder", dirs_exist_ok=True)
     assert "not the autoencoder" in refusal("sample", "models/denoiser")
@@ -125,10 +127,25 @@ def test_the_report_leads_with_reconstructions_beside_references(project, featur
     assert "needs 1,000 images" in page and "frechet_dinov2" not in metrics["test"]
     assert f"{pca['test_psnr']:.2f} ± {pca['test_psnr_stderr']:.2f}" in printed and "ELBO" not in printed
 
+    assert itself["parameters"] > 2 * itself["model_parameters"] and min(itself["seconds"], itself["model_seconds"]) > 0
+    latentry("pull", "models/vae", "card")
+    card, reason = (project / "card/README.md").read_text(), metrics["recommendations"]["model-2"]["reason"]
+    assert reason in printed and reason in page and reason in card
+    assert card.split("\n\n")[1].startswith("Validation LPIPS") and "| patch PCA" in card
+    assert card.index("| PSNR") < card.index("| Negative ELBO")
+
     printed = "".join(latentry("diffusion", stage) for stage in ("generate", "register"))
     sets = read("reports/diffusion/metrics.json")["dinov2"]
     assert list(sets) == ["diffusion", "prior", "reconstruction", "real"] and "KID to 4 test images" in printed
     assert "KID" in (project / "reports/diffusion/index.html").read_text()
+
+
+def test_without_the_references_download_the_rest_of_the_report_stands(project):
+    set_params(project, evaluate__references=["someone/their-vae"])
+    assert "cannot be downloaded" in stages("check", "evaluate", "report")
+    metrics = read("reports/metrics.json")
+    assert (metrics["references"], metrics["recommendations"]) == (["pca"], {})
+    assert "download failed" in (project / "reports/index.html").read_text()
 
 
 def test_pickled_weights_are_never_read(project):

@@ -10,8 +10,10 @@ import latentry as package
 from latentry.diffusion.scores import distances
 from latentry.errors import UserError
 from latentry.evaluation.pretrained import PretrainedAutoencoder
+from latentry.evaluation.recommendation import recommendations
 from latentry.evaluation.references import most_detailed
 from latentry.evaluation.verdict import verdict
+from latentry.metrics.midpoint_kid import midpoints
 from latentry.metrics.pca import PCA
 from latentry.record import Record
 
@@ -32,10 +34,9 @@ def test_a_crop_is_taken_where_the_detail_is():
     assert image[:, :2, :5][most_detailed(image[:, :2, :5])].shape == (3, 2, 2)
 
 
-def test_a_colour_reference_takes_grey_images_of_any_size(tmp_path):
+def test_a_colour_reference_takes_grey_images_of_any_size():
     kinds = {"down_block_types": ["DownEncoderBlock2D"] * 2, "up_block_types": ["UpDecoderBlock2D"] * 2}
-    AutoencoderKL(block_out_channels=(4, 4), norm_num_groups=1, **kinds).save_pretrained(tmp_path)
-    reference = PretrainedAutoencoder(str(tmp_path))
+    reference = PretrainedAutoencoder(AutoencoderKL(block_out_channels=(4, 4), norm_num_groups=1, **kinds))
     assert reference(torch.rand(2, 1, 7, 10)).shape == (2, 1, 7, 10)
     assert reference.latent_values((1, 7, 10)) == 4 * 4 * 5
 
@@ -56,7 +57,7 @@ def test_with_no_network_check_stops_and_names_every_param_to_change(no_network,
     make_project(here, digits[:30], "data.pixels=levels", "objective.losses={lpips: 1}", "generate.kid=true")
     message = refusal("check")
     assert "lpips out of objective.losses" in message and "generate.kid to false" in message
-    set_params(here, objective__losses={}, generate__kid=False, evaluate__references=["someone/their-vae"])
+    set_params(here, objective__losses={}, generate__kid=False, evaluate__references=["./their-vae"])
     assert "take it out of evaluate.references" in refusal("check")
     set_params(here, evaluate__references=None)
     assert latentry("check") == ""
@@ -99,3 +100,28 @@ def test_an_autoencoders_verdict_reads_its_images_and_not_its_nats(lpips, train_
     epochs = [{"settled": True, "progress": at, "validation_lpips": y} for at, y in zip((0.5, 1), curve, strict=True)]
     found = verdict(metrics, Record("", "", {"objective.beta": 0.1, "train.weight_decay": 0}, {}, curves=epochs))
     assert found["state"] == state and words in found["reason"]
+
+
+@pytest.mark.parametrize(
+    ("psnr", "lpips", "latent", "choice", "words"),
+    [
+        (30, 0.06, 256, "use yours", "better in PSNR (30.00 dB against 25.00) and LPIPS"),
+        (25.1, 0.081, 256, "use yours", "level in PSNR"),
+        (30, 0.12, 256, "fine-tune theirs", "worse in LPIPS (0.1200 against 0.0800)"),
+        (25.5, 0.2, 256, "use theirs", "100.0 times the parameters, and takes 50.0 times as long"),
+        (22, 0.06, 256, "use theirs", "worse in PSNR"),
+        (30, 0.12, 1024, "use theirs", "latent is 4 times as large"),
+    ],
+)
+def test_the_recommendation_follows_validation_images(psnr, lpips, latent, choice, words):
+    theirs = {"psnr": 25, "lpips": 0.08, "components": 256, "parameters": 1000, "seconds": 5, "test_model_psnr": 0}
+    ours = {"model_psnr": psnr, "model_lpips": lpips, "model_parameters": 10, "model_seconds": 0.1}
+    values = theirs | ours | {"psnr_difference_stderr": 0.1, "lpips_difference_stderr": 0.002}
+    metrics = {"model": {"latent_units": latent}, "references": ["pca", "theirs"], "baselines": {"theirs": values}}
+    (found,) = recommendations(metrics).values()
+    assert found["choice"] == choice and words in found["reason"]
+
+
+def test_a_midpoint_lies_halfway_to_the_nearest_other_latent():
+    latents = torch.tensor([0.0, 10, 2, 7]).view(4, 1, 1, 1)
+    assert midpoints(latents, torch.tensor([3, 0])).flatten().tolist() == [8.5, 1]

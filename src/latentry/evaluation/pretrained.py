@@ -1,14 +1,17 @@
 """A published AutoencoderKL, made to reconstruct grey or colour images of any size."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from latentry.components.networks.autoencoder_files import read_autoencoder
+from latentry.components.networks.autoencoder_files import cached_autoencoder, is_hub_name, read_autoencoder
 from latentry.config.schema import Shape
+from latentry.console import say
 from latentry.data.location import find
+from latentry.errors import UserError
 
 SEED = 7
 
@@ -18,10 +21,21 @@ def located(name: str) -> str:
     return str(find(name)) if find(name).exists() else name
 
 
+def read_reference(name: str) -> Any:
+    """Read an autoencoder of `evaluate.references`. If it cannot be downloaded, say so and return None."""
+    try:
+        return read_autoencoder(located(name), "evaluate.references")
+    except UserError as error:
+        if not is_hub_name(located(name)) or cached_autoencoder(name):
+            raise UserError(f"{error}\nTo do without it, take it out of evaluate.references.") from None
+        say(f"{name} is no folder, and cannot be downloaded from huggingface.co, so the report will lack it.")
+        return None
+
+
 class PretrainedAutoencoder(nn.Module):
-    def __init__(self, location: str) -> None:
+    def __init__(self, autoencoder: Any) -> None:
         super().__init__()
-        self.autoencoder = read_autoencoder(located(location), "evaluate.references").eval()
+        self.autoencoder = autoencoder.eval().to(memory_format=torch.channels_last)
         self.config, self.generator = self.autoencoder.config, torch.Generator().manual_seed(SEED)
         self.factor = 2 ** (len(self.config.block_out_channels) - 1)
 

@@ -11,15 +11,17 @@ from torch.nn import functional as F
 
 from latentry.config.components import SelectedComponent
 from latentry.console import progress
-from latentry.data.split import labels_of
+from latentry.data.split import evenly_spaced, labels_of
 from latentry.evaluation.baselines import Baselines, baseline_pca, beside, subset_size
 from latentry.evaluation.comparisons import BASELINE_LABELS
-from latentry.evaluation.pretrained import PretrainedAutoencoder
+from latentry.evaluation.cost import parameters, seconds
+from latentry.evaluation.pretrained import PretrainedAutoencoder, read_reference
 from latentry.evaluation.splits import HeldOut
-from latentry.metrics.base import Values, measure_batches, sampled_outputs
+from latentry.metrics.base import SetMetric, Values, measure_batches, sampled_outputs
+from latentry.metrics.sampling import batches_of
 from latentry.models.outputs import Outputs
 
-MAX_REFERENCE_IMAGES = 256
+MAX_REFERENCE_IMAGES = 64  # of a split. Differences on the same images have small errors
 CROPS, SMALLEST_CROP, LARGEST_CROP = 4, 32, 64
 TAKEN_NAMES = ("images", "model", *BASELINE_LABELS)
 
@@ -40,16 +42,17 @@ def references(train: np.ndarray, validation: HeldOut, test: HeldOut) -> tuple[B
     others: dict[str, Callable[[Tensor], Tensor]] = {"pca": lambda x: pca.reconstruct(x.cpu()).to(x.device)}
     found: Baselines = {"pca": {"components": pca.components, "patches": int(np.prod(pca.grid))}}
     for location in validation.params.evaluate.references:
-        others[name := _name(location, found)] = pretrained = PretrainedAutoencoder(location).to(vae.device)
-        found[name] = {"components": pretrained.latent_values(vae.shape)}
+        if (autoencoder := read_reference(location)) is not None:
+            name = _name(location, found)
+            others[name] = pretrained = PretrainedAutoencoder(autoencoder).to(vae.device)
+            found[name] = {"components": pretrained.latent_values(vae.shape)}
+            found[name] |= _costs(validation, pretrained)
 
     count = min(subset_size(train[0].size), MAX_REFERENCE_IMAGES)
-    for split, held_out in {"validation": validation.subset(count), "test": test.subset(count)}.items():
+    for split, whole_split in {"validation": validation, "test": test}.items():
+        held_out = whole_split.subset(count)
         chosen = [one for one in held_out.chosen.values() if _takes_reconstructions(one)]
-        if held_out is validation or held_out is test:
-            ours = held_out.values
-        else:
-            ours = measure_batches(vae, chosen, sampled_outputs(vae, held_out.split), count)
+        ours = whole_split.values if held_out is whole_split else _of_subset(whole_split, chosen, count)
         for name, reconstruct in others.items():
             theirs = _measure(held_out, chosen, name, reconstruct)
             found[name] |= beside({"psnr": theirs["psnr"]} | theirs, ours, split)
@@ -75,6 +78,22 @@ def most_detailed(image: Tensor) -> tuple[slice, slice, slice]:
 
 def _takes_reconstructions(metric: SelectedComponent) -> bool:
     return Reconstructed.INPUTS.issuperset(metric.cls.inputs())
+
+
+def _of_subset(split: HeldOut, chosen: list[SelectedComponent], count: int) -> Values:
+    """Return the model's values for `count` images of a split. Only a metric of a whole set is measured again."""
+    of_sets = [one for one in chosen if issubclass(one.cls, SetMetric)]
+    found = {one.name: evenly_spaced(split.values[one.name], count) for one in chosen if one not in of_sets}
+    return found | measure_batches(split.vae, of_sets, sampled_outputs(split.vae, split.subset(count).split), count)
+
+
+def _costs(split: HeldOut, pretrained: PretrainedAutoencoder) -> dict[str, float]:
+    """Return the size of both autoencoders, and the time that each takes to reconstruct one image."""
+    vae, batch = split.vae, next(batches_of(split.vae, split.split, 1))
+    x, labels = batch["images"], batch["labels"] if vae.classes else None
+    ours, theirs = seconds(lambda: vae.reconstruct(x, labels), lambda: pretrained(x))
+    sizes = {"parameters": parameters(pretrained), "model_parameters": parameters(vae.network)}
+    return sizes | {"seconds": theirs, "model_seconds": ours}
 
 
 def _measure(

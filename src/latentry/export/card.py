@@ -11,7 +11,15 @@ from latentry.evaluation.comparisons import comparisons
 from latentry.evaluation.protocol import describe
 from latentry.evaluation.selection import Rule
 from latentry.metrics import description
-from latentry.reporting.comparison import shown_metrics, with_error
+from latentry.reporting.comparison import (
+    SAMPLE_SETS,
+    copying_sentence,
+    leads_with_reconstructions,
+    reconstruction_metrics,
+    reference_table,
+    shown_metrics,
+    with_error,
+)
 
 LONGEST = 5000  # MLflow's column for a description
 GAP = "&emsp;"  # MLflow's tables have no padding
@@ -45,24 +53,29 @@ def _vae(facts: Facts) -> tuple[str, dict[str, str]]:
     config, metrics = facts.config, facts.metrics
     summary = f"A variational autoencoder of {_images(facts)}."
     if metrics:
-        rule, held = Rule(**metrics["selection"]), metrics["validation"]
-        score = f"Validation negative ELBO {held['neg_elbo']:,.2f} nats per image"
-        if rule.metric != "neg_elbo":
-            selecting = description.describe(metrics, rule.metric)
-            score += f", {_text(selecting.in_sentence)} {selecting.show(held[rule.metric])}"
-        summary = f"{score}; verdict: {metrics['verdict']['state']}. {summary}"
+        summary = f"{_headline(metrics)}; verdict: {metrics['verdict']['state']}. {summary}"
     saved = Model().model_dump() | config["model"]  # format 1 lacks some
     model = {key: facts.params.get(f"model.{key}", saved[key]) for key in COMPONENTS}
     trust = any(":" in name for name in model.values())
     arguments = _string(facts.location) + (", trust=True" if trust else "")
     components = ", ".join(f"{key} {_code(name)}" for key, name in model.items())
     given = f", labels={_example_label(config)}" if "classes" in config else ""
+    drawing = (
+        f"images = vae.sample(16, seed=0{given})  # floats in [0, 1], {(16, *config['shape'])}\n"
+        f"latents = vae.encode(images{given}).centre  # {(16, *config['latent_shape'])}"
+    )
     return summary, {
         "Verdict": _verdict(metrics["verdict"]) if metrics else "",
+        "Yours, or theirs?": _bullets(
+            *(
+                f"**{one['choice'].capitalize()}.** {_text(one['reason'])}"
+                for one in metrics.get("recommendations", {}).values()
+            )
+        ),
         "Load it": (
             f"```python\nimport latentry\n\nvae = latentry.load({arguments})\n"
-            f"images = vae.sample(16, seed=0{given})  # floats in [0, 1], {(16, *config['shape'])}\n"
-            f"latents = vae.encode(images{given}).centre  # {(16, *config['latent_shape'])}\n```"
+            + ('scores = latentry.score(vae, "folder/of/images", maps=True)' if config.get("patchwise") else drawing)
+            + "\n```"
         ),
         "Classes": _classes(config),
         "Metrics": _metrics(metrics) if metrics else "No evaluation is on record. `latentry.evaluate` gives one.",
@@ -80,10 +93,26 @@ def _vae(facts: Facts) -> tuple[str, dict[str, str]]:
     }
 
 
+def _headline(metrics: Mapping[str, Any]) -> str:
+    """Give the validation metrics that matter most: an autoencoder's reconstructions, or else the nats and the rule."""
+    rule, held = Rule(**metrics["selection"]), metrics["validation"]
+    if leads_with_reconstructions(metrics):
+        shown = [(one, held[key]) for key, one in reconstruction_metrics(metrics).items() if key in held]
+        listed = (f"{_text(one.in_sentence)} {one.show(value)} {_text(one.unit)}".strip() for one, value in shown)
+        return f"Validation {', '.join(listed)}"
+    score = f"Validation negative ELBO {held['neg_elbo']:,.2f} nats per image"
+    if rule.metric == "neg_elbo":
+        return score
+    selecting = description.describe(metrics, rule.metric)
+    return f"{score}, {_text(selecting.in_sentence)} {selecting.show(held[rule.metric])}"
+
+
 def _denoiser(facts: Facts) -> tuple[str, dict[str, str]]:
     metrics, parent = facts.metrics, _code(facts.tags.get("autoencoder", facts.config["autoencoder"][:12]))
     summary = f"A latent diffusion model of {_images(facts)}, with a copy of its autoencoder, {parent}."
-    distances = [(f"KID: {name}", with_error(one, "kid")) for name, one in metrics.get("dinov2", {}).items()]
+    distances = [
+        (f"KID of {SAMPLE_SETS[name]}", with_error(one, "kid")) for name, one in metrics.get("dinov2", {}).items()
+    ]
     scored = ""
     if metrics:
         summary = f"Validation loss {metrics['validation_loss']:.4f}. {summary}"
@@ -91,10 +120,10 @@ def _denoiser(facts: Facts) -> tuple[str, dict[str, str]]:
             ("Lower is better", "Value"), ("Validation loss", f"{metrics['validation_loss']:.4f}"), *distances
         )
     if distances:
-        scored += (
-            f"\n\nKID is in DINOv2's features, against {metrics['protocol']['images']:,} test images. "
-            "`diffusion` is this model, and the others are its baselines."
-        )
+        summary = f"KID of samples {with_error(metrics['dinov2']['diffusion'], 'kid')}. {summary}"
+        scored += f"\n\nKID is in DINOv2's features, against {metrics['protocol']['images']:,} test images."
+    if "nearest_ratio" in metrics:
+        scored += f"\n\n{copying_sentence(metrics)}"
     return summary, {
         "Load it": f"```sh\nlatentry sample {_string(facts.location)}\n```",
         "Classes": _classes(facts.config),
@@ -132,14 +161,19 @@ def _verdict(verdict: Mapping[str, Any]) -> str:
 
 
 def _metrics(metrics: Mapping[str, Any]) -> str:
+    first = reconstruction_metrics(metrics) if leads_with_reconstructions(metrics) else {}
     rows = [
         (_text(one.heading), one.show_key(metrics["validation"], key), one.show_key(metrics["test"], key))
-        for key, one in shown_metrics(metrics).items()
+        for key, one in (first | shown_metrics(metrics)).items()
     ]
     return "Nats are per image. ± is the standard error.\n\n" + _table(("Metric", "Validation", "Test"), *rows)
 
 
 def _baselines(metrics: Mapping[str, Any]) -> str:
+    """Tabulate the baselines that the terminal shows, under the same names."""
+    if leads_with_reconstructions(metrics):
+        heads, *table = (tuple(map(_text, row)) for row in reference_table(metrics, "validation"))
+        return _table(heads, *table)
     rows = [
         (
             _text(one.label[:1].upper() + one.label[1:]),

@@ -1,5 +1,7 @@
 """LPIPS between images and their reconstructions."""
 
+import torch
+
 from latentry.components.features import LpipsDistance
 from latentry.metrics.base import Metric
 
@@ -9,3 +11,4 @@ class Lpips(LpipsDistance, Metric):
 
     def __init__(self) -> None:
         super().__init__(5)
+        self.to(memory_format=torch.channels_last)  # in which a CPU convolves faster
