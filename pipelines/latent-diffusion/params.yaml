@@ -7,7 +7,7 @@ seed: 0                      # The seed of training and search. Splits and evalu
 data:
   source: mnist-sample       # The images: mnist, fashion-mnist, kmnist, cifar10, or a path, a glob or a URL.
   pixels: levels             # Pixels are binary (dynamic or threshold) or keep all 256 levels. auto follows the images.
-  size: null                 # A side, or [height, width]. null keeps a common size up to 128, or else their shape.
+  size: 64                   # A side, or [height, width]. null keeps a common size up to 128, or else their shape.
   resize: crop               # An image of another shape is fitted to the size by crop, pad or stretch.
   channels: null             # From 1 to 16. null follows the images, and 4 keeps their transparency.
   crops: auto                # Training also sees this many crops of each larger image. It may be auto.
@@ -19,34 +19,35 @@ checks:
 model:                       # A component of your own is named module:Class, and its options go here too.
   network: autoencoder-kl    # resnet, conv, residual-mlp, mlp give a vector; ladder, conv-grid, autoencoder-kl a map.
   latent_size: 4             # The values in a latent vector, or the channels of a map of latents.
-  width: 24                  # The network's channels or hidden units follow from this.
+  width: 20                  # The network's channels or hidden units follow from this.
   blocks: 1                  # The network has this many residual blocks at each stage.
-  downsample: 4              # A map of latents is 4 or 8 times smaller a side than the image.
+  downsample: 8              # A map of latents is 4 or 8 times smaller a side than the image.
   architecture: small        # autoencoder-kl is small (no norms, quick on a CPU) or stable-diffusion.
   likelihood: auto           # auto is bernoulli for binary pixels, and otherwise the network's own choice.
-  pixel_scale: null          # The scale of the likelihood's noise, for pixels in [0, 1]. null learns it.
+  pixel_scale: 0.05          # The scale of the likelihood's noise, for pixels in [0, 1]. null learns it.
   posterior: gaussian        # q(z|x) is gaussian, iaf, uniform, exponential, categorical, or codebook (a VQ-VAE).
   prior: standard            # p(z) is standard, full-gaussian, vamp, flow, or autoregressive (over a codebook's codes).
   sampler: prior             # Samples come from the prior, or from a mixture or flow-matching fitted after training.
   conditional: false         # true gives the encoder and the decoder each image's class.
 
 objective:
-  beta: 0.1                  # The weight of the KL term. Metrics are always at weight 1.
+  beta: 0.5                  # The weight of the KL term. Metrics are always at weight 1.
   schedule: linear           # How that weight rises from 0: constant, linear, sigmoid or cyclical.
   warmup: 0.1                # The rise takes this share of the run, or of each cycle.
-  losses: {lpips: 24}        # Extra loss terms and their weights, such as {l1: 1, my_losses:Smoothness: 0.1}.
-  lpips_start: 0.3           # This share of the run passes before lpips joins the loss.
+  losses: {l1: 25, feature-matching: 1, projected-gan: 0.1, lpips: 20} # Extra loss terms and their weights, such as {l1: 1, my_losses:Smoothness: 0.1}.
+  lpips_start: 0.74          # This share of the run passes before lpips joins the loss.
   lpips_depth: 3             # lpips uses this many blocks of VGG-16: 5 is as published, and 3 takes half the time.
 
 train:
-  epochs: 100                # The run ends at the first of epochs, max_steps and budget. null sets no limit.
-  max_steps: 5400            # The run takes at most this many steps.
-  batch_size: 4              # null takes about 16,000 pixels, so that a step costs the same at any size.
+  epochs: null               # The run ends at the first of epochs, max_steps and budget. null sets no limit.
+  max_steps: 4400            # The run takes at most this many steps.
+  batch_size: 8              # null takes about 16,000 pixels, so that a step costs the same at any size.
+  gpu_scale: 16              # On a CUDA GPU, each step takes this many times as many images, to fill the card.
   optimiser: muon            # It is muon (for hidden layers, with Adam for the rest) or adam.
   learning_rate: 3e-3        # The learning rate at the peak of its schedule.
   weight_decay: 0.01         # It acts on every parameter that has two or more axes.
-  ema: 0.99                  # The decay of an average of the weights, which is kept if it validates better.
-  crop: 40                   # The side of random training crops. auto crops large images, if the model takes crops.
+  ema: null                  # The decay of an average of the weights, which is kept if it validates better.
+  crop: 48                   # The side of random training crops. auto crops large images, if the model takes crops.
   flip: true                 # true flips images left to right at random.
   init_from: null            # Training goes on from this saved model, a folder or NAME@ALIAS, with its `model` params.
   device: auto               # It is cpu, cuda or mps. auto takes CUDA, then Apple's GPU, then the CPU.
@@ -56,9 +57,7 @@ train_2d:
   steps: 300                 # A small model for the report's 2-D plots trains this long. 0 plots the real model.
 
 selection:
-  rule: lpips                # What ranks models: elbo, nll, distortion or a metric. auto follows the objective.
-  kl_budget: 2.0             # A model whose KL is over this many nats ranks last.
-  budget_per: pixel          # That budget is for each image, or for each pixel.
+  rule: midpoint_kid         # What ranks models: elbo, nll, distortion or a metric. auto follows the objective.
 
 tune:
   trials: 0                  # The search tries this many choices. auto follows the budget, and 0 skips the search.
@@ -68,16 +67,16 @@ evaluate:
   nll_samples: 2             # The NLL takes this many importance samples, K, for each image.
   metrics: [lpips, kid]      # Further metrics, such as [lpips, kid, sample_kid, my_metrics:Sharpness].
   kid_images: 1000           # KID scores at most this many images of a split.
+  references: [stabilityai/sd-vae-ft-mse] # Pretrained autoencoders to score beside the model, such as [stabilityai/sd-vae-ft-mse].
 
 registry:
   name: null                 # The registered model's name. null follows the data set and the pixel treatment.
   promote: auto              # It is always, never, or auto: a DVC experiment may not move a shared server's champion.
 
 denoiser:
-  width: 64                  # The U-Net's channels follow from this.
-  steps: 2000                # The denoiser trains for this many steps.
+  width: 32                  # The transformer has four attention heads of this width.
+  steps: 3000                # The denoiser trains for this many steps.
 
 generate:
-  steps: 50                  # A sample is denoised in this many steps.
-  guidance: 2.0              # With model.conditional, higher values keep samples closer to their class. 1 is unguided.
+  steps: 25                  # A sample is denoised in this many steps.
   kid: true                  # true gives the samples' KID on DINOv2, and from 1,000 images their Fréchet distance.

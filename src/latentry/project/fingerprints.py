@@ -32,7 +32,7 @@ STAGES = {
     "evaluate": Stage(2, (*MODEL, "sampler", "metric")),
     "report": Stage(2, (*MODEL, "sampler")),
     "latents": Stage(1, (*MODEL, "sampler")),
-    "denoiser": Stage(1),
+    "denoiser": Stage(2),
     "generate": Stage(2, (*MODEL, "sampler")),
 }
 SELECTING = ("tune", "train")  # these run the metric that selection.rule names

@@ -123,8 +123,8 @@ cluster:                     # None of these makes a stage run again.
   storage: null              # With RAY_ADDRESS, checkpoints go to this folder, which every node must share.
 
 denoiser:
-  width: 64                  # The U-Net's channels follow from this.
-  blocks: 1                  # The U-Net has this many blocks at each stage.
+  width: 64                  # The transformer has four attention heads of this width.
+  blocks: 1                  # The transformer has four times this many layers.
   steps: 2000                # The denoiser trains for this many steps.
   batch_size: null           # null takes fewer of larger latents, so that a CPU can keep up.
   learning_rate: 4e-3        # The learning rate at the peak of its schedule.
