@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from latentry.errors import UserError
+
 MODEL_HELP = "A saved model's folder, NAME@ALIAS or NAME/VERSION."
 IMAGES_HELP = "Image files, or a folder, zip, array file or data set's name."
 Model = Annotated[str, typer.Argument(help=MODEL_HELP)]
@@ -150,14 +152,26 @@ def encode(
         bool, typer.Option("--parquet", help="Also write a table of path, label and embedding.")
     ] = False,
     latents: Annotated[bool, typer.Option(help="With --parquet, --no-latents writes the table alone.")] = True,
+    dataset: Annotated[
+        bool, typer.Option("--dataset", help="Write a denoiser's training set instead: scaled latents, as Parquet.")
+    ] = False,
+    flip: Annotated[bool, typer.Option("--flip", help="With --dataset, also encode training images flipped.")] = False,
+    size: Annotated[int | None, typer.Option(min=1, max=4096, help="Fit the images to squares of this side.")] = None,
     own_size: OwnSize = None,
     label: Class = None,
     trust: Trust = False,
 ) -> None:
-    """Write the latent centres and standard deviations of a set of images."""
-    from latentry.cli.commands.encode import encode
+    """Write the latent centres and standard deviations of a set of images. MODEL can be a diffusers folder too."""
+    from latentry.cli.commands.encode import encode, encode_dataset
 
-    encode(model, source, folder, parquet, latents, own_size, label, trust)
+    if dataset and (parquet or own_size or not latents):
+        raise UserError("--dataset writes latents of one size. Leave out --parquet, --own-size and --no-latents.")
+    if flip and not dataset:
+        raise UserError("--flip is for a training set. Add --dataset.")
+    if dataset:
+        encode_dataset(model, source, folder, size, flip, label, trust)
+    else:
+        encode(model, source, folder, parquet, latents, own_size, label, trust, size)
 
 
 @app.command()

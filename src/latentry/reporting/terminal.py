@@ -126,4 +126,5 @@ def _reconstructions(metrics: dict[str, Any]) -> dict[str, list[str]]:
         sections[split.capitalize()] = [", ".join(shown)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     rows = ["   ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for label, *cells in table]
-    return sections | {"Baselines": rows}
+    chosen = [f"{one['choice'].capitalize()}. {one['reason']}" for one in metrics.get("recommendations", {}).values()]
+    return sections | {"Baselines": rows, "Choice": chosen}
