@@ -1,18 +1,13 @@
 """How many re-saved and resized copies the manifest finds, and how many other images it takes for copies.
 
-    python benchmarks/near_copies.py SOURCE... [--images N]
-    python benchmarks/near_copies.py --growth
-
 A source is a folder or zip of images, an .npz with `images`, or a gzipped IDX file such as MNIST's. Its images are
-saved as files, and read as the pipeline reads them. `--growth` gives time and memory as the number of images grows.
+saved as files, and read as the pipeline reads them.
 """
 
 import argparse
 import gzip
 import io
 import tempfile
-import time
-import tracemalloc
 import zipfile
 from collections import defaultdict
 from contextlib import ExitStack
@@ -24,9 +19,9 @@ from PIL import Image
 from latentry.config.schema import Data
 from latentry.data.fetched import Fetched, write_fetched
 from latentry.data.manifest import build_manifest
-from latentry.data.named import read_sample
 from latentry.data.opening import open_source
 from latentry.data.preprocessing import Preprocessing
+from latentry.data.samples import flatten
 
 FILTERS = Image.Resampling
 EDITS = {  # scale, filter, format, quality
@@ -50,6 +45,8 @@ COPIES_OF_EACH_KIND = 100
 
 
 def encoded(image, scale=1, resampling=None, file_format="PNG", quality=None):
+    if image.has_transparency_data:
+        image = Image.fromarray(flatten(image).squeeze())
     image = image.resize((round(image.width * scale), round(image.height * scale)), resampling)
     image.save(file := io.BytesIO(), file_format, quality=quality, compress_level=1)
     return file.getvalue()
@@ -61,7 +58,11 @@ def read_files(path):
         return [file.read_bytes() for file in sorted(path.rglob("*")) if file.suffix in (".jpg", ".png")]
     if path.suffix == ".zip":
         with zipfile.ZipFile(path) as archive:
-            return [archive.read(name) for name in archive.namelist() if name.endswith((".jpg", ".png"))]
+            return [
+                archive.read(name)
+                for name in archive.namelist()
+                if name.endswith((".jpg", ".png")) and "mask" not in name
+            ]
     if path.suffix == ".npz":
         images = np.load(path)["images"]
     else:
@@ -119,30 +120,11 @@ def measure(path, most):
     } | {kind: f"{np.mean(hits):.0%}" for kind, hits in found.items()}
 
 
-def growth():
-    digits = read_sample()[0][1]
-    print("| Images | Seconds | Peak MB allocated |\n|--:|--:|--:|")
-    for shifts in (4, 16, 60):
-        with tempfile.TemporaryDirectory() as scratch:
-            shifted = [np.roll(digits, (n // 8 - 4, n % 8 - 4), (2, 3)) for n in range(shifts)]
-            np.save(path := Path(scratch, "digits.npy"), np.concatenate(shifted))
-            fetched = fetch(path, Path(scratch, "fetched"))
-            tracemalloc.start()
-            start = time.process_time()
-            build_manifest(fetched)
-            seconds, peak = time.process_time() - start, tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
-            print(f"| {len(fetched.rows):,} | {seconds:.1f} | {peak / 1e6:.0f} |", flush=True)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sources", nargs="*", type=Path)
     parser.add_argument("--images", type=int, help="use a random sample of this many from each source")
-    parser.add_argument("--growth", action="store_true")
     arguments = parser.parse_args()
-    if arguments.growth:
-        growth()
     if columns := [measure(path, arguments.images) for path in arguments.sources]:
         print(f"| | {' | '.join(path.name for path in arguments.sources)} |\n|---|{'--:|' * len(columns)}")
         for name in columns[0]:

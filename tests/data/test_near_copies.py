@@ -99,6 +99,13 @@ def test_the_same_shape_in_another_colour_is_no_copy(manifest_of, digits):
     assert (manifest_of((3, 28, 28), test=tinted[0], train=tinted[1])["status"] == "ok").all()
 
 
+def test_a_patch_of_another_colour_makes_a_variant_and_no_copy(manifest_of):
+    images = np.stack(scenes(60, (64, 64)))
+    variants = images[:20].copy()
+    images[:20, 30:35, 30:35], variants[:, 30:35, 30:35] = (250, 220, 180), (160, 110, 80)
+    assert (manifest_of((3, 64, 64), test=images[:20], train=[*variants, *images[20:]])["status"] == "ok").all()
+
+
 def test_blank_tiny_and_few_images():
     for shape in ((2, 1, 2, 2), (3000, 3, 2, 5), (5, 1, 64, 64)):
         rows = np.arange(shape[0])

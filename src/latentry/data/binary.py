@@ -25,7 +25,7 @@ def is_near_binary(images: np.ndarray, rows: np.ndarray) -> bool:
     light = DARKEST_LIGHT + tones[DARKEST_LIGHT:].argmax()
     in_tone = np.zeros(256, bool)
     in_tone[dark : dark + PEAK_WIDTH] = in_tone[light : light + PEAK_WIDTH] = True
-    around = _neighbourhoods(grey)
+    around = neighbourhoods(grey)
     flat = in_tone[grey] | in_tone[around.sum(0, np.uint16) // 9]  # the mean sees through a scanner's noise
     others = np.count_nonzero(coloured | ~(flat | (np.ptp(around, axis=0) >= EDGE)))
     rarer = min(tones[dark], tones[light])
@@ -34,7 +34,7 @@ def is_near_binary(images: np.ndarray, rows: np.ndarray) -> bool:
     return bool(rarer > PURITY * (rarer + others))
 
 
-def _neighbourhoods(grey: np.ndarray) -> np.ndarray:
+def neighbourhoods(grey: np.ndarray) -> np.ndarray:
     """Stack the 3 x 3 pixels around each pixel, as (9, N, H, W)."""
     height, width = grey.shape[1:]
     padded = np.pad(grey, ((0, 0), (1, 1), (1, 1)), "edge")

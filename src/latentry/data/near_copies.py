@@ -4,6 +4,7 @@ Images are compared by their lowest spatial frequencies, which compression and r
 original, and also much closer than the images that come next. The second test spares the frames of a video and
 look-alike digits, which have neighbours at every distance. Frames from a fixed camera share most of their pixels, and
 often pass both tests by chance. So in such a set a copy must be closer still, and have no pixel that is far off.
+Lastly, two images that differ in a patch of colour, as a sprite's variants do, are no copies.
 
 Neighbours come from a forest of random projection trees, in O(N log N) time. The descriptors stay on disk.
 """
@@ -13,6 +14,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from latentry.data.binary import neighbourhoods
+
 FREQUENCIES, CHROMA_FREQUENCIES = 10, 3  # along each axis
 TOLERANCE = 0.2  # the largest distance of a copy, as a share of the image's contrast
 GAP, GAP_RANKS = 0.6, 2  # a copy is within this share of the distance to the neighbour that many ranks further on
@@ -20,6 +23,7 @@ NEIGHBOURS = 12  # so a group of more than ten look-alikes is taken for a video
 FIXED_CAMERA = 0.7  # most frames from one are within this distance of their mean
 FRAME_GAP = 0.25  # among them, a copy is within this share of the distance to the last neighbour
 FRAME_LEVELS = 48  # and none of its pixels differs from the original's by more than this
+PATCH_LEVELS = 32  # in any set, no patch of 3 x 3 pixels differs by more than this, beyond what blur explains
 LEAST_CONTRAST = 8.0  # in levels: the noise of compression does not shrink with an image's contrast
 MOST_BLUR = 0.8  # how much of the highest frequency resizing may have taken
 TREES, LEAF_SIZE = 8, 1024
@@ -58,7 +62,9 @@ def find_near_copies(
                 copy, original = others[row, rank], rows[query[row]]
                 if fixed_camera and np.abs(images[rows[copy]].astype(np.int16) - images[original]).max() > FRAME_LEVELS:
                     continue
-                if distances[row, rank] < nearest[copy]:
+                if distances[row, rank] < nearest[copy] and not _differ_in_a_patch(
+                    images[rows[copy]], images[original]
+                ):
                     nearest[copy], originals[copy] = distances[row, rank], original
     return originals
 
@@ -98,6 +104,18 @@ def _distance(a: np.ndarray, b: np.ndarray, sides: tuple[int, ...]) -> np.ndarra
     amount = np.vecdot(difference[..., : len(squares)], blur) / (np.vecdot(blur, blur) + 1e-9)
     difference[..., : len(squares)] -= amount.clip(-MOST_BLUR, MOST_BLUR)[..., None] * blur
     return np.linalg.norm(difference, axis=-1) / np.maximum(np.linalg.norm(mean[..., 1:], axis=-1), LEAST_CONTRAST)
+
+
+def _differ_in_a_patch(a: np.ndarray, b: np.ndarray) -> bool:
+    """Say whether, in some patch, each image (C, H, W) lies far outside the range that the other has nearby.
+
+    Blur keeps a pixel within the range of its neighbours, so it does not count.
+    """
+    outside = []
+    for one, other in ((a, b), (b, a)):
+        around = neighbourhoods(other).astype(np.int16)
+        outside.append(np.maximum(one - around.max(0), around.min(0) - one).clip(0))
+    return bool(neighbourhoods(np.minimum(*outside)).mean(0).max() > PATCH_LEVELS)
 
 
 def _are_copies(distances: np.ndarray) -> np.ndarray:
