@@ -9,13 +9,11 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from latentry import fileio
 from latentry.config.schema import Resize
-from latentry.data import decoding
 from latentry.data.crops import FILES as CROP_FILES
 from latentry.data.crops import MASK_FILES, Crops, crops_writer
 from latentry.data.decoding import read_for_store
@@ -25,7 +23,7 @@ from latentry.data.npy import npy_writer
 from latentry.data.preprocessing import Preprocessing
 from latentry.data.reuse import Reuse
 from latentry.data.seen import UNKNOWN
-from latentry.data.source import SPLITS, Decoded, Source
+from latentry.data.source import SPLITS, Source
 from latentry.errors import UserError
 
 FILES = ("about.json", "images.npy", "rows.npy", "paths.jsonl", "captions.jsonl", *CROP_FILES, *MASK_FILES)
@@ -35,11 +33,6 @@ ROW = np.dtype(
         ("content", "i8"),  # the digest before resizing, which release 0.3.0 did not store
     ]
 )
-
-
-def read_items(source: Source, how: Any, bit_depth: int | None = None) -> Iterator[Decoded]:
-    """Take a shape and a bit depth from callers that have yet to move to `decoding.read_items`."""
-    return decoding.read_items(source, how if isinstance(how, Preprocessing) else Preprocessing(how, bit_depth))
 
 
 def write_fetched(

@@ -159,10 +159,8 @@ def say_bit_depth(peak: Peak, bit_depth: int | None, given_by: str) -> None:
         )
 
 
-def say_preprocessing(sources: list[Source], preprocessing: Any, bit_depth: int | None = None) -> None:
+def say_preprocessing(sources: list[Source], preprocessing: Preprocessing) -> None:
     """Say what is done to images so that they fit a model."""
-    if not isinstance(preprocessing, Preprocessing):
-        preprocessing = Preprocessing(preprocessing, bit_depth)
     _, height, width = preprocessing.shape
     _say_channels(sources, preprocessing, "The model takes")
     sizes = sum((source.sizes for source in sources), Counter())

@@ -9,12 +9,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from latentry.config.schema import Shape
 from latentry.console import progress, say
 from latentry.data.fetched import printable
 from latentry.data.opening import readable_images
 from latentry.data.pixels import FixedPixels
-from latentry.data.preprocessing import OWN_SIZE, Preprocessing
+from latentry.data.preprocessing import Preprocessing
 from latentry.diffusion.denoiser import load_any
 from latentry.errors import UserError
 from latentry.export.animation import FRAMES, OVERSAMPLING, eased, write_gif
@@ -149,10 +148,6 @@ def keeps_size(vae: VAE, asked: bool | None) -> bool:
             "model.network that takes any size, such as autoencoder-kl."
         )
     return vae.any_size and bool(vae.about.get("own_resolution")) if asked is None else asked
-
-
-def reading_shape(vae: VAE, own_size: bool) -> Shape:
-    return (vae.shape[0], *OWN_SIZE) if own_size else vae.shape
 
 
 def label_of(vae: VAE, name: str, given: str | None) -> int:
