@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 from projects import latentry as command
 from projects import make_project, refusal, stages
+from sklearn.metrics import roc_auc_score
 from small import SMALL, small, stirred
 from torch import distributions as D
 
@@ -99,6 +100,17 @@ def test_a_conditional_model_needs_no_labels(digits, digit_labels):
     best = (outputs.distortion[0] + outputs.sample.kl).detach().numpy() - np.log(shares[outputs.labels])
     assert (np.abs(best - np.log(2) / 2 - rows["neg_elbo"]) < np.log(2) / 2 + 1e-3).all()
     assert np.allclose(latentry.score(vae, images[:3])[NUMBERS], latentry.score(vae, images)[NUMBERS][:3], rtol=1e-4)
+
+
+def test_a_class_that_training_lacked_is_noticed_and_gets_an_auroc(digits, digit_labels, here):
+    known = np.flatnonzero(digit_labels[:2500] < 4)
+    latentry.fit(digits[known], "quickstart", SMALL | {"train.epochs": 10}, digit_labels[known]).save("model")
+    new = 9000 + np.flatnonzero(digit_labels[9000:] < 5)
+    np.savez("new.npz", images=digits[new], labels=digit_labels[new])
+    said = command("score", "model", "new.npz")
+    area = roc_auc_score(digit_labels[new] == 4, pd.read_csv("scores.csv").anomaly)
+    assert f"AUROC {area:.3f} over images." in said
+    assert area > 0.75
 
 
 def test_the_command_gives_every_file_a_row_and_a_page_of_the_strangest(saved, vae, digits, here):

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from latentry.anomaly.scorer import Fit, Scorer
+from latentry.anomaly.statistics import NOVELTY
 from latentry.errors import UserError
 
 
@@ -27,6 +29,17 @@ def test_p_values_are_uniform_even_with_few_images_for_many_skewed_statistics(co
         values = rng.exponential(0.1, (count + 1000, 20)) @ rng.normal(size=(20, 20))
         found.append(Scorer(rows_of(values[:count]))(rows_of(values[count:], count)).p_value)
     assert [np.mean(np.array(found) <= level) for level in (0.05, 0.5)] == pytest.approx([0.05, 0.5], rel=0.25)
+
+
+def test_novelty_is_not_lost_among_the_other_statistics_and_p_values_stay_uniform():
+    values = np.random.default_rng(0).normal(size=(3000, 12))
+    values[-1000:, -1] += 1.5
+    rows = rows_of(values)
+    plain = Scorer(rows[:1000])(rows[1000:])
+    rows.dtype.names = (*rows.dtype.names[:-1], NOVELTY)
+    found, new = Scorer(rows[:1000])(rows[1000:]), np.arange(2000) >= 1000
+    assert roc_auc_score(new, plain.anomaly) < 0.65 < 0.8 < roc_auc_score(new, found.anomaly)
+    assert (found.p_value[~new] < 0.05).mean() == pytest.approx(0.05, abs=0.02)
 
 
 def test_a_reference_image_is_scored_as_if_it_were_new():

@@ -5,11 +5,11 @@ from a fit that left that image out.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from latentry.anomaly.statistics import WORST_PATCH, as_matrix, names_of
+from latentry.anomaly.statistics import NOVELTY, WORST_PATCH, as_matrix, names_of
 from latentry.errors import UserError
 
 LEVEL = 0.05
@@ -17,6 +17,8 @@ ENOUGH_BELOW, MOST = 10, 10_000  # reference images: below a level, for it to be
 DEGREES_OF_FREEDOM, ITERATIONS = 5, 8
 RIDGE = 0.3  # times statistics per image, since few images cannot fix their correlations
 LEAST_STD = 1e-3  # or rounding errors in a constant statistic would decide the score
+# These quantiles of the reference's novelties score as those of its distances do.
+NOVELTY_QUANTILES, DISTANCE_QUANTILES = (0.5, 0.9), (0.85, 0.95)
 FEWEST_FOLDS, ROWS_IN_ALL_FITS = 10, 4000
 
 
@@ -42,6 +44,28 @@ class Fit(NamedTuple):
         return np.sqrt((centred @ self.precision * centred).sum(1).clip(0))
 
 
+class FitOrNovelty(NamedTuple):
+    """The larger of the distance and the novelty, which is the last statistic.
+
+    A new class costs what the others do, so among all the statistics its novelty would be lost.
+    """
+
+    fit: Fit
+    slope: float  # with `offset`, this puts the novelty on the scale of the distances
+    offset: float
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "FitOrNovelty":
+        fit = Fit.of(values[:, :-1])
+        low, high = np.quantile(values[:, -1], NOVELTY_QUANTILES)
+        near, far = np.quantile(fit.distances(values[:, :-1]), DISTANCE_QUANTILES)
+        slope = (far - near) / max(high - low, LEAST_STD)
+        return cls(fit, slope, near - slope * low)
+
+    def distances(self, values: np.ndarray) -> np.ndarray:
+        return np.maximum(self.fit.distances(values[:, :-1]), self.slope * values[:, -1] + self.offset)
+
+
 class WorstPatch:
     """A `patchwise` model's one statistic is its score as it stands, since no image is strange for a small error."""
 
@@ -64,7 +88,7 @@ class Scorer:
         """Fit to `reference`, which has rows of `statistics`. Neither their order nor copies among them matter."""
         self.reference = reference[np.unique(reference["digest"], return_index=True)[1]]
         values, self.count = as_matrix(self.reference), len(self.reference)
-        kind = WorstPatch if WORST_PATCH in names_of(reference) else Fit
+        kind: Any = {WORST_PATCH: WorstPatch, NOVELTY: FitOrNovelty}.get(names_of(reference)[-1], Fit)
         self.fit, self.left_out = kind.of(values), np.zeros(self.count)
         folds = np.arange(self.count) % max(FEWEST_FOLDS, ROWS_IN_ALL_FITS // self.count)
         for fold in np.unique(folds) if self.count > 1 else ():

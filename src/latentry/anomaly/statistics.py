@@ -7,7 +7,7 @@ these numbers are typical together. Each depends on the model and the image's le
 import hashlib
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ LARGEST = 1e30  # stands for a value that overflowed
 DETAIL = ("fine detail", "medium detail", "coarse detail")
 COSTLIEST_PIXEL, COSTLIEST_PATCH, PATCH = "cost of the costliest pixel", "cost of the costliest patch", 4
 WORST_PATCH = "error of the worst patch"  # the only statistic of a `patchwise` model
+NOVELTY = "angle to the nearest cluster"  # the last statistic, if the model has clusters
 OTHER_FIELDS = ("digest", "neg_elbo")
 
 
@@ -86,6 +87,9 @@ def _of_pixels(vae: VAE, x: Tensor, noise: Tensor) -> tuple[Outputs, Tensor, dic
         found["squared error"] = error.sum((1, 2))
     patches = F.avg_pool2d(nats[:, None], [min(PATCH, side) for side in vae.shape[1:]], 1)
     found |= {COSTLIEST_PIXEL: nats.amax((1, 2)), COSTLIEST_PATCH: patches.amax((1, 2, 3))} | _complexity(x)
+    if vae.clusters is not None:
+        cosines = F.normalize(outputs.sample.q.centre) @ torch.tensor(vae.clusters, device=x.device).T
+        found[NOVELTY] = cosines.amax(1).clamp(-1, 1).acos()
     return outputs, nats, found
 
 
@@ -121,13 +125,10 @@ def _likeliest_classes(vae: VAE, x: Tensor, noise: Tensor) -> tuple[Tensor | Non
 
 @contextmanager
 def _evaluating(vae: VAE) -> Iterator[None]:
-    training = vae.training
-    try:
-        with unvalidated():
-            vae.eval()
-            yield
-    finally:
-        vae.train(training)
+    with unvalidated(), ExitStack() as stack:
+        if vae.training:  # a walk over its modules for each batch would slow a small model
+            stack.callback(vae.eval().train)
+        yield
 
 
 def _distortion_by_pixel(outputs: Outputs, error: Tensor | None) -> Tensor:
@@ -165,15 +166,21 @@ def _by_level(vae: VAE, sample: PosteriorSample) -> dict[str, Tensor]:
 
 def _complexity(x: Tensor) -> dict[str, Tensor]:
     """Estimate the nats that a simple codec would spend. A real codec's output would change with its version."""
-    levels = (255 * x).round()
-    values = levels.flatten(1)
-    counts = values.new_zeros(len(x), 256).scatter_add_(1, values.long(), torch.ones_like(values))
-    found = {"variety of levels": -torch.xlogy(counts, counts / values.shape[1]).sum(1)}
+    levels = (255 * x).round_()
+    counts = np.stack([np.bincount(image, minlength=256) for image in levels.flatten(1).byte().numpy(force=True)])
+    found = {"variety of levels": torch.special.entr(x.new_tensor(counts) / x[0].numel()).sum(1) * x[0].numel()}
     for name in DETAIL:
-        steps = torch.cat([levels.diff(dim=axis).flatten(1) for axis in (2, 3)], 1)
-        found[name] = steps.abs().log1p().sum(1)
-        levels = F.adaptive_avg_pool2d(levels, ((levels.shape[2] + 1) // 2, (levels.shape[3] + 1) // 2))
+        down, across = (levels.diff(dim=axis).abs_().add_(1).log_().sum((1, 2, 3)) for axis in (2, 3))
+        found[name], levels = down + across, _halved(_halved(levels, 2), 3)
     return found
+
+
+def _halved(levels: Tensor, axis: int) -> Tensor:
+    """Average neighbours along one axis, as adaptive pooling to half the side does, but sooner."""
+    if (side := levels.shape[axis]) % 2:
+        return F.adaptive_avg_pool2d(levels, ((side + 1) // 2, None) if axis == 2 else (None, (side + 1) // 2))
+    first, second = levels.unflatten(axis, (-1, 2)).unbind(axis + 1)
+    return (first + second).mul_(0.5)
 
 
 def _finite(values: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from latentry.models.migrations import current_config
 
 FORMAT_VERSION = 4
 CONFIG, WEIGHTS, TRAINED_ON, CODE = "config.json", "model.safetensors", "trained_on.npy", "code"
-REFERENCE = "reference.npy"
+REFERENCE, CLUSTERS = "reference.npy", "clusters.npy"
 RECEIPT, CARDS = "pulled.json", ("README.md", "MODEL_CARD.md")  # `pull` adds the receipt and one card
 
 

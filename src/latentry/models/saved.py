@@ -15,7 +15,7 @@ from latentry.config.validation import validated
 from latentry.errors import UserError
 from latentry.models.build import add_sampler, build_vae
 from latentry.models.classes import Classes
-from latentry.models.folder import CODE, CONFIG, REFERENCE, TRAINED_ON, WEIGHTS, read_array, read_config
+from latentry.models.folder import CLUSTERS, CODE, CONFIG, REFERENCE, TRAINED_ON, WEIGHTS, read_array, read_config
 from latentry.models.migrations import current_names
 from latentry.models.saving import check_values, own_components
 from latentry.models.vae import VAE
@@ -63,6 +63,7 @@ def load_vae(folder: Path, trust: bool = False) -> VAE:
         raise UserError(changed if own else damaged) from None
     vae.about, vae.code = config, code
     vae.trained_on, vae.reference = read_array(folder / TRAINED_ON), read_array(folder / REFERENCE)
+    vae.clusters = read_array(folder / CLUSTERS)
     return vae
 
 

@@ -13,7 +13,7 @@ from latentry.components.distributions import seeded, unvalidated
 from latentry.config.components import named
 from latentry.config.schema import Model, Params
 from latentry.config.validation import validated
-from latentry.models.folder import CODE, REFERENCE, TRAINED_ON, write_folder
+from latentry.models.folder import CLUSTERS, CODE, REFERENCE, TRAINED_ON, write_folder
 
 if TYPE_CHECKING:
     from latentry.models.vae import VAE
@@ -35,7 +35,7 @@ def save_vae(vae: "VAE", folder: Path) -> None:
     others = {f"{CODE}/{name}": text.encode() for name, text in vae.code.items()}
     if own_components(validated(Model, vae.about["model"])):
         config["check_values"] = check_values(vae)
-    for name, array in {TRAINED_ON: vae.trained_on, REFERENCE: vae.reference}.items():
+    for name, array in {TRAINED_ON: vae.trained_on, REFERENCE: vae.reference, CLUSTERS: vae.clusters}.items():
         if array is not None:
             np.save(file := io.BytesIO(), array)
             others[name] = file.getvalue()

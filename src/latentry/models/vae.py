@@ -60,6 +60,7 @@ class VAE(nn.Module):
         self.code: Code = {}  # of the user's own components
         self.trained_on: np.ndarray | None = None  # the digests of the training images, if they are known
         self.reference: np.ndarray | None = None  # the statistics of held-out images, which anomalies differ from
+        self.clusters: np.ndarray | None = None  # the directions in which its training images' latents gather
 
     @property
     def device(self) -> torch.device:

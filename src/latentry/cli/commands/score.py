@@ -29,8 +29,8 @@ def score(
     out: Path,
     reference: str | None,
     trust: bool,
-    maps: Path | None = None,
-    false_alarms: float = 0.05,
+    maps: Path | None,
+    false_alarms: float,
 ) -> None:
     if out.suffix.lower() != ".csv":
         raise UserError(f"The scores are a CSV file, so --out must end in .csv, not {out.name}.")
