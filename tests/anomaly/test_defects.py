@@ -143,9 +143,9 @@ def test_it_is_searched_registered_gated_and_exported(trained, tmp_path, monkeyp
     monkeypatch.chdir(folder := shutil.copytree(trained, tmp_path / "project"))
     stages("register")
     command("gate", "--accept")
-    set_params(folder, selection__rule="pasted_auroc", tune__trials=2, model__latent_size=[4, 16])
-    with seeded_backbone():
-        stages("tune", "train", "train-2d", "evaluate", "report", "register")
+    shutil.copytree("models/vae", tmp_path / "parent")  # which brings the backbone to the trials' processes
+    set_params(folder, train__init_from=str(tmp_path / "parent"), tune__trials=2, train__learning_rate=[1e-3, 3e-3])
+    stages("check", "validate", "prepare", "tune", "train", "train-2d", "evaluate", "report", "register")
     assert pd.read_csv("reports/search.csv").pasted_auroc.between(0.5, 1).all()
     assert "AUROC on pasted defects" in command("gate", "--tolerance", 0.5)
 

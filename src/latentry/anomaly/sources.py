@@ -72,9 +72,6 @@ class Scoring:
         self.kinds: list[Kind] = []
         self._strangest: list[tuple[float, int, Scored]] = []  # a heap
 
-    def __iter__(self) -> Iterator[Row]:
-        return (one.row for one in self.files())
-
     def files(self) -> Iterator[Scored]:
         codes = {name: code for code, name in enumerate(self.source.classes) if name != NO_CLASS}
         digests, contents, labels, scores = array("q"), array("q"), array("q"), array("d")

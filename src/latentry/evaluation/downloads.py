@@ -4,19 +4,20 @@ from collections.abc import Callable, Iterable
 
 from latentry.components.dinov2 import DINOV2
 from latentry.components.hub import HubNetwork
-from latentry.components.networks.autoencoder_files import cached_autoencoder, is_hub_name, read_autoencoder
+from latentry.components.networks.autoencoder_files import cached_autoencoder
 from latentry.config.components import SelectedComponent, find, losses, metrics, rule_metric
 from latentry.config.resolve import resolve_rule
 from latentry.config.schema import Params
 from latentry.config.space import searched
 from latentry.errors import UserError
-from latentry.evaluation.pretrained import located
+from latentry.evaluation.pretrained import located, read_reference
 
 
 def download_for_pipeline(params: Params) -> None:
     _download(_for_pipeline, params)
     for name in params.evaluate.references:
-        _read_reference(located(name))
+        if not cached_autoencoder(located(name)):  # one that is in the cache has been read before
+            read_reference(name)
 
 
 def download_for_training(params: Params) -> None:
@@ -49,16 +50,6 @@ def _without_losses(params: Params) -> Params:
     automatic = params.replace({"selection.rule": "auto"})
     given = automatic if resolve_rule(automatic).selection.rule == params.selection.rule else params
     return resolve_rule(given.model_copy(update={"objective": given.objective.model_copy(update={"losses": {}})}))
-
-
-def _read_reference(name: str) -> None:
-    """Download and read a reference autoencoder, unless it is in the cache and so has been read before."""
-    try:
-        if not cached_autoencoder(name):
-            read_autoencoder(name, "evaluate.references")
-    except UserError as error:
-        need = "It is not in the cache, so it needs a network. " * is_hub_name(name)
-        raise UserError(f"{error}\n{need}To do without it, take it out of evaluate.references.") from None
 
 
 def _download(needed: Callable[[Params], list[HubNetwork]], params: Params) -> None:

@@ -17,7 +17,7 @@ from latentry.config.components import model_components, sampler_of
 from latentry.config.schema import Model
 from latentry.config.validation import validated
 from latentry.console import progress
-from latentry.diffusion.denoiser import LatentDiffusion
+from latentry.diffusion.denoiser import TIMESTEPS, LatentDiffusion, UNet
 from latentry.errors import UserError
 from latentry.export.onnx_card import onnx_card
 from latentry.export.onnx_graph import CHECKED_BATCHES, checked_graph
@@ -76,7 +76,7 @@ class Denoiser(Graph):
     outputs = ("v",)
 
     def forward(self, latents: Tensor, timesteps: Tensor, labels: Tensor | None = None) -> tuple[Tensor, ...]:
-        return (self.model(latents, timesteps, labels).sample,)
+        return (self.model.predict(latents, timesteps, labels),)
 
 
 @torch.no_grad()
@@ -101,7 +101,7 @@ def write_onnx(vae: VAE, folder: Path, title: str) -> float:
                 raise UserError(_refusal(name, own, error)) from error
             (folder / f"{name}.onnx").write_bytes(content)
             differences.append(difference)
-    if isinstance(vae, LatentDiffusion):
+    if isinstance(vae.sampler, UNet):
         np.save(folder / "alphas.npy", vae.sampler.scheduler.alphas_cumprod.numpy())
     (folder / "README.md").write_text(onnx_card(vae, title), encoding="utf-8")
     return max(differences)
@@ -120,10 +120,11 @@ def _graphs(vae: VAE) -> list[tuple[Graph, dict[str, Tensor], list[str]]]:
         (Decoder(vae), {"latents": latents}, vae.classes),
     ]
     classes = list(vae.sample_classes.names)
-    if isinstance(vae, LatentDiffusion):  # its loop takes noise at every step, so the README has that
-        times = torch.randint(len(vae.sampler.signal), (COUNT,), generator=generator)
+    if isinstance(vae, LatentDiffusion):  # its loop would make a huge graph, so the README has that
+        times = torch.randint(TIMESTEPS, (COUNT,), generator=generator)
+        times = times if isinstance(vae.sampler, UNet) else times.float()
         noisy = {"latents": torch.randn(latents.shape, generator=generator), "timesteps": times}
-        graphs.append((Denoiser(vae.sampler.unet), noisy, classes))
+        graphs.append((Denoiser(vae.sampler), noisy, classes))
     elif vae.sampler is not None:
         noise = torch.randn(COUNT, vae.sampler.noise_size(vae.latent_shape), generator=generator)
         graphs.append((Sampler(vae.sampler), {"noise": noise}, classes))

@@ -1,7 +1,8 @@
 """Write the README of an export to ONNX."""
 
-from latentry.data.preprocessing import STEPS, Preprocessing
-from latentry.diffusion.denoiser import GUIDANCE, LatentDiffusion
+from latentry.data.prepared import STEPS
+from latentry.data.preprocessing import Preprocessing
+from latentry.diffusion.denoiser import GUIDANCE, LatentDiffusion, UNet
 from latentry.models.vae import VAE
 
 CARD = """\
@@ -52,7 +53,20 @@ noise = np.random.default_rng(0).standard_normal((4, {size}), np.float32)
 (samples,) = decoder.run(None, {{"latents": latents{labels}}})
 ```
 """
-SAMPLING = """
+FLOW = """
+`denoiser.onnx` predicts the velocity from scaled latents to noise. This samples by Euler's method:
+
+```python
+denoiser = onnxruntime.InferenceSession("denoiser.onnx")
+steps, latents = 50, np.random.default_rng(0).standard_normal((4, {latent_shape}), np.float32)
+{define}for step in range(steps):
+    inputs = {{"latents": latents, "timesteps": np.full(4, 1000 * (1 - step / steps), np.float32)}}
+{predict}
+    latents = latents - v / steps
+(samples,) = decoder.run(None, {{"latents": latents * {std:.8g} + {mean:.8g}{labels}}})
+```
+"""
+DDIM = """
 `denoiser.onnx` predicts v for scaled latents, and `alphas.npy` has its cumulative alphas. This samples by DDIM:
 
 ```python
@@ -92,7 +106,9 @@ def onnx_card(vae: VAE, title: str) -> str:
     shared["define"] = DEFINE if count else ""
     if isinstance(vae, LatentDiffusion):
         predict = GUIDED.format(count=count, guidance=GUIDANCE) if count else PLAIN
-        card += SAMPLING.format(predict=predict, **shared, **vae.about["latents"])
+        card += (DDIM if isinstance(vae.sampler, UNet) else FLOW).format(
+            predict=predict, **shared, **vae.about["latents"]
+        )
     elif vae.sampler is not None:
         card += SAMPLER.format(size=vae.sampler.noise_size(vae.latent_shape), given=LABELS if count else "", **shared)
     return card

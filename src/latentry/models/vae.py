@@ -168,12 +168,20 @@ class VAE(nn.Module):
         if self.sampler is None:
             z = temperature * self._sample_prior(count, generator)
             return z, self.known_classes.to_sample(labels, count, generator)
-        noise = torch.randn(count, self.sampler.noise_size(self.latent_shape), generator=generator)
+        noise, numbers = self.sampler_inputs(count, generator, labels)
         noise[:, : math.prod(self.latent_shape)] *= temperature
-        numbers = self.sampler_classes.to_sample(labels, count, generator)
+        return self.sampler_outputs(noise, numbers), numbers
+
+    def sampler_inputs(self, count: int, generator: torch.Generator, labels: Labels | None) -> tuple[Tensor, Tensor]:
+        """Return the noise and the class numbers from which the sampler makes `count` latents."""
+        assert self.sampler is not None
+        noise = torch.randn(count, self.sampler.noise_size(self.latent_shape), generator=generator)
+        return noise, self.sampler_classes.to_sample(labels, count, generator)
+
+    def sampler_outputs(self, noise: Tensor, numbers: Tensor) -> Tensor:
+        assert self.sampler is not None
         batches = zip(noise.split(SAMPLER_BATCH), numbers.clamp(min=0).split(SAMPLER_BATCH), strict=True)
-        latents = [self.sampler(some.to(self.device), own.to(self.device)) for some, own in batches]
-        return torch.cat(latents), numbers
+        return torch.cat([self.sampler(some.to(self.device), own.to(self.device)) for some, own in batches])
 
     def _sample_prior(self, count: int, generator: torch.Generator) -> Tensor:
         if isinstance(prior := self.prior(), Prior):

@@ -21,6 +21,7 @@ from latentry.evaluation.baselines import baselines, is_autoencoder
 from latentry.evaluation.defects import defects_verdict
 from latentry.evaluation.gate import group_means
 from latentry.evaluation.protocol import make_protocol
+from latentry.evaluation.recommendation import recommendations
 from latentry.evaluation.references import references
 from latentry.evaluation.rule_metric import require_rule_values
 from latentry.evaluation.selection import Rule
@@ -59,6 +60,7 @@ def run() -> None:
         if is_autoencoder(validation) or params.evaluate.references:
             beside, crops = references(train["images"], validation, test)
             metrics |= {"baselines": metrics["baselines"] | beside, "references": list(beside)}
+            metrics["recommendations"] = recommendations(metrics)
             metrics["train"] |= means_and_errors(measure(vae, test.chosen["psnr"], seen))
         scorer = Scorer(reference_for(vae, validation.split) if vae.reference is None else vae.reference)
         scores = _scores(validation, train, scorer) | {f"crops-{name}": each for name, each in crops.items()}

@@ -16,7 +16,7 @@ from mlflow.exceptions import MlflowException
 
 from latentry.anomaly.scorer import Scorer
 from latentry.anomaly.statistics import explain, statistics
-from latentry.diffusion.denoiser import load_any
+from latentry.diffusion.denoiser import LatentDiffusion, load_any
 from latentry.errors import UserError
 from latentry.models.classes import Labels
 from latentry.models.vae import VAE
@@ -42,8 +42,7 @@ class Served:
             if given.shape[1:] != (1, 1, 1):
                 raise ValueError(f"sample takes a seed for each image, as (N, 1, 1, 1), not {tuple(given.shape)}.")
             each = [None] * len(given) if labels is None else model.sample_classes.numbers(labels, len(given)).tolist()
-            pairs = zip(given.flatten(), each, strict=True)
-            return torch.cat([model.sample(1, int(seed), labels=label) for seed, label in pairs])
+            return self._sample(list(zip(map(int, given.flatten()), each, strict=True)))
         if operation == "reconstruct":
             return model.reconstruct(given, labels)
         if operation == "encode":
@@ -59,6 +58,15 @@ class Served:
             batches = self._levels(operation, given).split(model.batch_size)
             return torch.cat([explain(model, some.numpy()).maps for some in batches])[:, None]
         raise ValueError(f"The operation must be reconstruct, encode, decode, sample, score or map, not {operation!r}.")
+
+    def _sample(self, seeds_and_labels: list[tuple[int, Any]]) -> torch.Tensor:
+        """Give each seed the image of `sample(1, seed)`, in batches where all of its noise comes first."""
+        model, generator = self.model, torch.Generator()
+        if model.sampler is None or model.likelihood.sequential or isinstance(model, LatentDiffusion):
+            return torch.cat([model.sample(1, seed, labels=label) for seed, label in seeds_and_labels])
+        each = [model.sampler_inputs(1, generator.manual_seed(seed), label) for seed, label in seeds_and_labels]
+        noise, numbers = map(torch.cat, zip(*each, strict=True))
+        return model.decode_mean(model.sampler_outputs(noise, numbers), labels=numbers if model.classes else None)
 
     def _levels(self, operation: str, x: torch.Tensor) -> torch.Tensor:
         vae = self.model
