@@ -22,7 +22,7 @@ from torchvision.transforms import ToTensor
 from latentry import fit
 from latentry.data import decoding
 from latentry.data.fetched import Fetched, write_fetched
-from latentry.data.opening import open_source
+from latentry.data.opening import open_images, open_source
 from latentry.data.prepared import Prepared
 from latentry.data.preprocessing import Preprocessing
 from latentry.errors import UserError
@@ -248,6 +248,9 @@ def test_columns_can_be_named(here):
     with pytest.raises(UserError, match=r"no column for the images. Its columns are \['photo', 'species', 'part'\]"):
         placed("a.csv")
     assert placed("a.csv", columns={"image": "photo", "label": "species", "split": "part"}) == expected
+    write({"params.yaml": "data: {source: a.csv, columns: {image: photo, label: species}}"})
+    with ExitStack() as stack:
+        assert open_images(str(here / "a.csv"), stack).classes == ("ant", "bee")
 
 
 @pytest.mark.parametrize(

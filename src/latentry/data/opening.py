@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from latentry.config.components import SelectedComponent, built_ins
+from latentry.config.file import read_params
+from latentry.config.imports import project_folder
 from latentry.config.schema import Data
 from latentry.console import progress, say
 from latentry.data.catalogue import CATALOGUE
@@ -80,7 +82,18 @@ def survey(reader: SourceReader, stack: ExitStack) -> Source:
 
 def open_images(name: str, stack: ExitStack) -> Source:
     """Open a source, or one image file."""
-    return image_source(name) if _is_image_file(name) else open_source(name, stack)
+    return image_source(name) if _is_image_file(name) else open_source(name, stack, _projects_columns(name))
+
+
+def _projects_columns(name: str) -> dict[str, Any]:
+    """Return the project's `data.columns` if `name` is its source, so that a command reads that as `fetch` does."""
+    with suppress(UserError):  # this is no project
+        data = read_params((home := project_folder()) / "params.yaml").data.model_dump()
+        if data.get("columns") and (
+            name == data["source"] or Path(name).resolve() == (home / data["source"]).resolve()
+        ):
+            return {"columns": data["columns"]}
+    return {}
 
 
 def _is_image_file(name: str) -> bool:

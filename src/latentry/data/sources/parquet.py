@@ -41,7 +41,7 @@ class Parquet(PathReader):
             about = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
             classes = about.get("info", {}).get("features", {}).get(columns.get("label"), {})
             names = dict(enumerate(classes["names"])) if "names" in classes else None  # -1 stands for no label
-            batches = file.iter_batches(BATCH_ROWS, columns=list(columns.values()))
+            batches = file.iter_batches(BATCH_ROWS, columns=sorted(set(columns.values())))
             for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
                 record: dict[str, Any] = {"split": split} | {role: row[column] for role, column in columns.items()}
                 image = record["image"].get("bytes") if isinstance(record["image"], dict) else record["image"]
