@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from small import fit, small, split_of
+from small import fit, small, split_of, stirred, vae_run
 
 import latentry
 from latentry.components.distributions import seeded
@@ -11,6 +11,7 @@ from latentry.config.combinations import check_components
 from latentry.config.schema import Model
 from latentry.errors import UserError
 from latentry.metrics.elbo import elbo
+from latentry.tracking.serving import Served
 from latentry.training.sampler import fit_sampler, quick_sampler
 
 
@@ -73,3 +74,16 @@ def test_the_sampler_of_a_validation_leaves_no_trace(trained):
 def test_a_sampler_that_does_not_suit_the_latents_is_refused():
     with pytest.raises(UserError, match=r"model\.sampler mixture needs one vector of latents"):
         check_components(small(model__network="conv-grid", model__sampler="mixture"))
+
+
+@pytest.mark.parametrize("conditional", [False, True])
+@pytest.mark.parametrize("labels", [None, ["b", "a", "b"]])
+def test_a_served_batch_gives_each_seed_its_own_image(conditional, labels, digits):
+    params, classes = small(model__sampler="mixture", model__conditional=conditional), np.arange(40) % 2
+    vae = stirred(vae_run(params, digits[:40], digits[:4], classes, classes[:4], class_names="ab").vae, 0.1).eval()
+    fit_sampler(vae, params.model, split_of(digits[:40], classes), "ab", 0)
+    seeds = np.array([7, 3, 8], np.float32).reshape(-1, 1, 1, 1)
+    found = Served(vae).predict(seeds, {"operation": "sample", "labels": labels or []})
+    each = [vae.sample(1, int(seed), labels=labels and labels[row]) for row, seed in enumerate(seeds.flat)]
+    assert np.allclose(found, torch.cat(each), atol=1e-4)
+    assert not np.allclose(found[0], found[2], atol=1e-2)
