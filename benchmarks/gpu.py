@@ -20,7 +20,7 @@ from torch.nn import functional as F
 from latentry.components.distributions import seeded
 from latentry.components.hub import HubNetwork
 from latentry.components.optional import library
-from latentry.config.recipes import RECIPES, recipe_params
+from latentry.config.recipes import recipe_params
 from latentry.data.named import read_sample
 from latentry.diffusion.plan import DenoiserPlan
 from latentry.errors import UserError
@@ -30,7 +30,7 @@ from latentry.training.devices import cuda_flags, describe, pick_device
 from latentry.training.loop import Loop
 
 DENOISER = "latent-diffusion's denoiser"
-TRAINED = [*(name for name in ("reference", *steps.RECIPES, "defects") if name in RECIPES), DENOISER]
+TRAINED = ["reference", *steps.RECIPES, "defects", DENOISER]
 SETTINGS = {"default": {}, "float32": {"train.precision": "float32"}, "CUDA graph": {"train.cuda_graph": True}}
 SEEDS, DEVIATIONS, LEAST_SHARE = 3, 4, 0.03  # a correct run ends within the larger of the last two of the seeds' mean
 HELD_OUT = 32
@@ -46,6 +46,7 @@ def images_for(name, count, side):
     digits = read_sample()[0][1]
     if name == "reference":
         return np.resize(digits, (40 * count, *digits.shape[1:]))
+    side *= 4 if name == "defects" else 1
     return F.interpolate(torch.from_numpy(digits[: 3 * count].reshape(count, 3, 28, 28).copy()), side).numpy()
 
 

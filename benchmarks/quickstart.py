@@ -1,4 +1,4 @@
-"""`make fixed-cost`: `dvc repro` of the quickstart at one epoch and no search, beside release 0.3.0.
+"""Time the quickstart's `dvc repro`, which is `make run`, stage by stage beside release 0.3.0.
 
 Both releases run from a compiled copy of their source, as an installed one does, each time in a new project.
 """
@@ -6,6 +6,7 @@ Both releases run from a compiled copy of their source, as an installed one does
 import argparse
 import compileall
 import itertools
+import json
 import os
 import shutil
 import statistics
@@ -16,7 +17,6 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 RELEASED, COMMIT = "0.3.0", "a159b03"
-SETTINGS = ("--set", "train.epochs=1", "--set", "tune.trials=0")
 
 
 def environments(scratch):
@@ -28,10 +28,10 @@ def environments(scratch):
     return {RELEASED: {"PYTHONPATH": str(old / "src")}, "Now": {"PYTHONPATH": str(new)}}
 
 
-def repro(project, variables):
-    """The seconds of each stage, of the whole, and of CPU time."""
+def repro(project, variables, settings):
+    """Return the seconds of each stage, of the whole and of CPU time, and the model's score."""
     options = {"env": os.environ | variables, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    subprocess.run(["latentry", "init", project, *SETTINGS], check=True, **options)
+    subprocess.run(["latentry", "init", project, *(f"--set={one}" for one in settings)], check=True, **options)
     before, marks, lines = os.times(), [("DVC's start", time.perf_counter())], []
     with subprocess.Popen(["dvc", "repro"], cwd=project, **options) as dvc:
         for line in dvc.stdout:
@@ -43,15 +43,17 @@ def repro(project, variables):
         raise SystemExit(f"dvc repro failed:\n{''.join(lines)}")
     after = os.times()
     seconds = {stage: end - start for (stage, start), (_, end) in itertools.pairwise(marks)}
-    return seconds | {"**In all**": marks[-1][1] - marks[0][1], "CPU time": sum(after[2:4]) - sum(before[2:4])}
+    seconds |= {"**In all**": marks[-1][1] - marks[0][1], "CPU time": sum(after[2:4]) - sum(before[2:4])}
+    nats = json.loads((project / "reports/metrics.json").read_text())["validation"]["neg_elbo"]
+    return seconds | {"Validation negative ELBO, in nats": nats}
 
 
-def main(rounds):
+def main(rounds, settings):
     with tempfile.TemporaryDirectory() as scratch:
         releases = environments(Path(scratch))
         results = {name: [] for name in releases}
         for number, (name, variables) in enumerate([*releases.items()] * rounds):
-            results[name].append(repro(Path(scratch, f"project-{number}"), variables))
+            results[name].append(repro(Path(scratch, f"project-{number}"), variables, settings))
     medians = [{row: statistics.median(one[row] for one in runs) for row in runs[0]} for runs in results.values()]
     print(f"| Seconds | {' | '.join(results)} | Now, as a share of {RELEASED} |\n|---|{'--:|' * (len(results) + 1)}")
     for row in medians[0]:
@@ -62,4 +64,5 @@ def main(rounds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="The releases take turns, and medians are shown.")
-    main(parser.parse_args().rounds)
+    parser.add_argument("--set", action="append", default=[], help="train.epochs=1 and tune.trials=0 leave start-up.")
+    main((options := parser.parse_args()).rounds, options.set)
