@@ -1,6 +1,6 @@
 """The optimiser of a set of weights: Muon for hidden layers if params say so, and AdamW for the rest."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
@@ -12,8 +12,15 @@ from latentry.training.process_group import ProcessGroup
 
 
 class Optimiser:
-    def __init__(self, weights: Iterable[Tensor], train: Train, learning_rate: Tensor, half: bool) -> None:
-        """Set up the update rules. `learning_rate` is a tensor, which the plan fills before each step."""
+    def __init__(
+        self,
+        weights: Iterable[Tensor],
+        train: Train,
+        learning_rate: Tensor,
+        half: bool,
+        suits: Callable[[Tensor], bool] = suits,
+    ) -> None:
+        """Set up the update rules. `suits` picks Muon's weights, and the plan fills `learning_rate` before a step."""
         self.weights = [weight for weight in weights if weight.requires_grad]
         self.clip_norm, self.learning_rate, self.group = train.clip_norm, learning_rate, ProcessGroup()
         hidden = [weight for weight in self.weights if train.optimiser == "muon" and suits(weight)]
