@@ -6,15 +6,18 @@ import torch
 from torch import Tensor
 
 from latentry.components.distributions import seeded
+from latentry.components.optional import library
 from latentry.config.schema import Params, Train
 from latentry.data.batches import Batch
 from latentry.diffusion.denoiser import Transformer, transformer_settings
 from latentry.models.classes import Classes
+from latentry.training.optimiser import Optimiser
 from latentry.training.plan import TrainingPlan, length, split
 
 VALIDATION_SEED, VALIDATION_ROWS, VALIDATION_BATCH = 6, 1024, 64
 POSITIONS_PER_BATCH, MOST_EPOCHS = 64 * 8 * 8, 40
 GPU_SCALE = 8
+PLAIN_ATTENTION_SIDE = 32  # of a latent. For so few tokens, a CPU's fused attention doubles the time of a step
 WITHOUT_LABEL = 0.1  # the share of training examples, so that the denoiser also learns what guidance moves away from
 
 
@@ -51,6 +54,18 @@ class DenoiserPlan(TrainingPlan):
         with seeded(params.seed):
             settings = transformer_settings(train.shape[2:], own.width, own.blocks)
             self.model = self.denoiser = Transformer(settings, classes)
+        if self.device.type == "cpu" and settings["sample_size"] <= PLAIN_ATTENTION_SIDE:
+            for layer in self.denoiser.transformer.transformer_blocks:
+                layer.attn1.set_processor(library("diffusers.models.attention_processor").AttnProcessor())
+
+    def make_optimisers(self) -> list[Optimiser]:
+        """Give Muon the matrices that act on every token, oblong or not. The others see one vector for an example."""
+        layers = self.denoiser.transformer.transformer_blocks
+        hidden = {
+            one for layer in layers for one in (*layer.attn1.parameters(), *layer.ff.parameters()) if one.dim() == 2
+        }
+        learning_rate = self.scheduled["learning_rate"]
+        return [Optimiser(self.model.parameters(), self.train, learning_rate, self.half, hidden.__contains__)]
 
     def batch(self, examples: Batch, generator: torch.Generator) -> Batch:
         batch = self._noisy(examples, generator)
