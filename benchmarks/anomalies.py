@@ -1,134 +1,141 @@
-"""`make anomalies DATA=FOLDER`: how well `latentry score` tells strange images from a model's own test images.
+"""How well `latentry score` finds defects on tiles and solar cells, and a class that a `folder` model never saw.
 
-The Fashion-MNIST and CIFAR models are the projects of `make own-images`, whose FOLDER this takes too. The two models of
-digits are the `quickstart` recipe without its search. Whatever is not under --out yet is trained.
+    anomalies.py tiles magnetic-tiles.zip
+    anomalies.py solar elpv_dataset/data      # of the package elpv-dataset
+    anomalies.py hands hand-signs.zip
+
+Models are kept under --out, and whatever is not there yet is trained. Set OMP_NUM_THREADS=1 for one core's rates.
 """
 
 import argparse
-import io
-import math
+import random
+import shutil
+import time
 from pathlib import Path
 
 import numpy as np
-import own_images
 import torch
-from PIL import Image, ImageFilter, ImageOps
+from common import hardware
+from PIL import Image
 from sklearn.metrics import roc_auc_score
+from torch.nn import functional as F
 
 import latentry
-from latentry.anomaly.scorer import LEVEL, Scorer
-from latentry.anomaly.statistics import statistics
-from latentry.data.catalogue import IDX_FILES
-from latentry.data.images import fit
-from latentry.data.named import read_idx, read_sample
-from latentry.evaluation.baselines import PCA_COMPRESSION
+from latentry.anomaly.scorer import LEVEL
+from latentry.components.features import RESNET, Features
 from latentry.metrics.pca import PCA
-from latentry.reporting.grids import image_grid
-from latentry.reporting.strangest import panels
+from latentry.metrics.ranking import PixelAuroc, auroc_values
+from latentry.metrics.sampling import stderr
 
-COUNT, LEFT_OUT = 1000, 9
-
-
-def edited(images, edit):
-    def one(image):
-        opened = Image.fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0))
-        return fit(np.atleast_3d(edit(opened)), image.shape)
-
-    return np.stack([one(image) for image in images])
+SIDE, BANK = 192, 15_000  # of nearest neighbours
+SIGNS, PCA_SIZES = (2, 5, 8), (16, 64, 256)
+# Short runs. The score uses no sampler, so none is fitted or judged.
+SHORT = {"train.max_steps": 600, "selection.rule": "elbo", "model.sampler": "prior"}
 
 
-def as_jpeg(image):
-    image.save(file := io.BytesIO(), "JPEG", quality=40)
-    return Image.open(file)
-
-
-def with_square(images):
-    images, rng = images.copy(), np.random.default_rng(0)
-    for image in images:
-        top, left = rng.integers(3, np.array(image.shape[1:]) - 10)
-        image[:, top : top + 7, left : left + 7] = rng.integers(0, 256, (len(image), 1, 1))
-    return images
-
-
-def faults(test):
-    """The score was designed on faults such as these, in validation images."""
-    return {
-        "JPEG at quality 40 †": edited(test, as_jpeg),
-        "A pasted 7 x 7 square †": with_square(test),
-        "A quarter turn †": np.rot90(test, 1, (2, 3)).copy(),
-    }
-
-
-def project(name, options):
-    own_images.row(name, options)
-    splits = (np.load(options.out / name / f"data/prepared/{split}.npy") for split in ("train", "validation", "test"))
-    return latentry.load(options.out / name / "models/vae"), *splits
-
-
-def quickstart(folder, images):
+def model(folder, source, recipe, params=None):
     if not folder.exists():
-        latentry.fit(images, "quickstart").save(folder)
+        latentry.fit(source, recipe, params).save(folder)
     return latentry.load(folder)
 
 
-def rows(title, vae, train, validation, test, strange):
-    """`validation` is the reference that a model carries, for one that was saved without it."""
-    pca, reference = PCA(train, train[0].size // PCA_COMPRESSION), validation if vae.reference is None else None
-
-    def scores(images):
-        return latentry.score(vae, images, reference).assign(pca=-pca.psnr(images))
-
-    normal, count = scores(test), len(validation if vae.reference is None else vae.reference)
-    error = 2 * math.sqrt(LEVEL * (1 - LEVEL) * (1 / count + 1 / len(test)))
-    flagged = (normal.p_value < LEVEL).mean()
-    yield f"| {title} | None: its {len(test):,} test images | | | | {flagged:.1%} ± {error:.1%} |"
-    for name, images in strange.items():
-        found, truth = scores(images), np.arange(len(test) + len(images)) >= len(test)
-        areas = [roc_auc_score(truth, [*normal[key], *found[key]]) for key in ("anomaly", "neg_elbo", "pca")]
-        yield "| | {} | **{:.3f}** | {:.3f} | {:.3f} | {:.1%} |".format(name, *areas, (found.p_value < LEVEL).mean())
+def unpacked(archive, folder):
+    if not folder.exists():
+        shutil.unpack_archive(archive, folder)
+    return folder
 
 
-def draw(vae, validation, test, digits, path):
-    """Rows of the first test images, the same with a square, and the first digits."""
-    images = np.concatenate([test[:3], with_square(test[:3]), digits[:3]])
-    grid = image_grid(panels(vae, Scorer(statistics(vae, validation)), images)[0].flatten(0, 1), 9)
-    ImageOps.scale(grid, 2, Image.Resampling.NEAREST).save(path)
+def solar_cells(data, folder):
+    """Split the cells that are rated 0 at random. The defects are those rated 1, and the ratings between are unused."""
+    rated = [line.split()[:2] for line in (data / "labels.csv").read_text().splitlines()]
+    good = [name for name, rating in rated if float(rating) == 0]
+    random.Random(0).shuffle(good)
+    splits = {"train/good": good[:900], "val/good": good[900:1100], "test/good": good[1100:]}
+    for split, names in (splits | {"test/defective": [name for name, rating in rated if float(rating) == 1]}).items():
+        (folder / split).mkdir(parents=True, exist_ok=True)
+        for name in names:
+            shutil.copy(data / name, folder / split)
+    return folder
 
 
-def table(options):
-    ((_, digits, labels),) = read_sample()
-    ((_, clothes, _),) = read_idx([options.fashion / f"{file}.gz" for file in IDX_FILES[2:]])
-    train, validation, test = np.split(digits, [8000, 9000])
+class NearestNeighbours:
+    """PatchCore's method without its coreset: ResNet-18's second and third stages, against random training patches."""
 
-    vae, *fashion = project("fashion", options)
-    yield from rows("Fashion-MNIST's levels", vae, *fashion, {"MNIST": test} | faults(fashion[2]))
+    def __init__(self, files):
+        self.network = Features(RESNET, 4)
+        each = -(-BANK // len(files))
+        self.bank = torch.cat([one[torch.randperm(len(one))[:each]] for one in map(self.patches, files)])[:BANK]
 
-    vae = quickstart(options.out / "mnist", "mnist-sample")
-    yield from rows("MNIST", vae, train, validation, test, {"Fashion-MNIST": clothes[:COUNT]})
+    def patches(self, file):
+        image = Image.open(file).convert("RGB").resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+        maps = self.network(torch.tensor(np.array(image)).permute(2, 0, 1)[None] / 255)[2:]
+        fine, coarse = (F.avg_pool2d(one, 3, 1, 1) for one in maps)
+        return torch.cat([fine, F.interpolate(coarse, fine.shape[2:], mode="bilinear")], 1)[0].flatten(1).T
 
-    (vae, *cifar), rng = project("cifar", options), np.random.default_rng(0)
-    strange = {
-        "Flat colours": rng.integers(0, 256, (COUNT, 3, 1, 1), np.uint8).repeat(32, 2).repeat(32, 3),
-        "Uniform noise": rng.integers(0, 256, (COUNT, *vae.shape), np.uint8),
-        "Blurred (Gaussian, radius 1.5)": edited(cifar[2], lambda image: image.filter(ImageFilter.GaussianBlur(1.5))),
-        "Digits": np.stack([fit(digit.transpose(1, 2, 0), vae.shape) for digit in test]),
-    }
-    draw(vae, *cifar[1:], strange["Digits"], options.out / "anomalies.png")
-    yield from rows("The CIFAR-10 sample", vae, *cifar, strange | faults(cifar[2]))
+    def __call__(self, file):
+        return torch.cdist(self.patches(file), self.bank).amin(1).view(SIDE // 8, -1).numpy()
 
-    seen, normal = digits[:9000][labels[:9000] != LEFT_OUT], test[labels[9000:] != LEFT_OUT]
-    vae, strange = quickstart(options.out / "left-out", seen), {f"The {LEFT_OUT}s": digits[labels == LEFT_OUT]}
-    yield from rows(f"MNIST without {LEFT_OUT}s", vae, seen, None, normal, strange)
+
+def timed(work):
+    start = time.process_time()
+    return work(), time.process_time() - start
+
+
+def result(name, folder, files, scores, maps, seconds):
+    defective, pixels = np.array([file.parent.name != "good" for file in files]), PixelAuroc()
+    for file, values in zip(files, maps, strict=True) if (folder / "ground_truth").exists() else ():
+        masks = list((folder / "ground_truth" / file.parent.name).glob(f"{file.stem}[._]*"))
+        size = Image.open(file).size
+        mask = np.array(Image.open(masks[0]).convert("L")) > 127 if masks else np.zeros(size[::-1], bool)
+        pixels.add(np.array(Image.fromarray(values).resize(size, Image.Resampling.BILINEAR)), mask)
+    area, over_pixels = auroc_values(np.array(scores), defective), "" if pixels.value is None else f"{pixels.value:.3f}"
+    print(
+        f"| {name} | {area.mean():.3f} ± {stderr(area):.3f} | {over_pixels} | {len(files) / seconds:.1f} |", flush=True
+    )
+
+
+@torch.no_grad()
+def compare(vae, folder):
+    table, seconds = timed(lambda: latentry.score(vae, folder / "test", maps=True))
+    files = [folder / "test" / path for path in table.path]
+    print("| | AUROC over images | Over pixels | Images a core-second |\n|---|--:|--:|--:|")
+    result("`defects`", folder, files, table.anomaly, table["map"], seconds)
+    neighbours = NearestNeighbours(sorted(folder.glob("train/good/*")))
+    maps, seconds = timed(lambda: list(map(neighbours, files)))
+    result("Nearest neighbours", folder, files, [one.max() for one in maps], maps, seconds)
+
+
+def read(files, vae):
+    images = [Image.open(file).convert("RGB").resize(vae.shape[:0:-1], Image.Resampling.BICUBIC) for file in files]
+    return np.stack(images).transpose(0, 3, 1, 2)
+
+
+def without_a_sign(folder, out):
+    """Train without a sign, and look for it among the test images. PCA gets whichever size does best on them."""
+    print(f"| Left out | `anomaly` | PCA's error | Others with `p_value` < {LEVEL} |\n|---|--:|--:|--:|")
+    rows = []
+    for sign in map(str, SIGNS):
+        others = shutil.copytree(folder, out / f"hands-{sign}", ignore=shutil.ignore_patterns(sign), dirs_exist_ok=True)
+        vae = model(out / f"without-{sign}", others, "folder", SHORT)
+        table = latentry.score(vae, folder / "test")
+        new, images = table.path.str.startswith(f"{sign}/"), read([folder / "test" / one for one in table.path], vae)
+        train = read(sorted(others.glob("train/*/*")), vae)
+        pca = max(roc_auc_score(new, -PCA(train, size).psnr(images)) for size in PCA_SIZES)
+        rows.append((roc_auc_score(new, table.anomaly), pca, (table.p_value[~new] < LEVEL).mean()))
+        print("| {} | {:.3f} | {:.3f} | {:.1%} |".format(sign, *rows[-1]), flush=True)
+    print("| Mean | {:.3f} | {:.3f} | {:.1%} |".format(*np.mean(rows, 0)))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("name", choices=["tiles", "solar", "hands"])
     parser.add_argument("data", type=Path)
-    parser.add_argument("--fashion", type=Path, default=Path("/usr/share/datasets/fashion-mnist"), help="its archives")
-    parser.add_argument("--out", type=Path, default=Path("build/own-images"))
+    parser.add_argument("--out", type=Path, default=Path("build/anomalies"))
     options = parser.parse_args()
-    options.out.mkdir(parents=True, exist_ok=True)
-    torch.set_flush_denormal(True)
-    found = list(table(options))
-    print(f"\n| Trained on | Strange images | `anomaly` | `neg_elbo` | PCA's error | `p_value` < {LEVEL} |")
-    print("|---|---|--:|--:|--:|--:|", *found, sep="\n")
+    torch.manual_seed(0)
+    print(hardware())
+    images = (solar_cells if options.name == "solar" else unpacked)(options.data, options.out / options.name)
+    if options.name == "hands":
+        without_a_sign(images, options.out)
+    else:
+        compare(model(options.out / f"{options.name}-model", images, "defects"), images)

@@ -120,7 +120,7 @@ def test_score_gives_maps_at_each_images_size_and_the_aurocs_of_its_own_table(tr
     assert over_pixels > 0.9
     assert maps.max((1, 2)) == pytest.approx(new.anomaly, rel=0.05)
     from_python = latentry.score(vae, parts / "hole", maps=True)
-    assert np.stack(from_python["map"]) == pytest.approx(maps[holes], rel=0.03)
+    assert np.stack(from_python["map"]) == pytest.approx(maps[holes], rel=1e-3)
 
     command("score", trained / "models/vae", parts / "hole", "--maps", "maps")
     assert len(list(Path("maps").glob("*.npy"))) == BAD
@@ -132,8 +132,11 @@ def test_it_is_served_and_says_that_it_draws_no_images(trained, vae, here):
     assert scores[..., 0, 0] == pytest.approx(latentry.score(vae, images).iloc[:, 1:4].to_numpy(), rel=1e-4)
     assert maps.max((1, 2, 3)) == pytest.approx(scores[:, 1, 0, 0])
     assert "draws no images" in refusal("sample", trained / "models/vae")
+    by_labels = {"selection.rule": "auroc"}
     with pytest.raises(UserError, match="kid needs a model that draws images"):
         latentry.fit(images, "defects", {"evaluate.metrics": ["kid"]})
+    with seeded_backbone(), pytest.raises(UserError, match="auroc needs defects among the validation images"):
+        latentry.fit(np.load(trained / "data/prepared/train.npy"), "defects", SMALL | by_labels)
 
 
 @pytest.mark.slow
@@ -154,8 +157,8 @@ def test_it_is_searched_registered_gated_and_exported(trained, tmp_path, monkeyp
     images = np.load("data/prepared/test.npy")
     expected = latentry.score(latentry.load("models/vae"), images, maps=True)
     found = onnxruntime.InferenceSession("onnx/scorer.onnx").run(None, {"images": images / np.float32(255)})
-    assert found[0] == pytest.approx(expected.anomaly, rel=0.03)
+    assert found[0] == pytest.approx(expected.anomaly, rel=1e-3)
     assert found[1] == pytest.approx(expected.p_value, abs=0.2)
-    assert found[2] == pytest.approx(np.stack(expected["map"]), rel=0.05)
+    assert found[2] == pytest.approx(np.stack(expected["map"]), rel=1e-3)
     monkeypatch.chdir("onnx")
     exec(Path("README.md").read_text().split("```python")[1].split("```")[0])

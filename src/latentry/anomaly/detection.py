@@ -25,7 +25,7 @@ def by_kind(
         return []
     kinds = [(classes[label], labels == label) for label in np.unique(labels[defective])]
     found = [Kind("Good", int((~defective).sum()), float(flagged[~defective].mean()))]
-    for name, own in kinds if len(kinds) == 1 else [("All others", defective), *kinds]:
+    for name, own in kinds if len(kinds) == 1 else [("All kinds", defective), *kinds]:
         values = auroc_values(anomaly[own | ~defective], own[own | ~defective])
         found.append(Kind(name, int(own.sum()), float(flagged[own].mean()), float(values.mean()), stderr(values)))
     return found

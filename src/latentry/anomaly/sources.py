@@ -128,7 +128,7 @@ class Scoring:
         notes = [caveat] if (caveat := self.scorer.caveat(self.level)) else []
         if self.cropped:
             notes.append(
-                f"The model saw only the centre of {self.cropped:,} images: `coverage` gives the share of each. To "
+                f"The model saw only the centre of {self.cropped:,} images: their coverage is below 1. To "
                 "score them whole, give normal images of the same shapes as reference, or train with data.resize "
                 "stretch."
             )

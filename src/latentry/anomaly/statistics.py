@@ -17,7 +17,7 @@ from torch.nn import functional as F
 
 from latentry.components.distributions import PosteriorSample, unvalidated
 from latentry.models.outputs import Outputs
-from latentry.models.patches import patch_errors, quick_precision
+from latentry.models.patches import patch_errors
 from latentry.models.vae import VAE
 
 LARGEST = 1e30  # stands for a value that overflowed
@@ -68,9 +68,8 @@ def explain(vae: VAE, images: np.ndarray, digests: list[int] | None = None) -> E
 
 
 def _of_patches(vae: VAE, x: Tensor, noise: Tensor) -> tuple[Outputs, Tensor, dict[str, Tensor]]:
-    with quick_precision(vae):
-        outputs = vae.outputs(x, noise)
-        errors = patch_errors(vae, outputs.observed, outputs.sample.q.centre)
+    outputs = vae.outputs(x, noise)
+    errors = patch_errors(vae, outputs.observed, outputs.sample.q.centre)
     found = {"neg_elbo": outputs.distortion[0] + outputs.sample.kl, WORST_PATCH: errors.amax((1, 2))}
     return outputs, vae.network.by_pixel(errors, vae.shape[1:]), found
 

@@ -9,6 +9,7 @@ from latentry.config.schema import PROBE, Params
 from latentry.data.split import Split, labels_of
 from latentry.errors import UserError
 from latentry.evaluation.gate import group_means
+from latentry.metrics.auroc import defective_in
 from latentry.metrics.base import Values, measure
 from latentry.metrics.probe import can_probe
 from latentry.metrics.sampling import stderr
@@ -20,6 +21,11 @@ def require_rule_labels(params: Params, train: Split, validation: Split) -> None
         raise UserError(
             f"selection.rule {PROBE} needs labels: two classes or more in training, and validation images of them. "
             "Put the images in a folder for each class, give an array its labels, or choose another rule."
+        )
+    if params.selection.rule == "auroc" and not defective_in(validation).any():
+        raise UserError(
+            "selection.rule auroc needs defects among the validation images, in a class that data.good does not have. "
+            "Add some, or set selection.rule to pasted_auroc."
         )
 
 

@@ -11,7 +11,7 @@ from latentry.data.split import Split, evenly_spaced
 from latentry.metrics.base import Baseline, SplitMetric, Values
 from latentry.metrics.description import Description
 from latentry.metrics.ranking import PixelAuroc, auroc_values
-from latentry.models.patches import patch_errors, quick_precision
+from latentry.models.patches import patch_errors
 from latentry.models.vae import VAE
 
 BANK_PATCHES, BANK_IMAGES = 15_000, 200
@@ -30,6 +30,7 @@ class Auroc(SplitMetric):
     label, higher_is_better, format, judges = "AUROC over images", True, ".3f", "defects"
     further_keys: Mapping[str, Description] = {"pixel_auroc": Description("AUROC over pixels", "", True, ".3f", judges)}
 
+    passes = 1  # for each image, which a progress bar counts once
     bank: Tensor | None = None
 
     def forward(self, vae: VAE, split: Split, train: Split | None) -> Values:
@@ -55,18 +56,14 @@ class Auroc(SplitMetric):
 
     def by_batch(self, vae: VAE, images: np.ndarray, errors: Errors) -> Iterator[tuple[slice, Tensor]]:
         for rows, observed in _observed(vae, images):
-            with quick_precision(vae):
-                found = errors(observed)
-            self.advance(len(found))
-            yield rows, found
+            self.advance(len(observed) // self.passes)
+            yield rows, errors(observed)
 
 
 def _observed(vae: VAE, images: np.ndarray) -> Iterator[tuple[slice, Tensor]]:
     for start in range(0, len(images), vae.batch_size):
         rows = slice(start, start + vae.batch_size)
-        with quick_precision(vae):
-            observed = vae.observed(torch.tensor(images[rows], device=vae.device) / 255)
-        yield rows, observed
+        yield rows, vae.observed(torch.tensor(images[rows], device=vae.device) / 255)
 
 
 def _bank(vae: VAE, images: np.ndarray) -> Tensor:

@@ -16,7 +16,7 @@ MOST_IMAGES = 200
 
 
 class PastedAuroc(Auroc):
-    label = "AUROC on pasted defects"
+    label, passes = "AUROC on pasted defects", 2
     further_keys: Mapping[str, Description] = {}
 
     def values(self, vae: VAE, split: Split, errors: Errors) -> Values:

@@ -12,9 +12,9 @@ from PIL import Image, ImageFilter
 
 from latentry.anomaly.maps import over_image, usual_range
 from latentry.anomaly.sources import Scoring
+from latentry.components.colour import as_rgb
 from latentry.data.preprocessing import Preprocessing
 from latentry.data.statuses import Unreadable
-from latentry.reporting.grids import to_image
 from latentry.reporting.page import inline, write_page
 
 IMAGE_SIDE, MAP_SIDE = 768, 96  # at most, on the page
@@ -50,7 +50,7 @@ def overlay(
     pixels: np.ndarray, values: np.ndarray, how: Preprocessing, limits: tuple[float, float]
 ) -> tuple[str, str, tuple[int, int]]:
     """Return a uint8 image (C, H, W) and its coloured map as data URIs, and its width and height."""
-    image = to_image(torch.tensor(pixels) / 255)
+    image = Image.fromarray(as_rgb(torch.tensor(pixels)).permute(1, 2, 0).numpy())
     image.thumbnail((IMAGE_SIDE, IMAGE_SIDE))
     size = [max(1, side * MAP_SIDE // max(image.size)) for side in image.size[::-1]]
     heat = (over_image(values, how, size) - limits[0]) / (limits[1] - limits[0])
@@ -59,5 +59,5 @@ def overlay(
     coloured = inline(Image.fromarray(colours.astype(np.uint8)).filter(ImageFilter.SMOOTH))
     if max(image.size) <= LOSSLESS_SIDE:
         return inline(image), coloured, image.size
-    image.convert("RGB").save(content := io.BytesIO(), "JPEG", quality=85)  # ten times as quick as WebP
+    image.save(content := io.BytesIO(), "JPEG", quality=85)  # ten times as quick as WebP
     return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}", coloured, image.size
