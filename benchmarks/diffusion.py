@@ -36,7 +36,7 @@ from latentry.training.vae_run import VaeRun
 
 SHORT = {"train.epochs": 1, "train.max_steps": 300, "objective.losses": {}, "selection.rule": "psnr"}
 SHORT |= {"model.width": 12, "model.conditional": False, "train.ema": None, "denoiser.width": 24, "denoiser.steps": 400}
-CHANNELS_AND_BETAS = [(4, 0.5), (16, 0.5), (4, 32), (2, 0.5), (16, 4), (4, 4)]
+CHANNELS_AND_BETAS = [(4, 0.5), (16, 0.5), (4, 32), (2, 0.5), (16, 16)]
 HUES = ("red", "yellow", "green", "cyan", "blue", "magenta")
 
 
@@ -49,30 +49,46 @@ def latents_of(vae, split):
     return {"posteriors": torch.cat([torch.stack([q.mean, q.stddev], 1) for _, q in posteriors(vae, split)])}
 
 
+def mixture_samples(posteriors, count, neighbours=50):
+    """Sample once from each of `count` Gaussians, which have the mean and covariance of a latent's neighbours."""
+    generator = torch.Generator().manual_seed(0)
+    latents = torch.normal(*posteriors.unbind(1), generator=generator).flatten(1)
+    centres = latents[torch.arange(count) * len(latents) // count]
+    near = latents[torch.cdist(centres, latents).topk(neighbours, largest=False).indices]
+    weights = torch.randn(count, neighbours, 1, generator=generator) / (neighbours - 1) ** 0.5
+    return (near.mean(1) + (weights * (near - near.mean(1, keepdim=True))).sum(1)).view(count, *posteriors.shape[2:])
+
+
 def rank(data, out):
     """Train short autoencoders and a short denoiser on each, and score all on validation images."""
     train, validation, kid = data.split("train"), data.split("validation"), SampleKid(MIDPOINTS)
     some, rows = floats(subset(train, MIDPOINTS)["images"]), []
-    print("| Channels | Beta | PSNR | KID of reconstructions | of midpoints | of samples |\n|" + "--:|" * 6)
+    print(
+        "| Channels | Beta | PSNR | KID of reconstructions | of midpoints | of a mixture | of samples |\n|" + "--:|" * 7
+    )
     for channels, beta in CHANNELS_AND_BETAS:
         changes = SHORT | {"model.latent_size": channels, "objective.beta": beta}
         params = config_for(read_params(Path("params.yaml")).replace(changes), data)
         run = VaeRun(params, train, subset(validation, 16))
         list(run.epochs())
         vae = run.finished_model(data)
+        vae.save(out / f"autoencoder-{channels}-{beta}")
         mean, std = (vae.about["latents"][key] for key in ("mean", "std"))
-        plan = DenoiserPlan(params, latents_of(vae, train), latents_of(vae, validation), mean, std, NO_CLASSES)
+        plan = DenoiserPlan(
+            params, latents := latents_of(vae, train), latents_of(vae, validation), mean, std, NO_CLASSES
+        )
         list(TrainingRun([plan], params.seed).epochs())
         plan.denoiser.steps = 16
         with torch.no_grad():
             samples, again = LatentDiffusion(plan.denoiser, vae).sample(MIDPOINTS, 0), vae.reconstruct(some)
             values = [kid.against(again, validation["images"]), MidpointKid()(vae, validation, train)["midpoint_kid"]]
-            values.append(kid.against(samples, validation["images"]))
+            mixed = vae.decode_mean(mixture_samples(latents["posteriors"], MIDPOINTS))
+            values += [kid.against(images, validation["images"]) for images in (mixed, samples)]
         rows.append([float(psnr(some, again).mean()), *(each.mean() for each in values)])
         kids = " | ".join(f"{each.mean():.0f} ± {each.std() / len(each) ** 0.5:.0f}" for each in values)
         print(f"| {channels} | {beta} | {rows[-1][0]:.1f} dB | {kids} |", flush=True)
         image_grid(samples[:12], 12).save(out / f"samples-{channels}-{beta}.png")
-    *measures, truth = np.array(rows).T * [[-1], [1], [1], [1]]
+    *measures, truth = np.array(rows).T * [[-1], [1], [1], [1], [1]]
     print("| Spearman's correlation | |", " | ".join(f"{spearmanr(one, truth)[0]:.2f}" for one in measures), "| |")
 
 
