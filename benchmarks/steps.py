@@ -24,6 +24,7 @@ from latentry.components.features import RESNET, VGG, Features, LpipsDistance
 from latentry.components.losses.distillation import COMPONENTS
 from latentry.config.recipes import recipe_params
 from latentry.config.resolve import resolve
+from latentry.data.prepared import resolve_pixels
 from latentry.models.outputs import precomputed_column
 from latentry.training.vae_run import VaeRun
 
@@ -36,7 +37,7 @@ def loop_for(recipe, images, changes):
     """Return a recipe's loop. It validates on one image, and random numbers stand for the teacher's features."""
     by_elbo = {"selection.rule": "elbo", "selection.kl_budget": None}
     whole = {"train.crop": None} if recipe == "ladder" else {}  # as for any but a few images of this size
-    config = resolve(recipe_params(recipe, by_elbo | whole | changes), images.shape, 1)
+    config = resolve(resolve_pixels(recipe_params(recipe, by_elbo | whole | changes), None), images.shape, 1)
     teacher = np.random.default_rng(0).standard_normal((len(images), COMPONENTS), np.float32)
     train = {"images": images, precomputed_column("distillation"): teacher}
     return VaeRun(config, train, {"images": images[:1]}).loops[0]

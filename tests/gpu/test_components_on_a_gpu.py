@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from small import first_batch, small, stirred, vae_run
+from torch.overrides import TorchFunctionMode
 
 from latentry import diffusion, training
 from latentry.components.distributions import seeded, unvalidated
@@ -97,10 +98,24 @@ def denoiser_of(device="cpu"):
         return Loop(DenoiserPlan(params, data, data, 0.5, 1.0, Classes(("a", "b"), (BATCH, BATCH))), 0)
 
 
+class CpuNoise(TorchFunctionMode):
+    """Take the random numbers within a step from the CPU, since one seed gives a GPU others."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if function in (torch.rand, torch.randn):
+            return function(*args, **kwargs | {"device": "cpu"}).to(kwargs.get("device") or "cpu")
+        if function is torch.Tensor.normal_:
+            return args[0].copy_(torch.randn(args[0].shape))
+        if function is torch.nn.functional.dropout and kwargs["training"]:
+            return args[0] * (torch.rand(args[0].shape) >= kwargs["p"]).to(args[0].device) / (1 - kwargs["p"])
+        return function(*args, **kwargs)
+
+
 def stepped(plan, batch):
     """The metrics of one step, and the gradient of each weight."""
     plan.set_scheduled(plan.schedule(1) | {"learning_rate": 1e-3})
-    with seeded(0, plan.device), unvalidated():
+    with seeded(0, plan.device), unvalidated(), CpuNoise():
         plan.step(batch)
     return plan.take_sums(), [weight.grad.cpu() for one in plan.optimisers for weight in one.weights]
 
