@@ -55,7 +55,7 @@ def loop_for(name, images, changes):
         return steps.loop_for(name, images, changes)
     means = F.interpolate(torch.from_numpy(images) / 255, images.shape[2] // 4)
     data = {"posteriors": torch.stack([means, torch.full_like(means, 0.1)], 1)}
-    length = {"denoiser.steps": changes["train.max_steps"] or 2000}
+    length = {"denoiser.steps": changes["train.max_steps"] or 2 * len(images)}
     params, held_out = (
         recipe_params("latent-diffusion", changes | length),
         {"posteriors": data["posteriors"][:HELD_OUT]},

@@ -154,7 +154,8 @@ def test_it_trains_evaluates_and_samples_as_on_the_cpu(case, gpu, digits):
     splits = (HeldOut(one, split, params, train) for one in (here.vae, vae))
     expected, found = ({k: v or 0 for k, v in one.metrics().items()} for one in splits)
     assert found == pytest.approx(expected, rel=2e-3, abs=2e-3)
-    assert (vae.sample(2, seed=0).cpu() - here.vae.sample(2, seed=0)).abs().mean() < 0.01
+    if not vae.network.patchwise:  # which draws no images
+        assert (vae.sample(2, seed=0).cpu() - here.vae.sample(2, seed=0)).abs().mean() < 0.01
 
 
 @pytest.mark.parametrize("case", TRAINED if torch.cuda.is_available() else ["flips, ema and free bits"])

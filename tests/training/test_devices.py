@@ -40,17 +40,28 @@ def card(monkeypatch):
     return answering
 
 
+EXACT, TF32 = ("highest", False, True), ("high", True, True)
+
+
 def flags():
-    found = devices.set_cuda_flags()
-    devices.set_cuda_flags(found)
-    return found
+    """torch refuses to read these if they disagree with its newer ones."""
+    return torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic
 
 
 def test_auto_takes_a_card_that_works_and_sets_no_flag(card):
     card()
-    with devices.cuda_flags(devices.TF32):
+    with devices.cuda_flags(tf32=True):
         assert describe(pick_device("auto")) == "cuda (GTX 1080)"
-        assert flags() == devices.TF32
+        assert flags() == TF32
+
+
+def test_a_caller_of_torchs_newer_flags_keeps_them():
+    conv, matmul = torch.backends.cudnn.conv, torch.backends.cuda.matmul
+    with devices.cuda_flags():
+        conv.fp32_precision = matmul.fp32_precision = "tf32"
+        with devices.cuda_flags():
+            assert flags() == EXACT
+        assert (conv.fp32_precision, matmul.fp32_precision) == ("tf32", "tf32")
 
 
 @pytest.mark.parametrize(
@@ -86,15 +97,17 @@ def test_auto_is_bfloat16_on_a_card_that_has_it(native, auto, monkeypatch):
     assert precision_on(torch.device("cpu"), "tf32") == "float32"
 
 
-@pytest.mark.parametrize(("precision", "in_steps"), [("bfloat16", devices.TF32), ("float32", devices.EXACT)])
+@pytest.mark.parametrize(("precision", "in_steps"), [("bfloat16", TF32), ("float32", EXACT)])
 def test_only_steps_may_use_tf32_and_the_callers_flags_come_back(precision, in_steps, digits, monkeypatch):
-    seen, theirs = {}, ("tf32", "ieee", False, True)
+    seen, theirs = {}, ("medium", True, False)
     monkeypatch.setattr(VaePlan, "step", lambda *_: seen.update(step=flags()))
     monkeypatch.setattr(VaePlan, "validate", lambda _: seen.update(validation=flags()) or (0, {}))
-    with devices.cuda_flags(theirs):
+    with devices.cuda_flags(tf32=True):
+        torch.set_float32_matmul_precision("medium")
+        torch.backends.cudnn.deterministic = False
         fit(small(train__precision=precision, train__epochs=1), digits[:8], digits[:8])
         assert flags() == theirs
-    assert seen == {"step": in_steps, "validation": devices.EXACT}
+    assert seen == {"step": in_steps, "validation": EXACT}
 
 
 def test_a_run_from_a_card_keeps_its_batch_and_its_steps_on_a_cpu(digits, tmp_path):

@@ -53,7 +53,7 @@ def _seconds_of_a_run(params: Config, data: Prepared) -> float:
     examples = {name: rows[chosen].to(plan.device) for name, rows in plan.data.items()}
     for _ in range(TIMED_STEPS):
         start = time.perf_counter()
-        with cuda_flags(plan.cuda_flags):
+        with cuda_flags(plan.tf32):
             plan.step(plan.batch(examples, torch.Generator(plan.device)))
         plan.take_sums()
         times.append(time.perf_counter() - start)

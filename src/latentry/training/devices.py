@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import torch
 
@@ -73,27 +74,37 @@ def precision_on(device: torch.device, wanted: str = "auto") -> str:
     return "bfloat16" if native else "float32"
 
 
-CudaFlags = tuple[str, str, bool, bool]  # the precision of products and of convolutions; deterministic; benchmark
-EXACT: CudaFlags = ("ieee", "ieee", True, False)  # float32 means float32, and equal params give equal weights
-TF32: CudaFlags = ("tf32", "tf32", True, False)
+def set_cuda_flags(tf32: bool = False) -> None:
+    """Make float32 exact unless `tf32`, and kernels repeatable, for the whole process. Only a stage or command may.
 
-
-def set_cuda_flags(flags: CudaFlags = EXACT) -> CudaFlags:
-    """Set torch's flags for the whole process, as only a stage or a command may. Return those that it had."""
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    before = matmul.fp32_precision, cudnn.conv.fp32_precision, cudnn.deterministic, cudnn.benchmark
-    matmul.fp32_precision, cudnn.conv.fp32_precision, cudnn.deterministic, cudnn.benchmark = flags
-    return before
+    torch has an older and a newer flag for each precision, and raises an error on reading two that disagree.
+    """
+    cudnn = torch.backends.cudnn
+    torch.set_float32_matmul_precision("highest")
+    torch.backends.cuda.matmul.allow_tf32 = cudnn.allow_tf32 = tf32
+    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32" if tf32 else "ieee"
+    cudnn.deterministic, cudnn.benchmark = True, False
 
 
 @contextmanager
-def cuda_flags(flags: CudaFlags = EXACT) -> Iterator[None]:
-    """Set torch's flags within the block, and leave the caller's as they were."""
-    before = set_cuda_flags(flags)
+def cuda_flags(tf32: bool = False) -> Iterator[None]:
+    """Set those flags within the block, and leave the caller's as they were."""
+    cudnn = torch.backends.cudnn
+    operations: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul, cudnn.conv, cudnn.rnn]
+    newer, choice = [one.fp32_precision for one in operations], (cudnn.deterministic, cudnn.benchmark)
+    products, convolutions = "highest", True  # the older flags' defaults, for a caller who has set the newer ones
+    with suppress(RuntimeError):
+        products = torch.get_float32_matmul_precision()
+    with suppress(RuntimeError):
+        convolutions = cudnn.allow_tf32
+    set_cuda_flags(tf32)
     try:
         yield
     finally:
-        set_cuda_flags(before)
+        torch.set_float32_matmul_precision(products)
+        cudnn.allow_tf32, (cudnn.deterministic, cudnn.benchmark) = convolutions, choice
+        for one, precision in zip(operations, newer, strict=True):
+            one.fp32_precision = precision
 
 
 def resident(data: torch.Tensor, device: torch.device) -> torch.Tensor:

@@ -119,7 +119,7 @@ class Loop:
                 data = {name: resident(tensor, self.device) for name, tensor in self.plan.data.items()}
                 while len(self.state.history) < math.ceil(self.steps / self.per_epoch):
                     with unvalidated():
-                        with cuda_flags(self.plan.cuda_flags):
+                        with cuda_flags(self.plan.tf32):
                             self._train_epoch(data, advance)
                         epoch = self._close_epoch()
                     self._save(force=self.state.steps == self.steps)

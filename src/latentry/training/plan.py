@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from latentry.components.features import Features
 from latentry.config.schema import Train
 from latentry.data.batches import Batch
-from latentry.training.devices import EXACT, TF32, memory_advice, pick_device, precision_on
+from latentry.training.devices import memory_advice, pick_device, precision_on
 from latentry.training.optimiser import Optimiser
 from latentry.training.process_group import ProcessGroup
 
@@ -39,7 +39,7 @@ class TrainingPlan:
 
     def start(self) -> None:
         """Go to the device, and make the optimisers."""
-        self.half, self.cuda_flags = self.precision == "bfloat16", EXACT if self.precision == "float32" else TF32
+        self.half, self.tf32 = self.precision == "bfloat16", self.precision != "float32"
         self.autocast = torch.autocast(self.device.type, torch.bfloat16, enabled=self.half, cache_enabled=False)
         with memory_advice():
             self.model.to(self.device)
