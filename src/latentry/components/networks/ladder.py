@@ -52,7 +52,9 @@ FIRST_ERROR = 0.015  # the untrained ladder's, on pixels in [0, 1]
 def _haar(channels: int) -> Tensor:
     """Return an orthonormal basis of 2 x 2 patches, with rows (band, colour) and columns (channel, pixel)."""
     bands = torch.tensor([[1.0, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 1]]) / 2
-    colours = torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]])[:channels, :channels]
+    colours = torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]])
+    if channels != 3:  # the cosine basis, of which those rows are a case
+        colours = torch.cos(torch.pi / channels * torch.outer(torch.arange(channels), torch.arange(channels) + 0.5))
     return torch.einsum("bp,kc->bkcp", bands, F.normalize(colours, dim=1)).reshape(4 * channels, -1)
 
 

@@ -45,9 +45,17 @@ def _bias(layer: nn.Conv2d) -> Tensor:
     return layer.bias.data
 
 
+def _by_colour(values: tuple[float, ...], colours: int) -> list[float]:
+    """Give each colour its value. Bands beyond the third take the last."""
+    return [values[min(colour, len(values) - 1)] for colour in range(colours)]
+
+
 def _typical_scales(level: int, bands: range, colours: int) -> Tensor:
     """Return the scales (coefficients, 1, 1) that bring luma and chroma, coarse and fine, to about one size."""
-    return 1.5**level * torch.tensor([BAND_SCALES[b] * s for b in bands for s in SCALES[:colours]])[:, None, None]
+    return (
+        1.5**level
+        * torch.tensor([BAND_SCALES[b] * s for b in bands for s in _by_colour(SCALES, colours)])[:, None, None]
+    )
 
 
 def slopes(x: Tensor) -> Tensor:
@@ -107,7 +115,7 @@ class Group(nn.Module):
 
         _bias(self.prior).split(2 * self.kinds)[2].copy_(self.typical.flatten().log())
         *_, log_widths, free_log_scales = _bias(self.posterior).split(2 * self.kinds)
-        log_widths.copy_((torch.tensor(WIDTHS[:colours] * len(bands)) / 2**level).log())
+        log_widths.copy_((torch.tensor(_by_colour(WIDTHS, colours) * len(bands)) / 2**level).log())
         free_log_scales.fill_(-0.5)
         nn.init.normal_(self.posterior.weight[tied : self.channels], std=0.3 / math.sqrt(width))
 
