@@ -94,6 +94,8 @@ class VaePlan(TrainingPlan):
         self.waiting = frozenset(name for name in self.starts if values.get(f"{name}_started") == 0)
 
     def warmed_up(self, progress: float) -> bool:
+        if self.vae.network.patchwise:  # its checkpoints differ by less than an AUROC's error, so the last is kept
+            return progress >= 1
         needed = [self.starts.get(loss.name, 0) for loss in losses(self.params) if not loss.cls.dispensable]
         return progress > max([schedules.warmup_end(self.params.objective), *needed])
 
