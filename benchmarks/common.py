@@ -1,4 +1,4 @@
-"""What the benchmarks share. It needs only torch, torchvision and numpy, so that gpu.py runs on a bare machine."""
+"""What the benchmarks share. gpu.py imports it on a machine that has no MLflow, Ray or DVC."""
 
 import platform
 import statistics
@@ -10,27 +10,9 @@ from torch import nn
 from torch.nn import functional as F
 from torchvision import transforms
 
-from latentry.config.schema import Params
+from latentry.config.recipes import recipe_params
 
-# The `reference` recipe, for machines without a YAML reader. A test keeps the two equal.
-REFERENCE = Params().replace(
-    {
-        "data.source": "mnist",
-        "data.pixels": "dynamic",
-        "model.network": "mlp",
-        "model.latent_size": 32,
-        "model.width": 256,
-        "objective.schedule": "constant",
-        "train.epochs": 20,
-        "train.batch_size": 128,
-        "train.optimiser": "adam",
-        "train.learning_rate": 1e-3,
-        "train.rate_schedule": "constant",
-        "train.weight_decay": 0.0,
-        "train.adam_beta2": 0.999,
-        "train.clip_norm": None,
-    }
-)
+REFERENCE = recipe_params("reference", {"data.pixels": "dynamic"})
 
 
 def hardware():

@@ -195,16 +195,6 @@ def test_the_help_names_every_recipe():
     assert [recipe for recipe in RECIPES if recipe not in pipeline.RECIPES] == []
 
 
-def test_the_benchmarks_use_the_reference_recipe(monkeypatch):
-    monkeypatch.syspath_prepend(REPOSITORY / "benchmarks")
-    from common import REFERENCE
-
-    sections = ("data", "model", "objective", "train")
-    recipe = resolve_pixels(read_params(REPOSITORY / "pipelines/reference/params.yaml"), None)
-    defaults = {name: option.default for name, (option, _) in OPTIONS.items()}
-    assert defaults | REFERENCE.flat(*sections) == defaults | recipe.flat(*sections)
-
-
 def test_default_names_follow_the_data_and_the_pixels():
     assert resolve_pixels(Params(), None).model_name == "vae-mnist-sample"
     assert (
