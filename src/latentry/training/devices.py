@@ -79,7 +79,7 @@ def set_cuda_flags(tf32: bool = False) -> None:
 
     torch has an older and a newer flag for each precision, and raises an error on reading two that disagree.
     """
-    cudnn = torch.backends.cudnn
+    cudnn: Any = torch.backends.cudnn
     torch.set_float32_matmul_precision("highest")
     torch.backends.cuda.matmul.allow_tf32 = cudnn.allow_tf32 = tf32
     cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32" if tf32 else "ieee"
@@ -89,8 +89,9 @@ def set_cuda_flags(tf32: bool = False) -> None:
 @contextmanager
 def cuda_flags(tf32: bool = False) -> Iterator[None]:
     """Set those flags within the block, and leave the caller's as they were."""
-    cudnn = torch.backends.cudnn
-    operations: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul, cudnn.conv, cudnn.rnn]
+    cudnn: Any = torch.backends.cudnn
+    mkldnn: Any = torch.backends.mkldnn
+    operations = [torch.backends.cuda.matmul, mkldnn.matmul, cudnn.conv, cudnn.rnn]
     newer, choice = [one.fp32_precision for one in operations], (cudnn.deterministic, cudnn.benchmark)
     products, convolutions = "highest", True  # the older flags' defaults, for a caller who has set the newer ones
     with suppress(RuntimeError):
