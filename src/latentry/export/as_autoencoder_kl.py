@@ -53,7 +53,7 @@ def _copy_levels(small: Any, conv_in: Any, full_levels: Any, paired_width: int) 
     first, *levels, _ = small
     _write(conv_in, first.weight, first.bias, CONSTANT)
     for level, full_level in zip(levels, full_levels, strict=True):
-        blocks = [layer for layer in level if isinstance(layer, Block)]
+        blocks: list[Any] = [layer for layer in level if isinstance(layer, Block)]
         width = blocks[0].conv1.in_channels
         paired = width == paired_width
         if (shortcut := full_level.resnets[0].conv_shortcut) is not None:
