@@ -32,7 +32,7 @@ objective:
   beta: [4.0, 1.0, 16.0]     # The weight of the KL term. Metrics are always at weight 1.
   schedule: [linear, cyclical] # How that weight rises from 0: constant, linear, sigmoid or cyclical.
   warmup: 0.1                # The rise takes this share of the run, or of each cycle.
-  losses: {feature-matching: 1, projected-gan: 0.25, distillation: 2} # Extra loss terms and their weights, such as {l1: 1, my_losses:Smoothness: 0.1}.
+  losses: {feature-matching: 1, projected-gan: 0.25, distillation: 1} # Extra loss terms and their weights, such as {l1: 1, my_losses:Smoothness: 0.1}.
 
 train:
   epochs: null               # The run ends at the first of epochs, max_steps and budget. null sets no limit.

@@ -58,11 +58,11 @@ def test_a_precomputed_column_is_cached_for_the_same_images(feature_networks, da
 
 def test_the_teacher_sees_a_bounded_number_of_images(feature_networks, monkeypatch):
     monkeypatch.setattr(distillation, "MOST_IMAGES", 4)
-    loss = distillation.Distillation((2,), 10)
+    loss = distillation.Distillation((1, 32, 32), (2,), 10)
     targets = loss.precompute(torch.rand(10, 1, 8, 8).split(4))
     assert targets.any(1).nonzero().flatten().tolist() == [0, 3, 6, 9]
     posterior = torch.distributions.Normal(torch.zeros(10, 2), 1)
-    assert loss(torch.rand(10, 1, 8, 8), posterior.mean, targets, lambda _: posterior).sum().item() == pytest.approx(12)
+    assert loss(torch.rand(10, 1, 8, 8), posterior.mean, targets, lambda _: posterior).sum().item() == pytest.approx(24)
 
 
 def test_a_view_is_near_its_image_or_its_mirror_image():

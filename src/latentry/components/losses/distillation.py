@@ -11,9 +11,11 @@ from torch.nn import functional as F
 from latentry.components.base import zeroed
 from latentry.components.dinov2 import DINOV2, Dinov2
 from latentry.components.losses.base import Loss
+from latentry.config.schema import Shape
 
 COMPONENTS = 64  # of the teacher's features, by PCA
 MOST_IMAGES = 5000  # that the teacher sees, since it costs as much as ten steps on an image
+NOMINAL_SIDE = 64  # the term grows with an image's side, not its area, since the latent does not grow at all
 VIEW_SHARE = 0.75  # of the term. On the image's own latent alone, the encoder would learn the training images by heart
 SHIFT, SMALLEST_SCALE, LARGEST_SCALE = 0.1, 0.85, 1.05  # of a view, as shares of the half side and of the side
 
@@ -26,10 +28,11 @@ class Distillation(Loss):
 
     needs, per_value, downloads = ("network.vector", "posterior.real"), True, (DINOV2,)
 
-    def __init__(self, latent_shape: tuple[int, ...], dataset_size: int) -> None:
+    def __init__(self, image_shape: Shape, latent_shape: tuple[int, ...], dataset_size: int) -> None:
         super().__init__()
         self.head = zeroed(nn.Linear(math.prod(latent_shape), COMPONENTS))
         self.stride, self.dataset_size = math.ceil(dataset_size / MOST_IMAGES), dataset_size
+        self.scale = NOMINAL_SIDE / math.sqrt(image_shape[1] * image_shape[2])
 
     def precompute(self, batches: Iterable[Tensor]) -> Tensor:
         """Return the principal components, with a mean variance of 1. An image that is passed over gets zeros."""
@@ -52,7 +55,7 @@ class Distillation(Loss):
             (self.head(z).float() - precomputed).square().mean(1)
             for z in (latents, encoder(random_views(images)).rsample())
         )
-        return own.lerp(viewed, VIEW_SHARE) * precomputed.any(1) * self.stride
+        return own.lerp(viewed, VIEW_SHARE) * precomputed.any(1) * (self.stride * self.scale)
 
 
 def random_views(images: Tensor) -> Tensor:

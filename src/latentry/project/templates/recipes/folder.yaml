@@ -7,7 +7,7 @@ model.sampler: flow-matching
 objective.beta: [4.0, 1.0, 16.0]
 objective.schedule: [linear, cyclical]
 objective.warmup: 0.1
-objective.losses: {feature-matching: 1, projected-gan: 0.25, distillation: 2}
+objective.losses: {feature-matching: 1, projected-gan: 0.25, distillation: 1}
 train.epochs: null
 train.max_steps: 3000
 train.batch_size: 16
