@@ -35,8 +35,8 @@ TOLERANCE_HELP = "In the metric's units. By default from the seed noise, or else
 
 app = typer.Typer()
 RECIPES = (
-    "quickstart, reference, mnist, rate-distortion, folder, ladder, cifar10, latent-diffusion, kl-f8, "
-    "fine-tune-decoder, mnist-best, collapse or vq-vae."
+    "quickstart, folder, ladder, defects, latent-diffusion, kl-f8, fine-tune-decoder, cifar10, reference, mnist, "
+    "mnist-best, rate-distortion, collapse or vq-vae."
 )
 diffusion = typer.Typer(help="The further stages of the latent-diffusion recipe.", no_args_is_help=True)
 app.add_typer(diffusion, name="diffusion")
