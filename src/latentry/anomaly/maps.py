@@ -22,7 +22,7 @@ def over_image(values: np.ndarray, preprocessing: Preprocessing, size: Sequence[
     right, bottom = max(round(kept[2]), left + 1), max(round(kept[3]), top + 1)
     whole = np.full(size, np.nan, np.float32)
     own = Image.fromarray(values).crop(filled)
-    whole[top:bottom, left:right] = own.resize((right - left, bottom - top), Image.Resampling.BILINEAR)
+    whole[top:bottom, left:right] = np.asarray(own.resize((right - left, bottom - top), Image.Resampling.BILINEAR))
     return whole
 
 

@@ -24,6 +24,9 @@ def inspection(
     for split, names in paths.items():
         images = data.split(split)["images"][scores[f"{split}_index"]]
         _, maps, rows = explain(vae, images)
-        found = zip(names, *scorer(rows)[1:], images, maps.numpy(force=True), strict=True)
-        cards[split] = [Card(*one, *overlay(image, values, how, limits)) for *one, image, values in found]
+        _, anomaly, p_value = scorer(rows)
+        cards[split] = [
+            Card(name, anomaly[row], p_value[row], *overlay(images[row], maps[row].numpy(force=True), how, limits))
+            for row, name in enumerate(names)
+        ]
     return {"cards": cards, "level": LEVEL, "caveat": scorer.caveat()}
