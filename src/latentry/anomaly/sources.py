@@ -110,7 +110,8 @@ class Scoring:
         return [one for _, _, one in sorted(self._strangest, reverse=True)]
 
     def summary(self) -> str:
-        by_chance = self.scored * self.scorer.false_alarms(self.level)
+        if not (by_chance := self.scored * self.scorer.false_alarms(self.level)):
+            return f"Scored {self.scored:,} images, but the reference is too small to flag any. Go by their ranking."
         return (
             f"{len(self.flagged):,} of {self.scored:,} images are flagged (p_value < {self.level:g}). "
             f"If all were normal, about {by_chance:,.{0 if by_chance >= 1 else 2}f} would be by chance."
