@@ -8,7 +8,8 @@ import typer
 from latentry.errors import UserError
 
 MODEL_HELP = "A saved model's folder, NAME@ALIAS or NAME/VERSION."
-IMAGES_HELP = "Image files, or a folder, zip, array file or data set's name."
+IMAGES_HELP = "Image files, or anything that data.source takes."
+Source = Annotated[str, typer.Argument(help="An image file, or anything that data.source takes.")]
 Model = Annotated[str, typer.Argument(help=MODEL_HELP)]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="Where to write. No other file there is overwritten.")]
 Grid = Annotated[Path, typer.Option("--out", "-o", help="The PNG to write.")]
@@ -126,7 +127,7 @@ def interpolate(
 @app.command()
 def score(
     model: Model,
-    source: Annotated[str, typer.Argument(help="An image, folder, zip, array file or data set's name.")],
+    source: Source,
     out: Annotated[Path, typer.Option("--out", "-o", help="The CSV. The page goes beside it.")] = Path("scores.csv"),
     reference: Annotated[
         str | None, typer.Option(metavar="IMAGES", help="Normal held-out images, in place of the model's own.")
@@ -146,7 +147,7 @@ def score(
 @app.command()
 def encode(
     model: Model,
-    source: Annotated[str, typer.Argument(help="An image, folder, zip, array file or data set's name.")],
+    source: Source,
     folder: Folder,
     parquet: Annotated[
         bool, typer.Option("--parquet", help="Also write a table of path, label and embedding.")
