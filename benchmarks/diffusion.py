@@ -24,7 +24,7 @@ from latentry.diffusion.denoiser import LatentDiffusion
 from latentry.diffusion.plan import DenoiserPlan
 from latentry.export.as_autoencoder_kl import as_autoencoder_kl
 from latentry.export.diffusers import export_cost
-from latentry.metrics.midpoint_kid import MIDPOINTS, MidpointKid
+from latentry.metrics.mixture_kid import SAMPLES, MixtureKid
 from latentry.metrics.psnr import psnr
 from latentry.metrics.sample_kid import SampleKid
 from latentry.metrics.sampling import posteriors
@@ -49,20 +49,18 @@ def latents_of(vae, split):
     return {"posteriors": torch.cat([torch.stack([q.mean, q.stddev], 1) for _, q in posteriors(vae, split)])}
 
 
-def mixture_samples(posteriors, count, neighbours=50):
-    """Sample once from each of `count` Gaussians, which have the mean and covariance of a latent's neighbours."""
-    generator = torch.Generator().manual_seed(0)
-    latents = torch.normal(*posteriors.unbind(1), generator=generator).flatten(1)
-    centres = latents[torch.arange(count) * len(latents) // count]
-    near = latents[torch.cdist(centres, latents).topk(neighbours, largest=False).indices]
-    weights = torch.randn(count, neighbours, 1, generator=generator) / (neighbours - 1) ** 0.5
-    return (near.mean(1) + (weights * (near - near.mean(1, keepdim=True))).sum(1)).view(count, *posteriors.shape[2:])
+def midpoints(vae, train, among=600):
+    """Decode the point halfway from each of some latents to its nearest neighbour."""
+    latents = latents_of(vae, subset(train, among))["posteriors"][:, 0]
+    rows = torch.linspace(0, len(latents) - 1, SAMPLES).round().long()
+    nearest = torch.cdist(latents[rows].flatten(1), latents.flatten(1)).topk(2, largest=False).indices[:, 1]
+    return vae.decode_mean((latents[rows] + latents[nearest]) / 2)
 
 
 def rank(data, out):
     """Train short autoencoders and a short denoiser on each, and score all on validation images."""
-    train, validation, kid = data.split("train"), data.split("validation"), SampleKid(MIDPOINTS)
-    some, rows = floats(subset(train, MIDPOINTS)["images"]), []
+    train, validation, kid = data.split("train"), data.split("validation"), SampleKid(SAMPLES)
+    some, rows = floats(subset(train, SAMPLES)["images"]), []
     print(
         "| Channels | Beta | PSNR | KID of reconstructions | of midpoints | of a mixture | of samples |\n|" + "--:|" * 7
     )
@@ -74,16 +72,13 @@ def rank(data, out):
         vae = run.finished_model(data)
         vae.save(out / f"autoencoder-{channels}-{beta}")
         mean, std = (vae.about["latents"][key] for key in ("mean", "std"))
-        plan = DenoiserPlan(
-            params, latents := latents_of(vae, train), latents_of(vae, validation), mean, std, NO_CLASSES
-        )
+        plan = DenoiserPlan(params, latents_of(vae, train), latents_of(vae, validation), mean, std, NO_CLASSES)
         list(TrainingRun([plan], params.seed).epochs())
         plan.denoiser.steps = 16
         with torch.no_grad():
-            samples, again = LatentDiffusion(plan.denoiser, vae).sample(MIDPOINTS, 0), vae.reconstruct(some)
-            values = [kid.against(again, validation["images"]), MidpointKid()(vae, validation, train)["midpoint_kid"]]
-            mixed = vae.decode_mean(mixture_samples(latents["posteriors"], MIDPOINTS))
-            values += [kid.against(images, validation["images"]) for images in (mixed, samples)]
+            samples, again = LatentDiffusion(plan.denoiser, vae).sample(SAMPLES, 0), vae.reconstruct(some)
+            values = [kid.against(images, validation["images"]) for images in (again, midpoints(vae, train), samples)]
+            values.insert(2, MixtureKid()(vae, validation, train)["mixture_kid"])
         rows.append([float(psnr(some, again).mean()), *(each.mean() for each in values)])
         kids = " | ".join(f"{each.mean():.0f} ± {each.std() / len(each) ** 0.5:.0f}" for each in values)
         print(f"| {channels} | {beta} | {rows[-1][0]:.1f} dB | {kids} |", flush=True)

@@ -57,7 +57,7 @@ train_2d:
   steps: 300                 # A small model for the report's 2-D plots trains this long. 0 plots the real model.
 
 selection:
-  rule: midpoint_kid         # What ranks models: elbo, nll, distortion or a metric. auto follows the objective.
+  rule: mixture_kid          # What ranks models: elbo, nll, distortion or a metric. auto follows the objective.
 
 tune:
   trials: 0                  # The search tries this many choices. auto follows the budget, and 0 skips the search.

@@ -13,7 +13,7 @@ from latentry.evaluation.pretrained import PretrainedAutoencoder
 from latentry.evaluation.recommendation import recommendations
 from latentry.evaluation.references import most_detailed
 from latentry.evaluation.verdict import verdict
-from latentry.metrics.midpoint_kid import midpoints
+from latentry.metrics.mixture_kid import sample_neighbourhoods
 from latentry.metrics.pca import PCA
 from latentry.record import Record
 
@@ -122,6 +122,10 @@ def test_the_recommendation_follows_validation_images(psnr, lpips, latent, choic
     assert found["choice"] == choice and words in found["reason"]
 
 
-def test_a_midpoint_lies_halfway_to_the_nearest_other_latent():
-    latents = torch.tensor([0.0, 10, 2, 7]).view(4, 1, 1, 1)
-    assert midpoints(latents, torch.tensor([3, 0])).flatten().tolist() == [8.5, 1]
+def test_a_neighbourhoods_samples_have_its_mean_and_covariance():
+    generator = torch.Generator().manual_seed(0)
+    near = torch.randn(50, 2, generator=generator) @ torch.tensor([[1.0, 0.5], [0, 2]]) + 3
+    latents = torch.cat([near, near + 100]).view(100, 2, 1, 1)
+    sampled = sample_neighbourhoods(latents, torch.zeros(5000, dtype=torch.long), generator).flatten(1)
+    torch.testing.assert_close(sampled.mean(0), near.mean(0), atol=0.1, rtol=0)
+    torch.testing.assert_close(sampled.T.cov(), near.T.cov(), atol=0.1, rtol=0.05)

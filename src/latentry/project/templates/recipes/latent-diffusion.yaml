@@ -21,7 +21,7 @@ train.weight_decay: 0.01
 train.crop: 48
 train.flip: true
 train_2d.steps: 300
-selection.rule: midpoint_kid
+selection.rule: mixture_kid
 tune.trials: 0
 evaluate.elbo_samples: 1
 evaluate.nll_samples: 2
