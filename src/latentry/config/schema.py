@@ -23,6 +23,11 @@ REMOVED: dict[str, tuple[tuple[Any, ...], str]] = {
     "generate.frechet": ((False,), "Set generate.kid"),
     "tune.space": (({}, None), "Write each list in its param's own place"),
 }
+# The params that release 0.3.0 lacked and that decide weights. At its default, each does what that release did.
+ADDED = (
+    *("data.resize", "data.exclude", "data.good"),
+    *("model.sampler", "objective.reconstruction_weight", "train.gpu_scale"),
+)
 
 
 def _name_of(component: Any) -> Any:
@@ -356,3 +361,9 @@ def _require_own_section(name: str, content: Any, file: Mapping[str, Any]) -> No
         same_keys = set(content) & set(getattr(field.annotation, "model_fields", ()))
         if not field.exclude and ((likeness >= 0.7 and same_keys) or (likeness >= 0.8 and ours not in file)):
             raise UserError(f"{name} is not a param. The nearest is {ours}. If the section is your own, rename it.")
+
+
+def without_added_defaults(values: dict[str, Any]) -> dict[str, Any]:
+    """Drop the ADDED params that are at their defaults, so that a fingerprint stays what it was before them."""
+    defaults = Params().flat()
+    return {name: value for name, value in values.items() if name not in ADDED or value != defaults[name]}

@@ -11,7 +11,7 @@ import numpy as np
 
 from latentry import fileio
 from latentry.config.imports import code_of
-from latentry.config.schema import Params
+from latentry.config.schema import Params, without_added_defaults
 from latentry.data.catalogue import CATALOGUE
 from latentry.data.layout import split_of
 from latentry.data.location import file_digests, find, fingerprint_of, is_path, locate, search
@@ -27,7 +27,6 @@ SET_ASIDE = paths.CHECKPOINTS / "fetched"  # since DVC deletes data/fetched befo
 DRAWN = Path("data/drawn-splits.json")  # which git tracks, so that every clone draws the same splits
 MEMO = paths.CHECKPOINTS / "source.json"
 NOTE = paths.FETCHED_FROM.name
-SINCE_0_3 = ("data.resize", "data.exclude", "data.good")  # at their defaults, these leave a fingerprint as it was
 WRITTEN = (
     *(paths.FETCHED, paths.PREPARED, paths.LATENTS, paths.FIGURES, paths.DIFFUSION),
     *(paths.MODEL, paths.MODEL_2D, paths.SEARCH, paths.AUTOENCODER, paths.DENOISER),
@@ -84,11 +83,8 @@ def keep_for_fetch(params: Params, fingerprint: str) -> None:
 
 def fetch_settings(params: Params) -> dict[str, Any]:
     """Return the params that decide what `fetch` writes, as JSON gives them back."""
-    values, defaults = params.flat("data"), Params().flat("data")
+    values = without_added_defaults(params.flat("data"))
     del values["data.pixels"]
-    for name in SINCE_0_3:
-        if values.get(name) == defaults.get(name):
-            values.pop(name, None)
     return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
 
 

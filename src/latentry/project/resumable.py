@@ -15,15 +15,13 @@ from typing import Any
 from latentry import fileio
 from latentry.config.components import known_options
 from latentry.config.file import read_params
-from latentry.config.schema import Params
+from latentry.config.schema import Params, without_added_defaults
 from latentry.console import say
 from latentry.project import paths
 from latentry.project.fingerprints import results_version, users_fingerprint
 from latentry.project.inputs import as_trained
 
 HOW_COMPUTED = ("train.accumulate", "train.workers", "train.device", "train.cuda_graph")
-# Each at its default.
-NEW_SINCE_0_3 = (("model.sampler", "prior"), ("objective.reconstruction_weight", 1), ("train.gpu_scale", 1))
 KEPT_UNFINISHED, KEPT_FINISHED = 2, 1  # runs of a stage, besides its current one
 
 
@@ -99,7 +97,7 @@ def _carry_over(
 ) -> None:
     """Give a run of release 0.3.0 the `wanted` inputs, if that release would have fingerprinted them as it did."""
     params = as_trained(read_params(paths.PARAMS))
-    then = {name: value for name, value in values.items() if (name, value) not in NEW_SINCE_0_3}
+    then = without_added_defaults(values)
     if "train.crop" in values:
         then["objective.perceptual"] = then.pop("objective.losses.perceptual", 0.0)
         if stage != "train_2d" and params.train.crop == "auto":

@@ -17,7 +17,7 @@ import numpy as np
 from latentry import fileio
 from latentry.config.file import read_params
 from latentry.config.resolve import ORIGIN, replaced_by_parent, require_parents_pixels, with_parents_model
-from latentry.config.schema import Params
+from latentry.config.schema import Params, without_added_defaults
 from latentry.config.space import searched
 from latentry.config.validation import flatten
 from latentry.data import location
@@ -32,7 +32,6 @@ from latentry.record import show
 from latentry.tracking.locate import resolved
 
 DECIDING = ("seed", "data", "model", "objective", "train", "selection", "tune")
-ADDED_SINCE_0_3 = ("model.sampler", "objective.reconstruction_weight", "data.resize", "data.exclude", "data.good")
 
 
 def settle_parent(need_files: bool = True) -> None:
@@ -73,7 +72,7 @@ def _training_fingerprints(params: Params) -> tuple[str, str]:
     del values["data.source"]
     defaults = Params().flat()  # left out, so that a param that a later release adds changes no fingerprint
     changed = {name: value for name, value in values.items() if name not in defaults or value != defaults[name]}
-    earlier = {name: value for name, value in values.items() if name not in ADDED_SINCE_0_3}
+    earlier = without_added_defaults(values)
     earlier |= {"objective.perceptual": 0.0} | dict(flatten(params.space, "tune.space."))
     return fileio.digest([training_params(changed, params), searched(params), images]), fileio.digest([earlier, images])
 
