@@ -14,7 +14,6 @@ data:
   good: auto                 # Only these classes are trained on, and the others are defects. auto goes by their names.
 
 checks:
-  min_images: 20             # The pipeline stops on fewer images than this.
   max_unreadable_share: 0.05 # The pipeline stops if a larger share of the files cannot be read.
   max_class_ratio: null      # A class over this many times the size of another gives a warning. null allows any.
 

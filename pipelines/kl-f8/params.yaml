@@ -13,7 +13,6 @@ data:
   crops: auto                # Training also sees this many crops of each larger image. It may be auto.
 
 checks:
-  min_images: 20             # The pipeline stops on fewer images than this.
   max_unreadable_share: 0.05 # The pipeline stops if a larger share of the files cannot be read.
 
 model:                       # A component of your own is named module:Class, and its options go here too.

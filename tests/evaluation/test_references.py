@@ -70,9 +70,9 @@ def test_offline_the_default_model_names_the_one_param_that_needs_no_download(no
     assert latentry("check") == ""
 
 
-def test_fit_says_what_it_downloads_before_it_reads_an_image(no_network, capsys):
+def test_fit_says_what_it_downloads_before_it_trains(no_network, capsys, digits):
     with pytest.raises(UserError, match=r"lpips out of .*selection\.rule"):
-        package.fit("no such folder", params={"selection.rule": "lpips", "objective.losses": {}})
+        package.fit(digits[:30], params={"selection.rule": "lpips", "objective.losses": {}})
     assert "Downloading timm/vgg16.tv_in1k (553 MB)" in capsys.readouterr().err
 
 

@@ -18,7 +18,7 @@ RECIPES = tuple(sorted(file.name.removesuffix(".yaml") for file in (TEMPLATES / 
 # A new params.yaml has these, the params that its recipe or its user set, and the options of its components.
 ALWAYS_WRITTEN = {
     "data": ("source", "pixels", "size", "resize", "channels", "crops"),
-    "checks": ("min_images", "max_unreadable_share"),
+    "checks": ("max_unreadable_share",),
     "model": ("network", "latent_size", "width", "likelihood", "posterior", "prior", "sampler", "conditional"),
     "objective": ("beta", "schedule", "warmup", "losses"),
     "train": (
