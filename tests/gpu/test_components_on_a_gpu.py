@@ -34,7 +34,12 @@ TINY |= {"train.batch_size": BATCH, "train.epochs": 1, "evaluate.elbo_samples": 
 COMPANIONS = [
     {"data.pixels": pixels} | model
     for model, pixels in product(
-        [{}, {"model.network": "conv-grid"}, {"model.network": "conv-grid", "model.posterior": "codebook"}],
+        [
+            {},
+            {"model.network": "conv-grid"},
+            {"model.network": "conv-grid", "model.posterior": "codebook"},
+            {"model.network": "patch-features"},
+        ],
         ["dynamic", "levels"],
     )
 ]
