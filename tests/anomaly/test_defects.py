@@ -20,6 +20,7 @@ import latentry
 from latentry.components.hub import HubNetwork
 from latentry.components.networks.patch_features import BACKBONE
 from latentry.errors import UserError
+from latentry.evaluation.comparisons import comparisons
 from latentry.evaluation.protocol import make_protocol, mismatch
 from latentry.project.init import init
 from latentry.tracking.serving import Served
@@ -99,6 +100,9 @@ def test_it_trains_on_good_images_alone_and_the_report_says_what_it_finds(traine
     assert len(vae.reference) == ((manifest.split == "validation") & (manifest.label == "good")).sum()
     assert metrics["test"]["auroc"] == pytest.approx(metrics["defects"]["test"][1]["auroc"], abs=0.01)
     assert min(metrics["test"]["auroc"], metrics["baselines"]["nearest_patches"]["test_auroc"]) > 0.9
+    counts = {one.metric: one.images for one in comparisons(metrics, "test")}
+    tested = manifest.label[manifest.split == "test"]
+    assert counts == {"pasted_auroc": (tested == "good").sum(), "auroc": len(tested), "pixel_auroc": len(tested)}
     assert metrics["verdict"]["state"] == "inconclusive"
     of_pixels = metrics["protocol"] | make_protocol("levels", "density", vae.shape, {"validation": "", "test": ""})
     assert "measure: density of ResNet-18 features" in mismatch(metrics["protocol"], of_pixels)

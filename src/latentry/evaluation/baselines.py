@@ -31,14 +31,16 @@ Baselines = dict[str, dict[str, Any]]
 def beside(theirs: Values, ours: Values, split: str) -> dict[str, Any]:
     """Return a baseline's keys for one split: its metrics, the model's of those that it has, and their differences.
 
-    `difference_stderr` is that of the baseline's first metric.
+    `difference_stderr` and `images` are those of the baseline's first metric. A metric with one value is of all images.
     """
     shared = [key for key in theirs if key in ours]
     found = means_and_errors(theirs | {f"model_{key}": ours[key] for key in shared})
     found |= {f"{key}_difference_stderr": stderr(ours[key] - theirs[key]) for key in shared}
     if shared:
         found["difference_stderr"] = found[f"{shared[0]}_difference_stderr"]
-    found["images"] = len(next(iter(theirs.values())))
+    found["images"], most = len(next(iter(theirs.values()))), max(map(len, theirs.values()))
+    counts = {f"{key}_images": len(each) if len(each) > 1 else most for key, each in theirs.items()}
+    found |= {key: count for key, count in counts.items() if count != found["images"]}
     return {PREFIXES[split] + key: value for key, value in found.items()}
 
 

@@ -104,7 +104,7 @@ def comparisons(metrics: Mapping[str, Any], split: str = "validation") -> list[C
                     baseline=values[prefix + key],
                     model=values.get(f"{prefix}model_{key}"),
                     stderr=values.get(f"{prefix}{key}_difference_stderr", values.get(f"{prefix}difference_stderr")),
-                    images=values[f"{prefix}images"],
+                    images=values.get(f"{prefix}{key}_images", values[f"{prefix}images"]),
                     components=values.get("components", 0),
                     is_rival=name == "pca" if is_reference else name != FLOOR,
                 )
