@@ -7,7 +7,7 @@ repeated. Every number is of the test split.
 
 import argparse
 import json
-import resource
+import os
 import subprocess
 import time
 from itertools import pairwise
@@ -37,13 +37,8 @@ JUDGE_STEPS, JUDGE_BATCH, JUDGED = 800, 32, 1000
 COLUMNS = 16
 
 
-def core_seconds():
-    used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return used.ru_utime + used.ru_stime
-
-
 def finished_project(name, options):
-    """Run the pipeline unless that is done, and return its folder and its core-minutes."""
+    """Run the pipeline unless that is done, and return its folder, its minutes and the cores that it could use."""
     folder, (source, size) = options.out / "-".join([name, *options.set]), SOURCES[name]
     if not folder.exists():
         settings = [f"data.source={(options.data / source).resolve()}", f"data.size={size or 'null'}", *options.set]
@@ -51,10 +46,10 @@ def finished_project(name, options):
             ["latentry", "init", folder, "--recipe", "folder", *(f"--set={s}" for s in settings)], check=True
         )
     if not (cost := folder / "cost.json").exists():
-        start, before = time.perf_counter(), core_seconds()
+        start = time.perf_counter()
         subprocess.run(["dvc", "repro"], cwd=folder, check=True)
-        cost.write_text(json.dumps([(core_seconds() - before) / 60, (time.perf_counter() - start) / 60]))
-    return folder, json.loads(cost.read_text())[0]
+        cost.write_text(json.dumps([(time.perf_counter() - start) / 60, len(os.sched_getaffinity(0))]))
+    return folder, *json.loads(cost.read_text())
 
 
 def draw(vae, test, file):
@@ -101,11 +96,11 @@ def kid(metric, samples, images):
 
 @torch.no_grad()
 def report(name, options):
-    folder, minutes = finished_project(name, options)
+    folder, minutes, cores = finished_project(name, options)
     vae, data = latentry.load(folder / "models/vae"), Prepared.open(folder / "data/prepared")
     metrics, test = json.loads((folder / "reports/metrics.json").read_text()), data.split("test")["images"]
     draw(vae, torch.tensor(test) / 255, folder / "samples.png")
-    print(f"\n{folder.name}: {len(test):,} test images, {minutes:.1f} core-minutes. {hardware()}")
+    print(f"\n{folder.name}: {len(test):,} test images, {minutes:.1f} minutes on {cores} cores. {hardware()}")
     for key, value in metrics["test"].items():
         if key.startswith(("sample", "probe_acc", "nearest", "neighbour", "psnr")) and value is not None:
             print(f"  {key}: {value:.3f}")
@@ -119,9 +114,9 @@ def report(name, options):
         print("  samples given their class: {:.1%}, real images: {:.1%}".format(*class_accuracies(vae, data)))
     if options.pythae:
         metric = SampleKid()
-        samples = pythae_samples(data.split("train")["images"], minutes, metric.sample_count)
+        samples = pythae_samples(data.split("train")["images"], minutes * cores, metric.sample_count)
         image_grid(samples[: 4 * COLUMNS], COLUMNS).save(folder / "pythae.png")
-        print(f"  Pythae, trained for {minutes:.1f} core-minutes: sample_kid {kid(metric, samples, test)}")
+        print(f"  Pythae, trained for {minutes * cores:.1f} core-minutes: sample_kid {kid(metric, samples, test)}")
 
 
 if __name__ == "__main__":
