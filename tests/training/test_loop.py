@@ -276,8 +276,6 @@ def test_muons_way_for_wide_matrices_gives_the_plain_iterations_result(rank):
     matrices = F.normalize(matrices * torch.randn(2, 32, 1).exp(), dim=(1, 2))
     exact = iterate(matrices.double())
     assert torch.allclose(orthogonalise(matrices).double(), exact, atol=1e-4)
-    errors = [(way(matrices.bfloat16()) - exact).norm() for way in (orthogonalise, iterate)]
-    assert errors[0] <= 1.5 * errors[1]
 
 
 def test_muon_stays_bounded_in_bfloat16_when_a_few_rows_hold_the_gradient():

@@ -5,7 +5,6 @@ The update is scaled to the size of Adam's (Liu et al. 2025), so that the two sh
 """
 
 from collections.abc import Sequence
-from functools import reduce
 
 import torch
 from torch import Tensor
@@ -30,9 +29,8 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT).mT
     x = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-7)
-    if x.shape[2] >= WIDE * x.shape[1]:
-        # In longer groups of iterations, rounding errors would grow without bound.
-        return reduce(_through_gram, (2, 2, 1) if x.dtype == torch.bfloat16 else (3, 2), x)
+    if x.dtype == torch.float32 and x.shape[2] >= WIDE * x.shape[1]:
+        return _through_gram(_through_gram(x, ITERATIONS - 2), 2)  # all at once, rounding errors would grow too far
     return iterate(x)
 
 
