@@ -26,19 +26,15 @@ from latentry.components.priors.standard import Standard
 timm.create_model, HubNetwork.folder = _small_network, lambda self: Path(self.name)
 
 
-def note(module, inputs):
+def noted(self, images, side, class_tokens=Dinov2._class_tokens):
     with open(os.environ["SEEN_BY_DINOV2"], "a") as file:
-        for image in (inputs[0] * 255).round().byte().numpy():
+        for image in (images[:, :1] * 255).round().byte().numpy():
             print(os.getpid(), hashlib.sha256(image.tobytes()).hexdigest(), file=file)
-
-
-def construct(self, construct=Dinov2.__init__):
-    construct(self)
-    self.register_forward_pre_hook(note)
+    return class_tokens(self, images, side)
 
 
 if not hasattr(Dinov2, "noted"):
-    Dinov2.__init__, Dinov2.noted = construct, True
+    Dinov2._class_tokens, Dinov2.noted = noted, True
 
 
 class Prior(Standard):
@@ -47,7 +43,6 @@ class Prior(Standard):
 
 
 def test_trials_are_ranked_by_their_samples_and_share_the_real_images_features(digits, here):
-
     toy = ("model.width=4", "train.max_steps=18", "train.batch_size=8", "data.size=12", "model.prior=stand_ins:Prior")
     search = ("model.latent_size=[4, 2, 8]", "objective.beta=[4, 1]", "tune.trials=auto", "tune.budget=1.2")
     make_project(here, digits[:160], *toy, *search, recipe="folder")
