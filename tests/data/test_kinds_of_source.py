@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 import tarfile
 import zipfile
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, chdir, closing
 from pathlib import Path
 
 import datasets
@@ -196,6 +196,32 @@ def test_globs_and_exclude(source, exclude, expected, here):
     assert sorted(Path(path).name for path in found.paths()) == sorted(expected)
     assert source.notes[-1] == "Warning: 'drafts' in data.exclude matches no file."
     assert sum("data.exclude" in note for note in source.notes) == 1
+
+
+@pytest.mark.parametrize("store", ["", "file://"])
+def test_a_gap_in_a_range_of_shards_is_refused(store, here):
+    for number in (0, 2):
+        tar(f"shard-{number}.tar", dict(list(FILES.items())[number::4]))
+    with pytest.raises(UserError, match=r"names 3 files, and lacks 1, such as shard-1\.tar"):
+        fetched(f"{store}{here}/shard-{{0..2}}.tar")
+    assert len(fetched(f"{store}{here}/shard-{{0..2}}.tar", exclude=("shard-1.tar",))[0].rows) == 20
+
+
+@pytest.mark.parametrize("source", ["set", "set/metadata.csv"])
+def test_headers_as_people_type_them_are_found_and_the_others_are_named(source, here):
+    rows = [f"{name},{label},{number // 4}" for number, (name, label, _) in enumerate(ROWS)]
+    write(FILES | {"metadata.csv": "\n".join(["File Name,Lable,Patient ID", *rows])}, Path("set"))
+    with ExitStack() as stack:
+        opened = open_source(source, stack)
+        assert [item.group for item in opened.items] == [str(number // 4) for number in range(len(ROWS))]
+    assert "Read groups from metadata.csv. Not used: 'Lable'." in opened.notes[-1]
+
+
+def test_a_command_leaves_out_what_the_project_excludes_from_its_source(here):
+    write(TREE, Path("set"))
+    latentry("init", "project", "--set", "data.source=set", "--set", "data.exclude=[train]")
+    with chdir("project"), ExitStack() as stack:
+        assert open_images("../set", stack).count == 6
 
 
 def test_a_glob_watches_only_its_files(here):

@@ -42,7 +42,8 @@ def select_reader(name: str, options: Mapping[str, Any] = {}) -> SourceReader:
         return Remote(name, exclude, options.get("columns") or {}, partial(_path_reader, options))
     if is_path(name):
         path, glob = locate(name)
-        return _path_reader(options, path, Selection(glob, exclude))
+        (selection := Selection(glob, exclude)).require_range(lambda file: (path / file).exists(), name)
+        return _path_reader(options, path, selection)
     reader = Named(name) if name in CATALOGUE else SelectedComponent.of("source", name, options).build()
     reader.selection = Selection(exclude=exclude)
     return reader
@@ -82,17 +83,15 @@ def survey(reader: SourceReader, stack: ExitStack) -> Source:
 
 def open_images(name: str, stack: ExitStack) -> Source:
     """Open a source, or one image file."""
-    return image_source(name) if _is_image_file(name) else open_source(name, stack, _projects_columns(name))
+    return image_source(name) if _is_image_file(name) else open_source(name, stack, _projects_options(name))
 
 
-def _projects_columns(name: str) -> dict[str, Any]:
-    """Return the project's `data.columns` if `name` is its source, so that a command reads that as `fetch` does."""
+def _projects_options(name: str) -> dict[str, Any]:
+    """Return the project's columns and exclusions if `name` is its source, to read it as `fetch` does."""
     with suppress(UserError):  # this is no project
         data = read_params((home := project_folder()) / "params.yaml").data.model_dump()
-        if data.get("columns") and (
-            name == data["source"] or Path(name).resolve() == (home / data["source"]).resolve()
-        ):
-            return {"columns": data["columns"]}
+        if name == data["source"] or Path(name).resolve() == (home / data["source"]).resolve():
+            return {key: data[key] for key in ("columns", "exclude") if data.get(key)}
     return {}
 
 

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,8 @@ class Remote(SourceReader):
                 "Set TMPDIR to a folder with room."
             )
         paths = sorted(self.files)
+        for folder in {_copy_of(path, scratch).parent for path in paths}:  # not every store makes them
+            folder.mkdir(parents=True, exist_ok=True)
         with self._reported(), progress("Downloading", total=len(paths), unit=" files") as bar:
             for start in range(0, len(paths), FILES_AT_ONCE):
                 some = paths[start : start + FILES_AT_ONCE]
@@ -74,12 +77,14 @@ class Remote(SourceReader):
         }
         if not any(self.selection.matches(names[path]) for path in taken):
             raise FileNotFoundError
+        present = {part for name in names.values() for part in accumulate(name.split("/"), posixpath.join)}
+        self.selection.require_range(present.__contains__, self.url)
         return taken
 
     def _listed_by_table(self, columns: Columns) -> dict[str, dict[str, Any]]:
         folder, name = posixpath.split(self.root)
         paths = set()
-        for number, row in enumerate(read_table(self.store.cat_file(self.root), name, columns), 1):
+        for number, row in enumerate(read_table(self.store.cat_file(self.root), name, columns).rows, 1):
             path = posixpath.normpath(posixpath.join(folder, row["image"]))
             if row["image"].startswith("/") or path.startswith(".."):
                 raise UserError(f"Row {number:,} of {self.url} names a file outside its store. Give a relative path.")

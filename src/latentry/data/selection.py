@@ -1,12 +1,13 @@
 """Choose among a source's files, by a glob in `data.source` and by `data.exclude`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
 from fsspec.utils import glob_translate
 
 from latentry.data.statuses import describes_images
+from latentry.errors import UserError
 
 MAGIC = re.compile(r"[*?\[{]")
 
@@ -35,6 +36,16 @@ class Selection:
     def takes(self, name: str) -> bool:
         """Say whether a file is read. Captions and metadata files need not match the glob that their images do."""
         return (self.matches(name) or describes_images(name)) and not self.excludes(name)
+
+    def require_range(self, exists: Callable[[str], bool], source: str) -> None:
+        """Refuse a gap in a plain range, such as `{000..099}.tar`, since that names each of its files."""
+        if not MAGIC.search(re.sub(r"\{\d+\.\.\d+\}", "", self.glob)) and len(self._globs) > 1:
+            missing = [name for name in self._globs if not (exists(name) or self.excludes(name))]
+            if missing:
+                raise UserError(
+                    f"{source} names {len(self._globs):,} files, and lacks {len(missing):,}, such as {missing[0]}. "
+                    "Restore them, or write * in place of the range."
+                )
 
     def enters(self, folder: str) -> bool:
         """Say whether a folder can hold a file that is taken."""

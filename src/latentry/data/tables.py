@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, NamedTuple
 
 from latentry.data.records import source_of_records
 from latentry.data.selection import Selection
@@ -19,6 +19,7 @@ from latentry.errors import UserError
 
 Columns = Mapping[Literal["image", "label", "split", "group", "caption"], str | None]  # `data.columns`
 CAPTION_BYTES = 1 << 16
+MOST_NAMED = 8  # of the columns that are not used
 USUAL_NAMES = {
     "image": ("file_name", "filename", "image", "img", "path", "image_path", "file_path", "filepath", "file"),
     "label": ("label", "class", "category"),
@@ -29,23 +30,32 @@ USUAL_NAMES = {
 
 
 def find_columns(header: Iterable[str], columns: Columns, table: str, required: bool = True) -> dict[str, str]:
-    """Return the name of the column in each role: as `columns` says, or else a usual one. Case does not matter."""
-    names, found = {name.strip().lower(): name for name in header}, {}
+    """Return the name of the column in each role: as `columns` says, or else a usual one."""
+    names, found = {_plain(name): name for name in header}, {}
     chosen = {str(role): name for role, name in columns.items()}
     for role, usual in USUAL_NAMES.items():
         wanted = [chosen[role]] if role in chosen else list(usual)
-        if matches := [names[name.lower()] for name in wanted if name and name.lower() in names]:
+        if matches := [names[_plain(name)] for name in wanted if name and _plain(name) in names]:
             found[role] = matches[0]
         elif required and (chosen.get(role) or role == "image"):
             raise UserError(
-                f"{table} has no column {chosen.get(role, 'for the images')}. Its columns are {list(names)}. "
-                f"Name one in data.columns, as {{{role}: NAME}}."
+                f"{table} has no column {chosen.get(role, 'for the images')}. Its columns are "
+                f"{[name.strip().lower() for name in names.values()]}. Name one in data.columns, as {{{role}: NAME}}."
             )
     return found
 
 
-def read_table(content: bytes, name: str, columns: Columns) -> list[dict[str, Any]]:
-    """Return a table's rows, with a key for each role that it has a column for."""
+def _plain(name: str) -> str:
+    """Drop the case and the breaks between words, so that `Patient ID` is `patient_id`."""
+    return re.sub(r"[\s_-]", "", name.lower())
+
+
+class ReadTable(NamedTuple):
+    rows: list[dict[str, Any]]  # with a key for each role that the table has a column for
+    note: str  # which tells the user what was read from it
+
+
+def read_table(content: bytes, name: str, columns: Columns) -> ReadTable:
     try:
         text = content.decode("utf-8-sig")
         if suffix(name) == ".jsonl":
@@ -56,12 +66,14 @@ def read_table(content: bytes, name: str, columns: Columns) -> list[dict[str, An
             rows = [row for row in reader if any(row.values())]
     except (UnicodeError, csv.Error):
         raise UserError(f"{name} is not a table in UTF-8. Save it as CSV UTF-8.") from None
-    found = find_columns(dict.fromkeys(key for row in rows for key in row if key), columns, name)
+    header = dict.fromkeys(key for row in rows for key in row if key)
+    found = find_columns(header, columns, name)
     for number, row in enumerate(rows, 1):
         if not (isinstance(file := row.get(found["image"]), str) and file.strip() and "\0" not in file):
             raise UserError(f"Row {number:,} of {name} names no file under {found['image']}. Fill it in, or remove it.")
         row[found["image"]] = posixpath.normpath(file.strip().replace("\\", "/"))
-    return [{role: row.get(column) for role, column in found.items()} for row in rows]
+    by_role = [{role: row.get(column) for role, column in found.items()} for row in rows]
+    return ReadTable(by_role, _summary(name, header, found))
 
 
 def _json_row(line: str, number: int, name: str) -> dict[str, Any]:
@@ -86,7 +98,7 @@ def source_of_files(
         if is_metadata(name):
             try:
                 with files[name]() as file:
-                    rows = read_table(file.read(), name, columns)
+                    rows, note = read_table(file.read(), name, columns)
             except (UserError, Unreadable) as fault:
                 if columns:
                     raise UserError(str(fault)) from None
@@ -94,9 +106,9 @@ def source_of_files(
                 continue
             by_path = {posixpath.normpath(posixpath.join(posixpath.dirname(name), row["image"])): row for row in rows}
             described |= by_path
-            notes.append(
-                _summary(name, rows[0], [path for path in by_path if path not in files and selection.takes(path)])
-            )
+            if missing := [path for path in by_path if path not in files and selection.takes(path)]:
+                note += f" {len(missing):,} of its rows name no file, such as {missing[0]}."
+            notes.append(note)
     captions = {name[:-4]: name for name in files if suffix(name) == ".txt" and columns.get("caption", True)}
     records = []
     for name, opener in files.items():
@@ -119,10 +131,10 @@ def read_caption(content: bytes) -> str:
     return "" if re.fullmatch(r"(\d+( [-\d.e]+){4,}\n)+", f"{text}\n") else text
 
 
-def _summary(name: str, row: dict[str, Any], missing: list[str]) -> str:
-    roles = " and ".join(f"{role}s" for role in USUAL_NAMES if role != "image" and role in row)
-    if not roles:
-        return f"{name} has no column of labels or splits. To use one, name it in data.columns, as {{label: NAME}}."
-    if missing:
-        return f"Read {roles} from {name}. {len(missing):,} of its rows name no file, such as {missing[0]}."
-    return f"Read {roles} from {name}."
+def _summary(name: str, header: Iterable[str], found: Mapping[str, str]) -> str:
+    roles = " and ".join(f"{role}s" for role in found if role != "image")
+    said = f"Read {roles} from {name}." if roles else f"{name} has no column of labels or splits."
+    if unused := [column for column in header if column not in found.values()]:
+        listed = ", ".join(map(repr, unused[:MOST_NAMED])) + ", ..." * (len(unused) > MOST_NAMED)
+        said += f" Not used: {listed}. To use a column, name it in data.columns, as {{label: NAME}} or {{group: NAME}}."
+    return said
