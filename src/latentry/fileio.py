@@ -128,7 +128,4 @@ def new_result(path: Path, *beside: Path, known: Mapping[str, str] | None = None
 
 def _require_free(paths: list[Path]) -> None:
     for path in filter(os.path.lexists, paths):
-        raise UserError(
-            f"{path} already exists, and was edited or is not latentry's, so replacing it could lose your work. "
-            "Move it, or write elsewhere."
-        )
+        raise UserError(f"{path} already exists, and replacing it could lose your work. Move it, or write elsewhere.")

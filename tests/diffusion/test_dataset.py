@@ -63,6 +63,8 @@ def test_latents_from_an_export_decode_with_its_original(images, here):
     (here / "vae/latentry.json").unlink()  # as in anyone's AutoencoderKL
     latentry("encode", "vae", "images.csv", "other", "--dataset")
     assert read("other/latents.json")["scaling_factor"] == read("vae/config.json")["scaling_factor"]
+    assert "without --dataset" in refusal("decode", MODEL, "other", "again")
+    assert "only `encode` takes that" in refusal("decode", "vae", "larger", "again")
 
 
 @pytest.mark.parametrize(

@@ -69,6 +69,8 @@ def test_the_denoiser_is_tied_to_its_autoencoder_and_samples(project):
     assert champion(project, "digits-denoiser").tags["autoencoder"] == "models:/digits/1"
     latentry("sample", "digits-denoiser@champion", "-n", 1)
     assert Image.open("samples.png").size == (44, 36)
+    latentry("sample", "-n", 1, "-o", "bare.png")
+    assert Image.open("bare.png").tobytes() == Image.open("samples.png").tobytes()
     (model := load_any(project / "models/denoiser")).save("again")
     model.sampler.steps = (again := load_any(project / "again")).sampler.steps = 2
     assert torch.equal(again.sample(2, 0), model.sample(2, 0))

@@ -11,6 +11,7 @@ MODEL_HELP = "A saved model's folder, NAME@ALIAS or NAME/VERSION."
 IMAGES_HELP = "Image files, or anything that data.source takes."
 Source = Annotated[str, typer.Argument(help="An image file, or anything that data.source takes.")]
 Model = Annotated[str, typer.Argument(help=MODEL_HELP)]
+OwnModel = Annotated[str | None, typer.Argument(help=f"{MODEL_HELP} By default, models/denoiser, or else models/vae.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="Where to write. No other file there is overwritten.")]
 Grid = Annotated[Path, typer.Option("--out", "-o", help="The PNG to write.")]
 Count = Annotated[int, typer.Option("--count", "-n", min=1, max=1024, help="How many images.")]
@@ -73,7 +74,7 @@ def pull(
 
 @app.command()
 def sample(
-    model: Model = "models/vae",
+    model: OwnModel = None,
     out: Grid = Path("samples.png"),
     count: Count = 64,
     seed: Seed = 0,
@@ -109,7 +110,7 @@ def reconstruct(
 
 @app.command()
 def interpolate(
-    model: Model = "models/vae",
+    model: OwnModel = None,
     images: Annotated[list[str] | None, typer.Argument(help="Two image files. By default, two samples.")] = None,
     out: Annotated[Path, typer.Option("--out", "-o", help="A PNG for a row, or a GIF.")] = Path("interpolation.png"),
     steps: Annotated[int | None, typer.Option(min=2, max=256, help="12 in a PNG and 36 in a GIF by default.")] = None,

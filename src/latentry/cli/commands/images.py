@@ -17,11 +17,14 @@ from latentry.data.preprocessing import Preprocessing
 from latentry.diffusion.denoiser import load_any
 from latentry.errors import UserError
 from latentry.export.animation import FRAMES, OVERSAMPLING, eased, write_gif
+from latentry.export.diffusers import autoencoder_folder
 from latentry.export.image_files import save_image, with_alpha
 from latentry.export.latents import LATENTS, decoded_images
 from latentry.fileio import new_files, new_result
 from latentry.models import interpolation
+from latentry.models.folder import CONFIG
 from latentry.models.vae import VAE
+from latentry.project import paths
 from latentry.project.device import project_device
 from latentry.reporting.grids import image_grid, pairs_in_rows, to_image
 from latentry.tracking.locate import model_folder
@@ -31,7 +34,7 @@ STEPS_IN_A_ROW = 12
 
 
 def sample(
-    model: str,
+    model: str | None,
     out: Path,
     count: int,
     seed: int,
@@ -42,7 +45,7 @@ def sample(
 ) -> None:
     _require_suffix(out, ".png")
     with new_result(out) as draft:
-        vae = open_model(model, trust)
+        vae = open_model(model or _projects_model(), trust)
         if guidance is not None:
             if vae.sampler is None or not (hasattr(vae.sampler, "guidance") and vae.sample_classes):
                 raise UserError("--guidance is for a conditional denoiser, and this model is not one. Leave it out.")
@@ -89,7 +92,7 @@ def _pairs_at_own_size(vae: VAE, sources: list[str], count: int, label: str | No
 
 @torch.no_grad()
 def interpolate(
-    model: str,
+    model: str | None,
     sources: list[str],
     out: Path,
     steps: int | None,
@@ -101,7 +104,7 @@ def interpolate(
     animated = _require_suffix(out, ".png", ".gif") == ".gif"
     steps = steps or (FRAMES if animated else STEPS_IN_A_ROW)
     with new_result(out) as draft:
-        vae = open_model(model, trust)
+        vae = open_model(model or _projects_model(), trust)
         if sources:
             x, labels = _read(vae, sources, 3, label)
             if len(x) != 2:
@@ -125,6 +128,8 @@ def interpolate(
 
 def decode_latents(model: str, latents: Path, out: Path, label: str | None, trust: bool) -> None:
     vae = open_model(model, trust)
+    if any(latents.glob("*.parquet")) and not any((latents / name).exists() for name in (LATENTS, Path(LATENTS).stem)):
+        raise UserError(f"{latents} has only Parquet files. To decode, encode without --dataset or --no-latents.")
     count, images = decoded_images(vae, latents / LATENTS if latents.is_dir() else latents, label)
     with new_files(out) as draft:
         for row, image in enumerate(progress("Decoding", images, count, " images")):
@@ -134,10 +139,17 @@ def decode_latents(model: str, latents: Path, out: Path, label: str | None, trus
 
 def open_model(model: str, trust: bool) -> VAE:
     """Load a model onto the project's device, with a progress bar for the tiles of a large image."""
+    if autoencoder_folder(Path(model).expanduser()):
+        raise UserError(f"{model} is for diffusers, and only `encode` takes that. Give the model it was pulled from.")
     with model_folder(model) as folder:
         vae = load_any(folder, trust).to(project_device())
     vae.tiling.watch = lambda tiles: progress("Tiles", tiles, unit=" tiles")
     return vae
+
+
+def _projects_model() -> str:
+    """Return the project's denoiser if it has one, since the prior of an autoencoder for diffusion samples noise."""
+    return str(paths.DENOISER if (paths.DENOISER / CONFIG).exists() else paths.MODEL)
 
 
 def keeps_size(vae: VAE, asked: bool | None) -> bool:
