@@ -33,21 +33,20 @@ objective:
   beta: 0.5                  # The weight of the KL term. Metrics are always at weight 1.
   schedule: linear           # How that weight rises from 0: constant, linear, sigmoid or cyclical.
   warmup: 0.1                # The rise takes this share of the run, or of each cycle.
-  losses: {l1: 25, feature-matching: 1, projected-gan: 0.1, lpips: 20} # Extra loss terms and their weights, such as {l1: 1, my_losses:Smoothness: 0.1}.
-  lpips_start: 0.74          # This share of the run passes before lpips joins the loss.
-  lpips_depth: 3             # lpips uses this many blocks of VGG-16: 5 is as published, and 3 takes half the time.
+  losses: {l1: 25, feature-matching: 0.3, projected-gan: 0.5, lpips: 70} # Extra loss terms and their weights, such as {l1: 1, my_losses:Smoothness: 0.1}.
+  lpips_start: 0.65          # This share of the run passes before lpips joins the loss.
+  lpips_depth: 4             # lpips uses this many blocks of VGG-16: 5 is as published, and 3 takes half the time.
 
 train:
   epochs: null               # The run ends at the first of epochs, max_steps and budget. null sets no limit.
-  max_steps: 4400            # The run takes at most this many steps.
-  batch_size: 8              # null takes about 16,000 pixels, so that a step costs the same at any size.
-  gpu_scale: 16              # On a CUDA GPU, each step takes this many times as many images, to fill the card.
+  max_steps: 5600            # The run takes at most this many steps.
+  batch_size: 5              # null takes about 16,000 pixels, so that a step costs the same at any size.
+  gpu_scale: 24              # On a CUDA GPU, each step takes this many times as many images, to fill the card.
   optimiser: muon            # It is muon (for hidden layers, with Adam for the rest) or adam.
   learning_rate: 3e-3        # The learning rate at the peak of its schedule.
   weight_decay: 0.01         # It acts on every parameter that has two or more axes.
   ema: null                  # The decay of an average of the weights, which is kept if it validates better.
-  crop: 48                   # The side of random training crops. auto crops large images, if the model takes crops.
-  flip: true                 # true flips images left to right at random.
+  crop: 64                   # The side of random training crops. auto crops large images, if the model takes crops.
   init_from: null            # Training goes on from this saved model, a folder or NAME@ALIAS, with its `model` params.
   device: auto               # It is cpu, cuda or mps. auto takes CUDA, then Apple's GPU, then the CPU.
   precision: auto            # It is float32, tf32 or bfloat16, for training alone. auto is bfloat16 where hardware has it.
@@ -56,7 +55,7 @@ train_2d:
   steps: 300                 # A small model for the report's 2-D plots trains this long. 0 plots the real model.
 
 selection:
-  rule: mixture_kid          # What ranks models: elbo, nll, distortion or a metric. auto follows the objective.
+  rule: auto                 # What ranks models: elbo, nll, distortion or a metric. auto follows the objective.
 
 tune:
   trials: 0                  # The search tries this many choices. auto follows the budget, and 0 skips the search.
@@ -74,7 +73,7 @@ registry:
 
 denoiser:
   width: 32                  # The transformer has four attention heads of this width.
-  steps: 3000                # The denoiser trains for this many steps.
+  steps: 6000                # The denoiser trains for this many steps.
 
 generate:
   steps: 25                  # A sample is denoised in this many steps.
