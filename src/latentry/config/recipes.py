@@ -10,6 +10,7 @@ from latentry.config.components import components, option_values
 from latentry.config.file import dump_with_comments, load_with_comments, load_yaml, parse
 from latentry.config.resolve import resolve_rule
 from latentry.config.schema import Params, with_changes
+from latentry.config.validation import set_dotted
 from latentry.errors import UserError
 
 TEMPLATES = files("latentry") / "project" / "templates"
@@ -67,13 +68,7 @@ def _text(changes: Mapping[str, Any], in_use: Mapping[str, Any]) -> str:
         if not values[section]:
             del values[section]
     for name, value in {**in_use, **changes}.items():
-        *sections, key = name.split(".", 2 if name.startswith("objective.losses.") else -1)
-        place = values
-        for section in sections:
-            if not isinstance(place.get(section), dict):
-                place[section] = {}
-            place = place[section]
-        place[key] = value
+        set_dotted(values, name, value)
     return dump_with_comments(values).rstrip() + "\n"
 
 

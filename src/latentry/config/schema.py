@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from latentry.config.validation import Section, flatten, hints, unknown, validated
+from latentry.config.validation import Section, flatten, hints, set_dotted, unknown, validated
 from latentry.errors import UserError
 
 MAX_EPOCHS, MAX_STEPS = 100_000, 100_000_000
@@ -326,18 +326,11 @@ class Config(Params):
 def with_changes(values: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """Set dotted names in the plain `values` of every section."""
     for name, value in changes.items():
-        loss = re.fullmatch(r"(objective\.losses)\.(.+)", name)  # a module's name can have dots
-        *sections, key = [*loss[1].split("."), loss[2]] if loss else name.split(".")
-        if not sections and isinstance(values.get(key), dict):
+        if isinstance(values.get(name), dict):
             raise UserError(f"{name} is a section. Name each of its params, as in {name}.KEY.")
-        if (sections or [key])[0] not in values:
+        if name.partition(".")[0] not in values:
             raise unknown(name, hints(Params))
-        place = values
-        for section in sections:
-            if not isinstance(place.get(section), dict):
-                place[section] = {}
-            place = place[section]
-        place[key] = value
+        set_dotted(values, name, value)
     return values
 
 

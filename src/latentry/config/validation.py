@@ -84,6 +84,16 @@ def unknown(name: str, known: Iterable[str]) -> UserError:
     return UserError(f"{name} is not a param. The nearest is {nearest}.")
 
 
+def set_dotted(values: dict[str, Any], name: str, value: Any) -> None:
+    """Set a value in nested mappings by its dotted name. The name of a loss term's module can have dots of its own."""
+    *sections, key = name.split(".", 2 if name.startswith("objective.losses.") else -1)
+    for section in sections:
+        if not isinstance(values.get(section), dict):
+            values[section] = {}
+        values = values[section]
+    values[key] = value
+
+
 def flatten(values: Mapping[str, Any], where: str = "") -> Iterator[tuple[str, Any]]:
     """Yield the leaves of nested mappings as (dotted name, value)."""
     for key, value in values.items():
