@@ -75,8 +75,8 @@ def test_its_interrupted_training_is_resumed(made, old):
 def test_todays_training_gives_its_weights(old):
     """If this fails, raise the results versions of tune and train."""
     first = safetensors.numpy.load_file(old / "models/vae/model.safetensors")
-    with contextlib.chdir(old):
-        stages("upgrade", "train")
+    for stage in ("upgrade", "train"):  # in processes of their own, since rounding follows the number of threads
+        shell(old, "latentry", stage)
     again = safetensors.numpy.load_file(old / "models/vae/model.safetensors")
     assert all(np.array_equal(again[name], tensor) for name, tensor in first.items())
 
