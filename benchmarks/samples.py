@@ -8,6 +8,7 @@ repeated. Every number is of the test split.
 import argparse
 import json
 import os
+import re
 import subprocess
 import time
 from itertools import pairwise
@@ -39,7 +40,8 @@ COLUMNS = 16
 
 def finished_project(name, options):
     """Run the pipeline unless that is done, and return its folder, its minutes and the cores that it could use."""
-    folder, (source, size) = options.out / "-".join([name, *options.set]), SOURCES[name]
+    source, size = SOURCES[name]
+    folder = options.out / re.sub(r"[{}]", "_", "-".join([name, *options.set]))  # DVC fails on braces in a path
     if not folder.exists():
         settings = [f"data.source={(options.data / source).resolve()}", f"data.size={size or 'null'}", *options.set]
         subprocess.run(
