@@ -29,10 +29,10 @@ def environments(scratch):
 
 
 def repro(project, variables, settings):
-    """Return the seconds of each stage, of the whole and of CPU time, and the model's score."""
+    """Return the seconds of each stage and of the whole, and the model's score."""
     options = {"env": os.environ | variables, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     subprocess.run(["latentry", "init", project, *(f"--set={one}" for one in settings)], check=True, **options)
-    before, marks, lines = os.times(), [("DVC's start", time.perf_counter())], []
+    marks, lines = [("DVC's start", time.perf_counter())], []
     with subprocess.Popen(["dvc", "repro"], cwd=project, **options) as dvc:
         for line in dvc.stdout:
             lines.append(line)
@@ -41,9 +41,8 @@ def repro(project, variables, settings):
     marks.append(("", time.perf_counter()))
     if dvc.returncode:
         raise SystemExit(f"dvc repro failed:\n{''.join(lines)}")
-    after = os.times()
     seconds = {stage: end - start for (stage, start), (_, end) in itertools.pairwise(marks)}
-    seconds |= {"**In all**": marks[-1][1] - marks[0][1], "CPU time": sum(after[2:4]) - sum(before[2:4])}
+    seconds |= {"**In all**": marks[-1][1] - marks[0][1]}
     nats = json.loads((project / "reports/metrics.json").read_text())["validation"]["neg_elbo"]
     return seconds | {"Validation negative ELBO, in nats": nats}
 
