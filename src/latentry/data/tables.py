@@ -21,7 +21,7 @@ Columns = Mapping[Literal["image", "label", "split", "group", "caption"], str | 
 CAPTION_BYTES = 1 << 16
 MOST_NAMED = 8  # of the columns that are not used
 USUAL_NAMES = {
-    "image": ("file_name", "filename", "image", "img", "path", "image_path", "file_path", "filepath", "file"),
+    "image": ("file_name", "image", "img", "path", "image_path", "file_path", "file"),
     "label": ("label", "class", "category"),
     "split": ("split",),
     "group": ("group", "group_id", "patient", "patient_id"),
