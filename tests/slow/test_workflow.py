@@ -117,7 +117,10 @@ def test_renewed_requirements_name_this_latentry_and_keep_the_users_lines(earlie
     assert path.read_text() == f"scipy\n./vendor/{wheel.name}[diffusion]\nlatentry-plugin\n"
 
 
-def test_the_requirements_install_this_latentry(tmp_path):
+def test_the_requirements_install_this_latentry(tmp_path, tmp_path_factory, monkeypatch):
+    (leftover := tmp_path_factory.mktemp("src") / "latentry.egg-info").mkdir()  # as an editable install leaves it
+    (leftover / "PKG-INFO").write_text("Metadata-Version: 2.1\nName: latentry\nVersion: 0.4.0\n")
+    monkeypatch.syspath_prepend(leftover.parent)
     latentry("init", tmp_path, "--recipe", "latent-diffusion")
     shell(tmp_path, "git", "clone", ".", "clone")
     options = ("--no-deps", "--no-index", "--target", site := tmp_path / "site")

@@ -46,7 +46,8 @@ def renew_requirements(project: Path) -> bool:
 
 def _wheel() -> bytes:
     """Zip the package with its metadata. The same code gives the same bytes, so git sees no change."""
-    installed = metadata.distribution("latentry")
+    # An editable install also leaves src/latentry.egg-info, which has other files and may come first on the path.
+    installed = next(one for one in metadata.distributions(name="latentry") if one.read_text("METADATA"))
     info = f"latentry-{installed.version}.dist-info"
     files = {
         file.relative_to(paths.PACKAGE.parent).as_posix(): file.read_bytes()
