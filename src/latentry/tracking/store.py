@@ -5,6 +5,7 @@ import re
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
@@ -22,6 +23,7 @@ from mlflow.store.entities import PagedList
 from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.rest_utils import http_request
 from requests import RequestException
+from sqlalchemy import Engine, event
 from sqlalchemy.exc import SQLAlchemyError
 
 from latentry import fileio
@@ -181,13 +183,28 @@ def _prepare(place: Address, database: Path, create: bool) -> None:
 
 
 def _create(database: Path) -> None:
-    """Make a store under another name first, since one whose making was cut short cannot be opened."""
+    """Make a store under another name first, since one whose making was cut short cannot be opened.
+
+    It goes to the disk once, at the end. Waiting for the disk after each of MLflow's migrations takes seconds.
+    """
     draft = database.with_name(f"{database.name}.{os.getpid()}.new")
     for path in database.parent.iterdir():
         if re.fullmatch(rf"{re.escape(database.name)}\.\d+\.new(-journal)?", path.name):
             path.unlink()
     draft.touch()
-    MlflowClient(sqlite_uri(draft), sqlite_uri(draft)).search_registered_models()
+
+    def without_syncing(connection: Any, _: object) -> None:
+        if threading.current_thread() is maker:  # another thread's databases are not ours to change
+            connection.execute("PRAGMA synchronous = OFF")
+
+    maker = threading.current_thread()
+    event.listen(Engine, "connect", without_syncing)
+    try:
+        MlflowClient(sqlite_uri(draft), sqlite_uri(draft)).search_registered_models()
+    finally:
+        event.remove(Engine, "connect", without_syncing)
+    with draft.open("r+b") as file:
+        os.fsync(file.fileno())
     draft.replace(database)
 
 
