@@ -32,6 +32,7 @@ objective:
   schedule: [linear, cyclical] # How that weight rises from 0: constant, linear, sigmoid or cyclical.
   warmup: 0.1                # The rise takes this share of the run, or of each cycle.
   losses: {feature-matching: 1, projected-gan: 0.25, distillation: 1} # Extra loss terms and their weights, such as {l1: 1, my_losses:Smoothness: 0.1}.
+  features_start: 0.25       # This share of the run passes before feature-matching joins. projected-gan joins a little later.
 
 train:
   epochs: null               # The run ends at the first of epochs, max_steps and budget. null sets no limit.

@@ -33,17 +33,18 @@ objective:
   beta: 0.5                  # The weight of the KL term. Metrics are always at weight 1.
   schedule: linear           # How that weight rises from 0: constant, linear, sigmoid or cyclical.
   warmup: 0.1                # The rise takes this share of the run, or of each cycle.
-  losses: {l1: 25, feature-matching: 0.3, projected-gan: 0.5, lpips: 70} # Extra loss terms and their weights, such as {l1: 1, my_losses:Smoothness: 0.1}.
-  lpips_start: 0.65          # This share of the run passes before lpips joins the loss.
+  losses: {l1: 10, feature-matching: 0.1, projected-gan: 0.1, lpips: 30} # Extra loss terms and their weights, such as {l1: 1, my_losses:Smoothness: 0.1}.
+  features_start: 0.75       # This share of the run passes before feature-matching joins. projected-gan joins a little later.
+  lpips_start: 0.75          # This share of the run passes before lpips joins the loss.
   lpips_depth: 4             # lpips uses this many blocks of VGG-16: 5 is as published, and 3 takes half the time.
 
 train:
   epochs: null               # The run ends at the first of epochs, max_steps and budget. null sets no limit.
-  max_steps: 5600            # The run takes at most this many steps.
+  max_steps: 11500           # The run takes at most this many steps.
   batch_size: 5              # null takes about 16,000 pixels, so that a step costs the same at any size.
   gpu_scale: 24              # On a CUDA GPU, each step takes this many times as many images, to fill the card.
   optimiser: muon            # It is muon (for hidden layers, with Adam for the rest) or adam.
-  learning_rate: 3e-3        # The learning rate at the peak of its schedule.
+  learning_rate: 2e-3        # The learning rate at the peak of its schedule.
   weight_decay: 0.01         # It acts on every parameter that has two or more axes.
   ema: null                  # The decay of an average of the weights, which is kept if it validates better.
   crop: 64                   # The side of random training crops. auto crops large images, if the model takes crops.
@@ -64,7 +65,7 @@ evaluate:
   elbo_samples: 1            # The reconstruction term is averaged over this many latents for each image.
   nll_samples: 2             # The NLL takes this many importance samples, K, for each image.
   metrics: [lpips, kid]      # Further metrics, such as [lpips, kid, sample_kid, my_metrics:Sharpness].
-  kid_images: 1000           # KID scores at most this many images of a split.
+  kid_images: 400            # KID scores at most this many images of a split.
   references: [stabilityai/sd-vae-ft-mse] # Pretrained autoencoders to score beside the model, such as [stabilityai/sd-vae-ft-mse].
 
 registry:

@@ -84,6 +84,14 @@ def test_both_terms_share_one_pass_and_stay_out_of_the_nats(feature_networks, da
     assert loop.state.best["score"] == pytest.approx(elbo(loop.plan.vae, split_of(data[1])).terms()["neg_elbo"])
 
 
+@pytest.mark.parametrize(
+    ("changes", "starts"), [({}, [0.25, 0.38]), ({"objective__features_start": 0.75}, [0.75, 0.79])]
+)
+def test_the_discriminator_joins_after_the_feature_loss(changes, starts, feature_networks, data):
+    plan = loop_for(small(**TOY, **changes), *data).plan
+    assert [plan.starts[name] for name in ("feature-matching", "projected-gan")] == starts
+
+
 def test_a_run_with_a_discriminator_resumes_to_the_same_weights(feature_networks, data, tmp_path, monkeypatch):
     whole, curves, resumed = whole_and_resumed(small(**TOY), data, 11, tmp_path / "state", monkeypatch)
     assert list(resumed.epochs()) == curves

@@ -18,6 +18,7 @@ from latentry.components.base import Component
 from latentry.components.features import RESNET
 
 Start = Annotated[float, Field(ge=0, le=0.95)]
+FEATURES_START = 0.25
 
 
 class Loss(Component):

@@ -5,20 +5,22 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from latentry.components.feature_pairs import CHANNELS, FeaturePair
-from latentry.components.losses.base import FeatureLoss
+from latentry.components.losses.base import FEATURES_START, FeatureLoss, Start
 
 WIDTH, SLOPE = 64, 0.2
+# It waits for this share of what is left of the run: by default, until just after the third of eight validations.
+DELAY = 0.175
 
 
 class ProjectedGan(FeatureLoss):
     """A discriminator for each depth of the features, which gives a logit for each patch."""
 
     adversarial, adaptive_weight = True, False
-    start = 0.38  # just after the third of a run's eight validations
     learning_rate = 1e-3
 
-    def __init__(self) -> None:
+    def __init__(self, features_start: Start = FEATURES_START) -> None:
         super().__init__()
+        self.start = round(features_start + DELAY * (1 - features_start), 2)
         self.discriminators = nn.ModuleList(
             nn.Sequential(
                 nn.Conv2d(channels, WIDTH, 3, 1, 1),

@@ -54,6 +54,7 @@ objective:
   free_bits: 0.0             # This many nats in each latent unit cost nothing.
   reconstruction_weight: 1.0 # The weight of the reconstruction term. With 0, only `losses` train the decoder.
   losses: {}                 # Extra loss terms and their weights, such as {l1: 1, my_losses:Smoothness: 0.1}.
+  features_start: 0.25       # This share of the run passes before feature-matching joins. projected-gan joins a little later.
   lpips_start: 0.0           # This share of the run passes before lpips joins the loss.
   lpips_depth: 5             # lpips uses this many blocks of VGG-16: 5 is as published, and 3 takes half the time.
   patchgan_start: 0.8        # This share of the run passes before the discriminator joins the loss.

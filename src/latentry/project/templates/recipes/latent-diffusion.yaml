@@ -9,14 +9,15 @@ model.downsample: 8
 model.pixel_scale: 0.05
 objective.beta: 0.5
 objective.warmup: 0.1
-objective.losses: {l1: 25, feature-matching: 0.3, projected-gan: 0.5, lpips: 70}
-objective.lpips_start: 0.65
+objective.losses: {l1: 10, feature-matching: 0.1, projected-gan: 0.1, lpips: 30}
+objective.features_start: 0.75
+objective.lpips_start: 0.75
 objective.lpips_depth: 4
 train.epochs: null
-train.max_steps: 5600
+train.max_steps: 11500
 train.batch_size: 5
 train.gpu_scale: 24
-train.learning_rate: 3e-3
+train.learning_rate: 2e-3
 train.weight_decay: 0.01
 train.crop: 64
 train_2d.steps: 300
@@ -24,6 +25,7 @@ tune.trials: 0
 evaluate.elbo_samples: 1
 evaluate.nll_samples: 2
 evaluate.metrics: [lpips, kid]
+evaluate.kid_images: 400
 evaluate.references: [stabilityai/sd-vae-ft-mse]
 denoiser.width: 32
 denoiser.steps: 6000
