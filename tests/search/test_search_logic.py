@@ -106,18 +106,25 @@ def test_the_start_stays_unless_a_gain_is_beyond_the_noise_and_lasts(early, late
     assert outcome.winner[0].choice["model.latent_size"] == (2 if "gained" in words else 8)
 
 
+def trial_of(size, means, metric="lpips"):
+    results = {"score": means.mean(), f"validation_{metric}": means.mean(), "validation_kl": 1}
+    curves = [{"score": means.mean(), "group_means": list(means)}]
+    return Record("", "", {"tune.share": 1, "seed": 0}, {}, "FINISHED", curves, results, {"model.latent_size": size})
+
+
+@pytest.mark.parametrize(("lead", "words"), [(10, "Seeds alone give ± 11.3"), (40, "gained 40")])
+def test_a_lead_in_samples_that_seeds_could_give_is_not_called_a_gain(lead, words):
+    start = np.linspace(60, 100, 20)
+    trials = [trial_of(8, start, "sample_kid"), trial_of(16, start - lead, "sample_kid")]
+    said = decide(trials, rule := Rule(metric="sample_kid")).words(rule, trials[0].choice)
+    assert words in said and "latent_size=16" in said and ("gained" in said) == (lead == 40)
+
+
 @pytest.mark.parametrize(("gain", "scatter", "words"), [(0.001, 0.001, "gained"), (0.01, 0.1, "no gain beyond noise")])
 def test_another_metric_than_the_elbo_must_gain_more_than_its_own_paired_error(gain, scatter, words):
-    def trial(size, means):
-        results = {"score": means.mean(), "validation_lpips": means.mean(), "validation_kl": 1}
-        curves = [{"score": means.mean(), "group_means": list(means)}]
-        return Record(
-            "", "", {"tune.share": 1, "seed": 0}, {}, "FINISHED", curves, results, {"model.latent_size": size}
-        )
-
     start = np.linspace(0.2, 0.8, 20)
     rival = start - gain + scatter * np.resize([1, -1], 20)
-    decision = decide(trials := [trial(8, start), trial(16, rival)], rule := Rule(metric="lpips"))
+    decision = decide(trials := [trial_of(8, start), trial_of(16, rival)], rule := Rule(metric="lpips"))
     assert decision.error == pytest.approx(stats.sem(rival - start))
     assert words in (said := decision.words(rule, trials[0].choice)) and "paired error over images" in said
 

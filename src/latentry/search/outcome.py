@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from latentry.errors import UserError
+from latentry.evaluation.comparisons import TIE_ERRORS
 from latentry.evaluation.gate import TOLERANCES
 from latentry.evaluation.selection import Rule
 from latentry.record import Record, describe
 from latentry.search.candidates import Choice
 
 RECORDED_NOISE = 0.0037  # the standard deviation over the quickstart's seeds, as a share of its negative ELBO
+SAMPLE_KID_NOISE = 0.1  # the same for a short run of `folder`, as a share of its KID, from benchmarks/search_samples.py
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,11 @@ class SearchDecision:
             kind, source = "noise", "the paired error over images"
         noise = f"± {rule.format(self.error)}, {source}"
         gain = f"{rule.format(self.gain)} in {rule.label}" + (f" at {share:.0%} of a run" if share < 1 else "")
+        if choice != start and not self.measured and rule.metric == "sample_kid":
+            seeds = SAMPLE_KID_NOISE * math.sqrt(2) * abs(values(self.winner, rule)[0] + self.gain)
+            if self.gain <= TIE_ERRORS * seeds:
+                chance = f"Seeds alone give ± {rule.format(seeds)}, so that may be chance"
+                return f"chose {describe(choice)} for a lead of {gain}. {chance}"
         if choice != start:
             return f"gained {gain} ({kind} {noise}) with {describe(choice)}"
         if self.gain > self.error:
