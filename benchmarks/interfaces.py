@@ -13,6 +13,7 @@ import socket
 import sys
 import tempfile
 import time
+from collections import deque
 from functools import partial
 from pathlib import Path
 
@@ -34,6 +35,7 @@ from latentry.pipeline import evaluate
 from latentry.training.devices import precision_on
 
 SMALL, LARGE, SIDE, STEPS_PER_IMAGE = 25, 400, 48, 0.2
+MANY = 20_000
 CHANGES = {"objective.losses": {}, "selection.rule": "elbo", "tune.trials": 0, "train.device": "cpu"}
 FEW_SAMPLES = {"evaluate.elbo_samples": 1, "evaluate.nll_samples": 2}
 INTERFACES = ("Pipeline", "Command", "Python", "Served", "ONNX")
@@ -164,6 +166,24 @@ def print_rows(features, count, rates):
         print(f"| {name}", count, *cells, sep=" | ", end=" |\n", flush=True)
 
 
+def print_many(model, x):
+    """Set `encode` and `score` on many files beside the bare network, and beside decoding alone."""
+    (folder := Path("many")).mkdir()
+    for number in range(MANY):
+        image = np.roll(x[number % len(x)], divmod(number // len(x), 8), (1, 2))
+        Image.fromarray((255 * image).round().astype(np.uint8).transpose(1, 2, 0)).save(folder / f"{number:05}.png")
+    vae, decoded = latentry.load(model), []
+    decoding = processor_time(lambda: decoded.extend(np.asarray(Image.open(file)) for file in folder.iterdir()))
+    batches = (torch.from_numpy(np.stack(decoded)).movedim(-1, 1).contiguous() / 255).split(vae.batch_size)
+    print(
+        f"\n| On {MANY:,} files | Command | Bare network | Decoding | Share of the slower's rate |\n|---|{'--:|' * 4}"
+    )
+    for name, network, out in (("encode", vae.encode, ["many-z"]), ("score", vae.reconstruct, ["--out", "many.csv"])):
+        bare = processor_time(torch.no_grad()(lambda network=network: deque(map(network, batches), 0)))
+        whole = processor_time(partial(run, "latentry", name, str(model), str(folder), *out))
+        print(f"| {name} | {whole:.1f} s | {bare:.1f} s | {decoding:.1f} s | {max(bare, decoding) / whole:.0%} |")
+
+
 def main():
     rates = {}
     for name in dict.fromkeys(["float32", precision_on(torch.device("cpu"))]):
@@ -190,6 +210,7 @@ def main():
                     run("latentry", *words)
                 model, post = project, stack.enter_context(served("timed"))
             print_rows(inference(model, x, post), count, rates)
+        print_many(model / "models/vae", x)
 
 
 if __name__ == "__main__":
