@@ -34,8 +34,8 @@ from latentry.reporting.grids import image_grid
 from latentry.training.run import TrainingRun
 from latentry.training.vae_run import VaeRun
 
-SHORT = {"train.epochs": 1, "train.max_steps": 300, "objective.losses": {}, "selection.rule": "psnr"}
-SHORT |= {"model.width": 12, "model.conditional": False, "train.ema": None, "denoiser.width": 24, "denoiser.steps": 400}
+SHORT = {"train.epochs": None, "train.max_steps": 700, "objective.losses": {}, "selection.rule": "psnr"}
+SHORT |= {"model.width": 16, "model.conditional": False, "train.ema": None, "denoiser.steps": 1000}
 CHANNELS_AND_BETAS = [(4, 0.5), (16, 0.5), (4, 32), (2, 0.5), (16, 16)]
 HUES = ("red", "yellow", "green", "cyan", "blue", "magenta")
 
