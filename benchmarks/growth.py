@@ -1,4 +1,4 @@
-"""Time and memory of each stage at 60,000 and at 600,000 images. Linux only.
+"""Time and memory of each stage of a short `folder` pipeline, at 60,000 and at 600,000 images. Linux only.
 
 The images are the packaged digits, shifted so that all differ. Memory is the peak of the anonymous pages
 of a stage's processes, Ray's included: the mapped files are page cache, which the system takes back at need.
@@ -6,27 +6,20 @@ of a stage's processes, Ray's included: the mapped files are page cache, which t
 
 import contextlib
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 import psutil
-from projects import read, scratch_project
+from projects import scratch_project
 
 from latentry.data.named import read_sample
 from latentry.data.npy import npy_writer
 
 STAGES = ("fetch", "validate", "prepare", "tune", "train", "train-2d", "evaluate", "report", "register")
-SETTINGS = (
-    "train.epochs=1",
-    "tune.trials=2",
-    "tune.search=random",
-    "tune.share=0.1",
-    "train_2d.steps=200",
-    "evaluate.nll_samples=2",
-    "evaluate.elbo_samples=1",
-)
+SETTINGS = ("train.max_steps=100", "tune.trials=2", "evaluate.nll_samples=2")
 
 
 def write_images(path, count):
@@ -53,7 +46,8 @@ def measure(stage):
             time.sleep(0.03)
     if process.returncode:
         raise SystemExit(f"latentry {stage} failed.")
-    return f"{time.perf_counter() - start:.0f} s, {peak / 1e6:,.0f} MB"
+    print(stage, result := f"{time.perf_counter() - start:.0f} s, {peak / 1e6:,.0f} MB", file=sys.stderr)
+    return result
 
 
 if __name__ == "__main__":
@@ -61,11 +55,8 @@ if __name__ == "__main__":
     for count in (60_000, 600_000):
         with tempfile.TemporaryDirectory() as scratch:
             write_images(source := Path(scratch, "digits.npy"), count)
-            with scratch_project(f"data.source={source}", *SETTINGS, recipe="reference"):
-                column = {stage: measure(stage) for stage in STAGES}
-                columns.append(
-                    column | {"one epoch": f"{read('models/training.json')['results']['seconds_training']:.1f} s"}
-                )
+            with scratch_project(f"data.source={source}", *SETTINGS, recipe="folder"):
+                columns.append({stage: measure(stage) for stage in STAGES})
     print("| Stage | 60,000 images | 600,000 images |\n|---|--:|--:|")
     for name in columns[0]:
         print(f"| {name} | {columns[0][name]} | {columns[1][name]} |")

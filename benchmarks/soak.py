@@ -1,4 +1,4 @@
-"""Kill a small pipeline at seeded random moments, and check that it always ends as an unbroken one does.
+"""Kill a short `folder` pipeline at seeded random moments, and check that it always ends as an unbroken one does.
 
 Each kill is Ctrl-C, SIGTERM or SIGKILL, to the whole process group, at a moment drawn within the stage that has its
 turn. When a project gets to its end, it is checked and a new one begins.
@@ -11,21 +11,21 @@ import os
 import random
 import signal
 import subprocess
+import tempfile
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import psutil
 from projects import read, run, scratch_project
 
+from latentry.data.named import read_sample
 from latentry.tracking import store
 
-SETTINGS = (
-    *("model.network=residual-mlp", "model.width=48", "model.blocks=1", "train.epochs=20", "train.batch_size=32"),
-    *("objective.warmup=0.8", "tune.trials=2", "model.latent_size=[24, 4]", "train_2d.steps=200"),
-    *("objective.beta=1", "objective.schedule=linear", "train.learning_rate=6e-3"),
-    "evaluate.nll_samples=5",
-)
+IMAGES, NAME = 150, "soak"
+SETTINGS = ("model.width=8", "train.max_steps=100", "tune.trials=2", "evaluate.kid_images=20", f"registry.name={NAME}")
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
 STAY = {"tune": 0.6, "train": 0.8}  # the chance that the next kill is aimed at the same stage; elsewhere, 0.15
 
@@ -38,11 +38,11 @@ def outcome():
             r.info.run_id: [m.step for m in client.get_metric_history(r.info.run_id, "epoch/train_kl")] for r in runs
         }
         return {
-            "weights": [read(f"models/{name}/config.json")["weights_sha256"] for name in ("vae", "vae-2d")],
+            "weights": read("models/vae/config.json")["weights_sha256"],
             "results": [Path("reports", name).read_text() for name in ("metrics.json", "search.csv", "curves.csv")],
             "runs": sorted((r.info.run_name, r.info.status, sorted(steps[r.info.run_id])) for r in runs),
             "versions": [version.tags["weights_sha256"] for version in client.search_model_versions()],
-            "champion": client.get_model_version_by_alias("vae-mnist-sample", "champion").tags["weights_sha256"],
+            "champion": client.get_model_version_by_alias(NAME, "champion").tags["weights_sha256"],
         }
 
 
@@ -67,9 +67,9 @@ def starts(dvc, seen):
             yield line.split("'")[1]
 
 
-def unbroken():
+def unbroken(project):
     """Its outcome, and how long each stage takes."""
-    with scratch_project(*SETTINGS), repro() as dvc:
+    with project(), repro() as dvc:
         times = [(stage, time.monotonic()) for stage in starts(dvc, [])] + [("", time.monotonic())]
         return outcome(), {stage: end - start for (stage, start), (_, end) in itertools.pairwise(times)}
 
@@ -100,11 +100,13 @@ def running(process):
     return False
 
 
-def main(kills, seed):
+def main(kills, seed, source):
+    np.save(source, read_sample()[0][1][:IMAGES])
+    project = partial(scratch_project, f"data.source={source}", *SETTINGS, recipe="folder")
     rng, done, projects, mended = random.Random(seed), Counter(), 0, 0
-    expected, seconds = unbroken()
+    expected, seconds = unbroken(project)
     while done.total() < kills:
-        with scratch_project(*SETTINGS):
+        with project():
             ahead = list(seconds)
             while ahead and done.total() < kills:
                 if stage := kill(ahead, rng.random(), number := rng.choice(SIGNALS), seconds):
@@ -126,4 +128,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
-    main(**vars(parser.parse_args()))
+    with tempfile.TemporaryDirectory() as scratch:
+        main(**vars(parser.parse_args()), source=Path(scratch, "digits.npy"))
