@@ -82,7 +82,8 @@ def test_fit_says_what_it_downloads_before_it_trains(no_network, capsys, digits)
         (0.2, 25.1, (0.2, 0.2), "healthy", "LPIPS is 0.200, against 0.300 for patch PCA and 0.100 for theirs"),
         (0.4, 25.1, (0.4, 0.4), "worse than a baseline", "loses to patch PCA (LPIPS 0.400 against 0.300)"),
         (0.2, 27.0, (0.2, 0.2), "overfitting", "2.0 dB less"),
-        (0.2, 25.1, (0.3, 0.2), "undertrained", "LPIPS was still improving at the end: by 0.1"),
+        (0.2, 25.1, (0.3, 0.2), "undertrained", "LPIPS was still improving at the end: by 0.1 in the last 25%"),
+        (0.2, 25.1, (0.4, 0.21, 0.2), "healthy", "by 0.01 in the last 25%"),  # the first is before a term starts
     ],
 )
 def test_an_autoencoders_verdict_reads_its_images_and_not_its_nats(lpips, train_psnr, curve, state, words):
@@ -97,7 +98,10 @@ def test_an_autoencoders_verdict_reads_its_images_and_not_its_nats(lpips, train_
         "references": ["pca", "theirs"],
         "baselines": {"pca": beside | {"lpips": 0.3, "patches": 16}, "theirs": beside | {"lpips": 0.1}},
     }
-    epochs = [{"settled": True, "progress": at, "validation_lpips": y} for at, y in zip((0.5, 1), curve, strict=True)]
+    epochs = [
+        {"settled": True, "progress": at, "validation_lpips": y, "projected-gan_started": float(at > 0.5)}
+        for at, y in zip((0.5, 0.75, 1)[-len(curve) :], curve, strict=True)
+    ]
     found = verdict(metrics, Record("", "", {"objective.beta": 0.1, "train.weight_decay": 0}, {}, curves=epochs))
     assert found["state"] == state and words in found["reason"]
 

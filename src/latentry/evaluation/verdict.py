@@ -175,10 +175,11 @@ class _Judge:
             worse = f"score {gap:.1f} dB less" if self.with_references else f"cost {gap:,.1f} nats more"
             reason = f"Unseen images {worse} than training images, which it has partly memorised."
             yield Finding("overfitting", reason, self._against_overfitting())
-        falling = f"The validation curve was still falling at the end: by {self.fall:,.1f} nats in the second half."
+        when = f"in the last {1 - self.ending[0][0] if self.ending else 0:.0%} of the run"
+        falling = f"The validation curve was still falling at the end: by {self.fall:,.1f} nats {when}."
         if self.by_metric:
             label = describe(self.metrics, self.rule.metric).in_sentence
-            falling = f"Validation {label} was still improving at the end: by {self.fall:.2g} in the second half."
+            falling = f"Validation {label} was still improving at the end: by {self.fall:.2g} {when}."
         if self.fall > STEEP_SHARE * self.curve_size:
             yield Finding("undertrained", falling, self.longer)
         if (count := self.held["images"]) < MIN_VALIDATION_IMAGES or 2 * math.hypot(*errors) > limit:
@@ -217,15 +218,20 @@ class _Judge:
         return bool(self.curve) and min(self.curve, key=lambda point: point[1])[0] < KEPT_AT_END
 
     @cached_property
-    def fall(self) -> float:
-        """Return how far the curve fell in the second half of the run, or after a longer warm-up.
+    def ending(self) -> list[tuple[float, float]]:
+        """Return the curve's second half, or what follows a longer warm-up or a loss term's late start.
 
         Samples get the last quarter, since a discriminator that starts late makes every run's fall steeply.
         """
-        if self.peaked or len(self.curve) < 2:
-            return 0.0
-        middle = min(self.curve[:-1], key=lambda point: abs(point[0] - (0.75 if self.by_samples else 0.5)))
-        return middle[1] - min(value for _, value in self.curve)
+        waiting = (e for e in self.training.curves if any(k.endswith("_started") and not on for k, on in e.items()))
+        before = max((epoch["progress"] for epoch in waiting), default=0)
+        curve, middle = [point for point in self.curve if point[0] > before], 0.75 if self.by_samples else 0.5
+        return curve[min(range(len(curve) - 1), key=lambda at: abs(curve[at][0] - middle), default=0) :]
+
+    @cached_property
+    def fall(self) -> float:
+        """Return how far the curve fell over its `ending`."""
+        return 0.0 if self.peaked or not self.ending else self.ending[0][1] - min(value for _, value in self.ending)
 
     def _wins_without_kl(self, lost: Comparison) -> bool:
         return lost.is_cost and self.held["reconstruction"] * (lost.model or 0) < lost.baseline * self.held["neg_elbo"]
