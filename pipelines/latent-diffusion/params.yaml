@@ -77,5 +77,4 @@ denoiser:
   steps: 6000                # The denoiser trains for this many steps.
 
 generate:
-  steps: 25                  # A sample is denoised in this many steps.
   kid: true                  # true gives the samples' KID on DINOv2, and from 1,000 images their Fréchet distance.

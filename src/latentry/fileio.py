@@ -109,6 +109,9 @@ def new_files(out: Path, earlier: Mapping[str, str] | None = None) -> Iterator[P
             (draft / name).replace(out / name)
     for name in own.difference(names):
         (out / name).unlink()
+        with suppress(OSError):  # a folder that still holds something stays
+            for parent in Path(name).parents[:-1]:
+                (out / parent).rmdir()
 
 
 @contextmanager

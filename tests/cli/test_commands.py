@@ -100,6 +100,16 @@ def test_a_file_that_is_edited_while_its_replacement_is_made_stays(here):
     assert path.read_text() == "mine"
 
 
+def test_a_result_that_replaces_another_leaves_no_empty_folders(tmp_path):
+    for name in ("gone/deep/a", "kept/b", "kept/mine"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    earlier = {name: digest for name, digest in fileio.file_digests(tmp_path).items() if name != "kept/mine"}
+    with fileio.new_files(tmp_path, earlier) as draft:
+        (draft / "new").touch()
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["kept", "mine", "new"]
+
+
 @pytest.mark.parametrize("mask", [0o002, 0o077])
 def test_written_files_follow_the_umask(mask, project, request):
     request.addfinalizer(partial(os.umask, os.umask(mask)))

@@ -89,6 +89,7 @@ def test_under_another_protocol_the_denoiser_gets_the_new_autoencoder_and_no_ali
     output = "".join(latentry("diffusion", stage) for stage in ("pull", "encode", "train", "generate", "register"))
     assert "Pulled digits version 2" in output
     assert "promote digits-denoiser/2 --force" in output
+    assert ["in place of" in latentry("pull", f"digits/{n}", "twice") for n in (1, 1, 2)] == [False, False, True]
     assert "sample digits-denoiser/2" in output
     assert [int(champion(project, name).version) for name in ("digits", "digits-denoiser")] == [1, 1]
 

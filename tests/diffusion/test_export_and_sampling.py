@@ -64,12 +64,13 @@ def test_an_export_computes_what_the_model_does_at_any_size(model, tmp_path):
 
 def test_the_recipes_export_is_lean_and_its_card_says_so(tmp_path):
     vae = initial_vae(recipe_params("latent-diffusion", {}).model, (3, 16, 16), "levels", 0).eval()
-    vae.about |= ABOUT
+    vae.about |= ABOUT | {"alpha": False}
     write_diffusers(vae, tmp_path, "lean")
     native, exported = parameters(vae.network), parameters(AutoencoderKL.from_pretrained(tmp_path))
     assert exported < 3.5 * native
     card = (tmp_path / "README.md").read_text()
     assert f"{exported:,}" in card and f"{native:,}" in card and "times as long" in card
+    assert "opacity" not in card
 
 
 def test_a_small_autoencoders_latents_ignore_the_far_parts_of_an_image():

@@ -16,8 +16,9 @@ from latentry.diffusion.pipeline import euler
 from latentry.diffusion.plan import DenoiserPlan
 from latentry.export.diffusers import write_diffusers
 from latentry.models.build import initial_vae
-from latentry.models.classes import Classes
+from latentry.models.classes import NO_CLASSES, Classes
 from latentry.project.fingerprints import users_fingerprint
+from latentry.training.run import TrainingRun
 
 CLASSES = Classes(tuple(f"kind {number}" for number in range(11)), tuple(range(1, 12)))  # "10" sorts before "2"
 
@@ -78,3 +79,12 @@ def test_the_param_reaches_the_denoiser_past_a_plain_autoencoder():
     assert with_parents_model(params, parent).model.conditional
     assert "model.conditional" not in replaced_by_parent(params, parent)
     assert not with_parents_model(params, {"network": "mlp"}).model.conditional
+
+
+def test_a_denoiser_keeps_its_latest_weights_whose_loss_is_within_a_tenth_of_the_least():
+    data = {"posteriors": torch.rand(8, 2, 2, 4, 4, generator=torch.Generator().manual_seed(0))}
+    params = Params().replace({"denoiser.width": 4, "denoiser.steps": 5, "denoiser.batch_size": 8})
+    plan, losses = DenoiserPlan(params, data, data, 0, 1, NO_CLASSES), iter([2, 1, 1.05, 1.09, 1.12])
+    plan.validate = lambda: (loss := next(losses), {"loss": loss})
+    run = TrainingRun([plan], 0)
+    assert len(list(run.epochs())) == 5 and run.best["score"] == 1.09

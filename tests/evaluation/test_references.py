@@ -112,7 +112,7 @@ def test_an_autoencoders_verdict_reads_its_images_and_not_its_nats(lpips, train_
         (30, 0.06, 256, "use yours", "better in PSNR (30.00 dB against 25.00) and LPIPS"),
         (25.1, 0.081, 256, "use yours", "level in PSNR"),
         (30, 0.12, 256, "fine-tune theirs", "worse in LPIPS (0.1200 against 0.0800)"),
-        (25.5, 0.2, 256, "use theirs", "100.0 times the parameters, and takes 50.0 times as long"),
+        (26.2, 0.2, 256, "use theirs", "100.0 times the parameters, and takes 50.0 times as long"),
         (22, 0.06, 256, "use theirs", "worse in PSNR"),
         (30, 0.12, 1024, "use theirs", "latent is 4 times as large"),
     ],

@@ -107,7 +107,8 @@ class LatentDiffusionPipeline(DiffusionPipeline):
         each = [given] if isinstance(given, (int, str)) else list(given)
         numbers = {key: number for number, name in enumerate(self.classes) for key in (number, name)}
         if unknown := [label for label in each if label not in numbers]:
-            raise ValueError(f"There is no class {unknown[0]!r}. The classes are: {', '.join(self.classes) or 'none'}.")
+            fix = f"The classes are: {', '.join(self.classes)}" if self.classes else "Leave class_labels out"
+            raise ValueError(f"There is no class {unknown[0]!r}. {fix}.")
         if count not in (1, len(each)) and len(each) > 1:
             raise ValueError(f"batch_size is {count}, and there are {len(each)} class_labels. Leave batch_size out.")
         return torch.tensor([numbers[label] for label in each] * (count if len(each) == 1 else 1))

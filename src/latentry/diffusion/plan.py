@@ -29,6 +29,8 @@ class DenoiserPlan(TrainingPlan):
     """
 
     metric_names, counts_epochs = ("loss",), False
+    # Shapes go on improving after the validation loss has turned. A loss that has risen further means copies.
+    tolerance = 0.1
 
     def __init__(
         self, params: Params, data: Batch, validation: Batch, mean: float, std: float, classes: Classes

@@ -8,7 +8,8 @@ from latentry.metrics.description import describe
 
 DECIDING = ("psnr", "lpips", "kid")
 # A small model that leads by this much has found something in these images that the pretrained one could learn too.
-CLEAR_LEAD_DB = 1.0
+# On varied photographs, blur alone gives a lead of 1 dB.
+CLEAR_LEAD_DB = 2.0
 FINE_TUNE = "The recipe fine-tune-decoder does that, on a GPU, and diffusion models made for theirs keep working."
 
 
@@ -33,7 +34,7 @@ def _recommend(metrics: Mapping[str, Any], name: str) -> dict[str, str]:
         reason += f" Its latent is {larger:.3g} times as large, which makes that easier and a denoiser slower."
     slower = values["seconds"] / values["model_seconds"]
     reason += f" Theirs has {values['parameters'] / values['model_parameters']:,.1f} times the parameters"
-    reason += f", and takes {slower:,.1f} times as long."
+    reason += f", and takes {slower:,.1f} times as long as this one does in latentry."
     if "worse" not in standings:
         return {"choice": "use yours", "reason": reason}
     if larger <= 1 and values.get("model_psnr", 0) - values["psnr"] >= CLEAR_LEAD_DB:

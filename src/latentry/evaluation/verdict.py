@@ -145,7 +145,7 @@ class _Judge:
         if self.with_references and (beside := [one for one in self.compared if one not in lost]):
             theirs = " and ".join(f"{one.show(one.baseline)} for {one.label}" for one in beside)
             ours = f"{beside[0].description.in_sentence} is {beside[0].show(beside[0].model)}"
-            yield Finding("healthy", f"Its validation {ours}, against {theirs}.")
+            yield Finding("healthy", f"On {beside[0].images:,} validation images, its {ours}, against {theirs}.")
         if self.held.get("seen_in_training", 0) is None:
             yield Finding("healthy", "Whether it was ever trained on the held-out images is unknown.")
 

@@ -86,6 +86,8 @@ def _vae(facts: Facts) -> tuple[str, dict[str, str]]:
             "Nats compare only under the same protocol, on the same images. The negative ELBO bounds the NLL above.",
             config.get("protocol", {}).get("measure") == "density"
             and "Its likelihood is a density, so its bits per dimension are not a code length.",
+            model["network"] == "autoencoder-kl"
+            and "Samples of its prior are scrambled. For good ones, sample a denoiser that was trained on its latents.",
             config["pixels"] != "levels" and "It was trained on binary pixels, and outputs their probabilities.",
             trust and "Loading it runs the code of its own components. Read that first: it is in `code/` once pulled.",
         ),
@@ -115,9 +117,11 @@ def _denoiser(facts: Facts) -> tuple[str, dict[str, str]]:
     ]
     scored = ""
     if metrics:
-        summary = f"Validation loss {metrics['validation_loss']:.4f}. {summary}"
+        summary = f"Least validation loss {metrics['validation_loss']:.4f}. {summary}"
         scored = _table(
-            ("Lower is better", "Value"), ("Validation loss", f"{metrics['validation_loss']:.4f}"), *distances
+            ("Lower is better", "Value"),
+            ("Least validation loss in training", f"{metrics['validation_loss']:.4f}"),
+            *distances,
         )
     if distances:
         summary = f"KID of samples {with_error(metrics['dinov2']['diffusion'], 'kid')}. {summary}"

@@ -137,7 +137,7 @@ def write_diffusers(model: VAE, folder: Path, title: str, for_denoiser: bool = F
         latent_channels=model.latent_shape[0],
         factor=model.network.factor,
         cost=cost,
-        alpha=" The fourth channel is opacity." if "alpha" in model.about else "",
+        alpha=" The fourth channel is opacity." if model.about.get("alpha") else "",
         resize=model.about.get("resize", "crop"),
         sha=model.about["weights_sha256"],
         mean=latents["mean"],
@@ -207,7 +207,7 @@ def _write_pipeline(model: LatentDiffusion, folder: Path, title: str) -> None:
         index |= {"id2label": dict(enumerate(known.names)), "class_counts": dict(enumerate(known.counts))}
         labels = f", class_labels={np.argmax(known.counts)}, guidance_scale={GUIDANCE}"
         card = {"task": "class-conditional", "labels": labels, "classes": CLASSES}
-    output = "" if model.shape[0] in (1, 3) or "alpha" in model.about else ', output_type="pt"'
+    output = "" if model.shape[0] in (1, 3) or model.about.get("alpha") else ', output_type="pt"'
     (folder / "model_index.json").write_text(json.dumps(index, indent=2), encoding="utf-8")
     (folder / "README.md").write_text(PIPELINE_CARD.format(title=title, output=output, **card), encoding="utf-8")
 

@@ -36,6 +36,8 @@ def run() -> None:
     count = min(params.generate.images, len(test))
     real = evenly_spaced(held_out, count)
     labels = vae.known_classes.for_images(evenly_spaced(data.split("validation")["labels"], count), data.classes)
+    order = np.random.default_rng(0).permutation(len(real))  # so that those shown are not all of the first classes
+    real, labels = real[order], labels[order]
     makers: dict[str, Callable[[int, int], Tensor]] = {
         "diffusion": lambda start, size: model.sample(size, params.seed + start),
         "prior": lambda start, size: vae.sample(size, params.seed + start),

@@ -181,7 +181,8 @@ class Loop:
             epoch["group_means"] = held_out.pop("group_means")
         epoch |= {f"validation_{name}": value for name, value in held_out.items()} | self._schedules()
         epoch |= {"skipped_steps": state.skipped} | ({"averaged": averaged} if self.average else {})
-        if settled and (state.best is None or score <= state.best["score"]):  # a tie goes to the later
+        least = min((earlier["score"] for earlier in state.history if earlier["settled"]), default=score)
+        if settled and score <= least + plan.tolerance * abs(least):  # a tie goes to the later
             state.best, self.kept = epoch, weights
         state.history.append(epoch)
         state.sums, state.seen, state.left_out = [], 0, 0

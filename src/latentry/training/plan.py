@@ -29,6 +29,7 @@ class TrainingPlan:
     counts_epochs = True  # False if the user sets its length in steps alone
     starts: Mapping[str, float] = {}  # of the loss terms that join late, as shares of the run
     waiting: frozenset[str] = frozenset()  # those of them that have yet to start
+    tolerance = 0.0  # later weights are kept if they validate within this share of the best score
     replayable = False  # whether a CPU may replay a recording of its step
 
     def __init__(self, train: Train) -> None:

@@ -18,6 +18,7 @@ def pull(model: str, out: Path, layout: str, trust: bool) -> None:
     with resolved(model) as (folder, origin):
         config, earlier = read_config(folder), fileio.read_receipt(out / RECEIPT)
         own = fileio.unchanged(out, earlier)
+        replaces = bool(own) and fileio.read_json(out / RECEIPT).get("weights_sha256") != config["weights_sha256"]
         title = f"{origin['name']} version {origin['version']}" if origin else folder.resolve().name
         if layout != "latentry" and (out / WEIGHTS).exists():
             raise UserError(f"{out} already holds a model. Give the export a folder of its own.")
@@ -41,7 +42,7 @@ def pull(model: str, out: Path, layout: str, trust: bool) -> None:
                 (draft / README).replace(draft / SECOND_CARD)
             facts = origin | {"weights_sha256": config["weights_sha256"], "format": layout}
             fileio.write_json(draft / RECEIPT, facts | {"files": fileio.file_digests(draft)})
-    say(f"Pulled {title} to {out}.")
+    say(f"Pulled {title} to {out}{', in place of the model that was pulled there before' if replaces else ''}.")
     if layout == "onnx":
         say(f"On its own samples, onnxruntime's outputs are within {difference:.1g} of torch's.")
     if layout == "diffusers" and config.get("encoder_unchanged") is False:

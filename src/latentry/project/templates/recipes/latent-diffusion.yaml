@@ -29,5 +29,4 @@ evaluate.kid_images: 400
 evaluate.references: [stabilityai/sd-vae-ft-mse]
 denoiser.width: 32
 denoiser.steps: 6000
-generate.steps: 25
 generate.kid: true
