@@ -112,12 +112,13 @@ def trial_of(size, means, metric="lpips"):
     return Record("", "", {"tune.share": 1, "seed": 0}, {}, "FINISHED", curves, results, {"model.latent_size": size})
 
 
-@pytest.mark.parametrize(("lead", "words"), [(10, "Seeds alone give ± 11.3"), (40, "gained 40")])
-def test_a_lead_in_samples_that_seeds_could_give_is_not_called_a_gain(lead, words):
+@pytest.mark.parametrize(("lead", "words"), [(10, "no gain beyond seed noise (± 11.3"), (40, "gained 40")])
+def test_a_lead_in_samples_that_seeds_could_give_does_not_replace_the_start(lead, words):
     start = np.linspace(60, 100, 20)
     trials = [trial_of(8, start, "sample_kid"), trial_of(16, start - lead, "sample_kid")]
-    said = decide(trials, rule := Rule(metric="sample_kid")).words(rule, trials[0].choice)
-    assert words in said and "latent_size=16" in said and ("gained" in said) == (lead == 40)
+    decision = decide(trials, rule := Rule(metric="sample_kid"))
+    assert words in decision.words(rule, trials[0].choice)
+    assert decision.winner == [trials[lead == 40]]
 
 
 @pytest.mark.parametrize(("gain", "scatter", "words"), [(0.001, 0.001, "gained"), (0.01, 0.1, "no gain beyond noise")])

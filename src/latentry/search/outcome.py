@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from latentry.errors import UserError
-from latentry.evaluation.comparisons import TIE_ERRORS
 from latentry.evaluation.gate import TOLERANCES
 from latentry.evaluation.selection import Rule
 from latentry.record import Record, describe
 from latentry.search.candidates import Choice
 
-RECORDED_NOISE = 0.0037  # the standard deviation over the quickstart's seeds, as a share of its negative ELBO
-SAMPLE_KID_NOISE = 0.1  # the same for a short run of `folder`, as a share of its KID, from benchmarks/search_samples.py
+# The standard deviation over seeds, as a share of the metric: the quickstart's for nats, and for samples that of
+# `folder`'s short runs in benchmarks/search_samples.py.
+RECORDED_NOISE = dict.fromkeys(TOLERANCES, 0.0037) | {"sample_kid": 0.1}
 
 
 @dataclass(frozen=True)
@@ -32,15 +32,10 @@ class SearchDecision:
         if math.isnan(self.gain):
             return f"chose {describe(choice)}, since the starting params failed or were ruled out"
         kind, source = "seed noise", "measured" if self.measured else "as recorded"
-        if not self.measured and rule.metric not in TOLERANCES:
+        if not self.measured and rule.metric not in RECORDED_NOISE:
             kind, source = "noise", "the paired error over images"
         noise = f"± {rule.format(self.error)}, {source}"
         gain = f"{rule.format(self.gain)} in {rule.label}" + (f" at {share:.0%} of a run" if share < 1 else "")
-        if choice != start and not self.measured and rule.metric == "sample_kid":
-            seeds = SAMPLE_KID_NOISE * math.sqrt(2) * abs(values(self.winner, rule)[0] + self.gain)
-            if self.gain <= TIE_ERRORS * seeds:
-                chance = f"Seeds alone give ± {rule.format(seeds)}, so that may be chance"
-                return f"chose {describe(choice)} for a lead of {gain}. {chance}"
         if choice != start:
             return f"gained {gain} ({kind} {noise}) with {describe(choice)}"
         if self.gain > self.error:
@@ -99,8 +94,8 @@ def decide(trials: Sequence[Record], rule: Rule) -> SearchDecision:
     if freedom := len(ours) + len(theirs) - 2:
         squares = sum(len(group) * statistics.pvariance(values(group, rule)) for group in (ours, theirs))
         std = math.sqrt(squares / freedom)
-    elif rule.metric in TOLERANCES:
-        std = RECORDED_NOISE * abs(values(ours, rule)[0])
+    elif rule.metric in RECORDED_NOISE:
+        std = RECORDED_NOISE[rule.metric] * abs(values(ours, rule)[0])
     else:
         std = _paired_error(ours[0], theirs[0]) / math.sqrt(2)
     error = std * math.sqrt(1 / len(ours) + 1 / len(theirs))
