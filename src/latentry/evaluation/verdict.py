@@ -223,10 +223,12 @@ class _Judge:
 
         Samples get the last quarter, since a discriminator that starts late makes every run's fall steeply.
         """
-        waiting = (e for e in self.training.curves if any(k.endswith("_started") and not on for k, on in e.items()))
-        before = max((epoch["progress"] for epoch in waiting), default=0)
-        curve, middle = [point for point in self.curve if point[0] > before], 0.75 if self.by_samples else 0.5
-        return curve[min(range(len(curve) - 1), key=lambda at: abs(curve[at][0] - middle), default=0) :]
+        before = max((epoch["progress"] for epoch in self.training.curves if _awaits_a_term(epoch)), default=0)
+        curve = [point for point in self.curve if point[0] > before]
+        if len(curve) < 2:
+            return curve
+        middle = min(curve[:-1], key=lambda point: abs(point[0] - (0.75 if self.by_samples else 0.5)))
+        return curve[curve.index(middle) :]
 
     @cached_property
     def fall(self) -> float:
@@ -276,3 +278,8 @@ class _Judge:
         if self.params["train.weight_decay"] >= STRONG_WEIGHT_DECAY:
             return MORE_IMAGES
         return Advice("train.weight_decay", f"Raise {{}} to {STRONG_WEIGHT_DECAY:g}. More images would help far more.")
+
+
+def _awaits_a_term(epoch: Mapping[str, Any]) -> bool:
+    """Tell whether a loss term had yet to start when this epoch ended."""
+    return any(name.endswith("_started") and not value for name, value in epoch.items())
