@@ -1,6 +1,6 @@
 """Read a torch `Dataset` or a Hugging Face one, without importing either library."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -29,8 +29,8 @@ class DatasetReader(SourceReader):
     def __init__(self, dataset: Any, columns: Columns) -> None:
         self.splits, self.columns = dataset if isinstance(dataset, Mapping) else {"": dataset}, columns
 
-    def as_source(self, stack: ExitStack, advance: Callable[[int], object] = int) -> Source:
-        return source_of_records(self, NAME, advance)
+    def as_source(self, stack: ExitStack) -> Source:
+        return source_of_records(self, NAME)
 
     def __iter__(self) -> Iterator[Record]:
         for name, dataset in self.splits.items():

@@ -6,7 +6,7 @@ any captions are in captions.jsonl.
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from latentry import fileio
 from latentry.config.schema import Resize
+from latentry.console import progress
 from latentry.data.crops import FILES as CROP_FILES
 from latentry.data.crops import MASK_FILES, Crops, crops_writer
 from latentry.data.decoding import read_for_store
@@ -39,7 +40,6 @@ def write_fetched(
     source: Source,
     preprocessing: Preprocessing,
     folder: Path,
-    advance: Callable[[int], object] = int,
     crops: int = 0,
     reuse: Reuse | None = None,
     good: Sequence[str] | str | None = None,
@@ -60,6 +60,7 @@ def write_fetched(
         crops_writer(folder, (1, *shape[1:]), MASK_FILES) as add_masks,
         (folder / "paths.jsonl").open("w", encoding="ascii") as paths,
         (folder / "captions.jsonl").open("w", encoding="ascii") as captions,
+        progress("Decoding", total=source.count, unit=" images") as bar,
     ):
         for row, decoded in enumerate(read_for_store(source, preprocessing, crops, masked, reuse)):
             item, status, pixels, name, cut, content, _, mask = decoded
@@ -73,7 +74,7 @@ def write_fetched(
             captioned |= bool(item.caption)
             if mask is not None:
                 add_masks(row, mask[None])
-            advance(1)
+            bar.update()
     if not captioned:
         (folder / "captions.jsonl").unlink()
     about = {

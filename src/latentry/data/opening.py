@@ -13,7 +13,7 @@ from latentry.config.components import SelectedComponent, built_ins
 from latentry.config.file import read_params
 from latentry.config.imports import project_folder
 from latentry.config.schema import Data
-from latentry.console import progress, say
+from latentry.console import say
 from latentry.data.catalogue import CATALOGUE
 from latentry.data.crops import Crops, crops_each
 from latentry.data.decoding import read_items
@@ -75,8 +75,7 @@ def open_source(name: str, stack: ExitStack, options: Mapping[str, Any] = {}) ->
 
 
 def survey(reader: SourceReader, stack: ExitStack) -> Source:
-    with progress("Looking at files", unit=" files") as bar:
-        source = reader.as_source(stack, bar.update)
+    source = reader.as_source(stack)
     notes = [f"Warning: {pattern!r} in data.exclude matches no file." for pattern in reader.selection.unused]
     return replace(source, notes=(*source.notes, *notes))
 
@@ -128,9 +127,7 @@ def fetch(source: Source, data: Data, folder: Path, quiet: bool = False, reuse: 
     preprocessing = Preprocessing.for_training(source, data)
     channels, height, width = shape = preprocessing.shape
     _say_channels([source], preprocessing, "data.channels asks for")
-    with progress("Decoding", total=source.count, unit=" images") as bar:
-        most = crops_each(data, source.count, shape)
-        write_fetched(source, preprocessing, folder, bar.update, most, reuse, data.good)
+    write_fetched(source, preprocessing, folder, crops_each(data, source.count, shape), reuse, data.good)
     resized = source.sizes.total() - source.sizes[height, width]
     reshaped = _reshaped(source.sizes, height, width)
     how = f", {reshaped:,} of them {FITTED[data.resize]}" if reshaped else ""
@@ -153,8 +150,7 @@ def fetch(source: Source, data: Data, folder: Path, quiet: bool = False, reuse: 
 def fetch_for_model(source: Source, preprocessing: Preprocessing, folder: Path) -> Fetched:
     """Decode all of `source` into `folder`, for a trained model whose shape and bit depth these are."""
     say_preprocessing([source := source.for_inference()], preprocessing)
-    with progress("Decoding", total=source.count, unit=" images") as bar:
-        write_fetched(source, preprocessing, folder, bar.update)
+    write_fetched(source, preprocessing, folder)
     if (fetched := Fetched.open(folder)).rows["status"].all():
         raise UserError("None of the files could be read as an image. Check the path.")
     return fetched

@@ -21,6 +21,7 @@ from PIL import Image
 from latentry import fileio
 from latentry.config.imports import reported
 from latentry.config.schema import MAX_CHANNELS
+from latentry.console import progress
 from latentry.data.groups import with_groups
 from latentry.data.images import FORMAT_NAMES, decode, header_of, read_header
 from latentry.data.layout import Layout, read_layout, split_of
@@ -68,11 +69,7 @@ class Entry(NamedTuple):
 
 
 def source_of_records(
-    records: Iterable[Record],
-    where: str,
-    advance: Callable[[int], object],
-    selection: Selection | None = None,
-    facts: dict[str, Facts] | None = None,
+    records: Iterable[Record], where: str, selection: Selection | None = None, facts: dict[str, Facts] | None = None
 ) -> Source:
     """Survey `records`, which `where` names in messages. They are iterated again when the items are.
 
@@ -85,7 +82,7 @@ def source_of_records(
             (one for one in every if not selection.excludes(one[0].name)) if selection and selection.exclude else every
         )
 
-    entries, faults, found, sixteen_bit = _survey(selected(), advance, facts)
+    entries, faults, found, sixteen_bit = _survey(selected(), facts)
     bands: set[int] = set()  # the rows whose fourth channel is no transparency
 
     def readers(rows: Collection[int]) -> Iterator[tuple[int, Callable[[], np.ndarray | Samples]]]:
@@ -99,10 +96,9 @@ def source_of_records(
     four = [row for row, one in found.items() if one.channels == 4]
     if four and not _are_rgba(one for _, one in _decoded(readers(set(four[:: math.ceil(len(four) / SAMPLED)])))):
         bands.update(four)
-    for row, values in _decoded(readers(sixteen_bit)):
+    for row, values in progress("Looking at 16-bit images", _decoded(readers(sixteen_bit)), len(sixteen_bit)):
         peak = Peak.of(values.colours, entries[row].name) if isinstance(values, Samples) else None
         found[row] = found[row]._replace(peak=peak)
-        advance(1)
     if facts is not None:
         facts |= {entries[row].path: one for row, one in found.items()}
     masks = find_masks({row: entries[row].path for row in found}, lambda rows: _values(_decoded(readers(rows))))
@@ -154,7 +150,7 @@ def _are_rgba(images: Iterable[np.ndarray | Samples]) -> bool:
 def image_source(name: str) -> Source:
     """Return the source whose only item is one image file, readable or not."""
     try:
-        return source_of_records([{"path": name, "image": name}], name, int)
+        return source_of_records([{"path": name, "image": name}], name)
     except UserError:
         return Source([Item(name, partial(_read, name, name))], 1, Counter(), Counter())
 
@@ -216,11 +212,11 @@ def _text(value: Any) -> str:
 
 
 def _survey(
-    images: Iterable[tuple[Entry, Any]], advance: Callable[[int], object], facts: dict[str, Facts] | None
+    images: Iterable[tuple[Entry, Any]], facts: dict[str, Facts] | None
 ) -> tuple[list[Entry], dict[int, str], dict[int, Facts], set[int]]:
     """Return the entries, and by row: why a file is unreadable, or its facts, and whether its peak is still unknown."""
     entries, faults, found, sixteen_bit = [], {}, {}, set()
-    for row, (entry, image) in enumerate(images):
+    for row, (entry, image) in enumerate(progress("Looking at files", images, unit=" files")):
         entries.append(entry)
         if facts and entry.path in facts:
             found[row] = facts[entry.path]
@@ -232,7 +228,6 @@ def _survey(
                     sixteen_bit.add(row)
             except Unreadable as fault:
                 faults[row] = str(fault)
-        advance(1)
     if raw := [row for row, status in faults.items() if status == RAW]:
         stems = {entries[row].name.rpartition(".")[0] for row in found}
         faults |= {row: RAW_WITH_IMAGE for row in raw if entries[row].name.rpartition(".")[0] in stems}

@@ -46,7 +46,7 @@ class Remote(SourceReader):
             for path, about in sorted(self.files.items())
         }
 
-    def as_source(self, stack: ExitStack, advance: Callable[[int], object] = int) -> Source:
+    def as_source(self, stack: ExitStack) -> Source:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="latentry-"))).resolve()
         if (size := sum(about.get("size") or 0 for about in self.files.values())) > shutil.disk_usage(scratch).free:
             raise UserError(
@@ -63,7 +63,7 @@ class Remote(SourceReader):
                 bar.update(len(some))
         copy = _copy_of(self.root, scratch)
         try:
-            return self.local(copy, self.selection).as_source(stack, advance)
+            return self.local(copy, self.selection).as_source(stack)
         except UserError as error:
             raise UserError(str(error).replace(str(copy), self.store.unstrip_protocol(self.root))) from None
 

@@ -87,7 +87,6 @@ def source_of_files(
     files: Mapping[str, Callable[[], IO[bytes]]],
     columns: Columns,
     where: str,
-    advance: Callable[[int], object],
     selection: Selection,
     facts: dict[str, Facts] | None = None,
 ) -> Source:
@@ -118,7 +117,7 @@ def source_of_files(
             with suppress(Unreadable, OSError), files[beside]() as file:
                 record["caption"] = read_caption(file.read(CAPTION_BYTES))
         records.append(record)
-    source = source_of_records(records, where, advance, facts=facts)
+    source = source_of_records(records, where, facts=facts)
     if not (source.classes or notes) and (tables := [name for name in files if suffix(name) in TABLE_SUFFIXES]):
         notes.append(f"{tables[0]} was not read. If it has the images' labels, rename it metadata{suffix(tables[0])}.")
     return replace(source, notes=(*source.notes, *notes))

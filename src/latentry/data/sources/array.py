@@ -4,7 +4,7 @@ import shutil
 import tempfile
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -27,7 +27,7 @@ LABEL_WORDS = {"y", "label", "labels", "target", "targets"}
 class Array(PathReader):
     suffixes = (".npy", ".npz")
 
-    def as_source(self, stack: ExitStack, advance: Callable[[int], object] = int) -> Source:
+    def as_source(self, stack: ExitStack) -> Source:
         arrays, skipped = _map_arrays(self.path, stack)
         notes = [
             f"`{key}` in {self.path.name} holds Python objects, which are never unpickled, so it was not read."

@@ -1,6 +1,6 @@
 """A source is a class whose constructor takes its options, and whose `__iter__` yields a record for each image."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import ClassVar
@@ -32,11 +32,9 @@ class SourceReader:
         """List the files and folders that decide the records. Without any, the records are read to notice a change."""
         return ()
 
-    def as_source(self, stack: ExitStack, advance: Callable[[int], object] = int) -> Source:
-        """Survey the images. What is opened stays open until `stack` closes, and `advance` is told of progress."""
-        return source_of_records(
-            self, f"data.source {type(self).__module__}:{type(self).__name__}", advance, self.selection
-        )
+    def as_source(self, stack: ExitStack) -> Source:
+        """Survey the images. What is opened stays open until `stack` closes."""
+        return source_of_records(self, f"data.source {type(self).__module__}:{type(self).__name__}", self.selection)
 
 
 class PathReader(SourceReader):
@@ -68,5 +66,5 @@ class PathReader(SourceReader):
     def dependencies(self) -> Sequence[str | Path]:
         return [self.path]
 
-    def as_source(self, stack: ExitStack, advance: Callable[[int], object] = int) -> Source:
-        return source_of_records(self, str(self.path), advance, self.selection)
+    def as_source(self, stack: ExitStack) -> Source:
+        return source_of_records(self, str(self.path), self.selection)

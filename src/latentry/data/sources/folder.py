@@ -1,6 +1,5 @@
 """Read a folder of image files, at any depth."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -17,8 +16,8 @@ class Folder(PathReader):
         self.path, self.columns = path, columns
         self.facts: dict[str, Facts] = {}  # a file that is here is not surveyed again
 
-    def as_source(self, stack: ExitStack, advance: Callable[[int], object] = int) -> Source:
+    def as_source(self, stack: ExitStack) -> Source:
         files = {
             name: partial(open_file, f"{self.path}/{name}") for name in sorted(walk_files(self.path, self.selection))
         }
-        return source_of_files(files, self.columns, str(self.path), advance, self.selection, self.facts)
+        return source_of_files(files, self.columns, str(self.path), self.selection, self.facts)

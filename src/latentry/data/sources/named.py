@@ -1,7 +1,7 @@
 """Read a data set of the catalogue, downloading it if need be."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,7 @@ class Named(SourceReader):
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def as_source(self, stack: ExitStack, advance: Callable[[int], object] = int) -> Source:
+    def as_source(self, stack: ExitStack) -> Source:
         known = CATALOGUE[self.name]
         with progress("Downloading", unit="B") as bar:
             files = [download(archive, known.mirrors, DOWNLOADS / self.name, bar.update) for archive in known.archives]

@@ -1,6 +1,6 @@
 """Read the image files that a CSV or JSONL table lists, relative to the table's folder."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -22,8 +22,8 @@ class Table(PathReader):
         for row in self.rows:
             yield row | {"path": row["image"], "image": self.path.parent / row["image"]}
 
-    def as_source(self, stack: ExitStack, advance: Callable[[int], object] = int) -> Source:
-        source = super().as_source(stack, advance)
+    def as_source(self, stack: ExitStack) -> Source:
+        source = super().as_source(stack)
         return replace(source, notes=(*source.notes, self.note))
 
     def dependencies(self) -> list[Path]:

@@ -2,7 +2,6 @@
 
 import io
 import zipfile
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -23,7 +22,7 @@ class Zip(PathReader):
     def __init__(self, path: Path, columns: Columns = {}) -> None:
         self.path, self.columns = path, columns
 
-    def as_source(self, stack: ExitStack, advance: Callable[[int], object] = int) -> Source:
+    def as_source(self, stack: ExitStack) -> Source:
         archive, members, garbled = archives.open_archive(self.path, stack), {}, False
         for member in archive.infolist():
             name, is_utf8 = _name_of(member)
@@ -33,7 +32,7 @@ class Zip(PathReader):
         unpacked = sum(member.file_size for member in members.values() if not _too_large(member))
         archives.refuse_huge_expansion(self.path, unpacked, "unpack it, and give the folder as the source")
         files = {name: _Member(_open_member, archive, members[name]) for name in sorted(members)}
-        source = source_of_files(files, self.columns, str(self.path), advance, self.selection)
+        source = source_of_files(files, self.columns, str(self.path), self.selection)
         if not garbled:
             return source
         note = (
