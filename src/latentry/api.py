@@ -4,7 +4,6 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +88,6 @@ def evaluate(
     with _opened(images, labels) as (source, scratch), memory_advice(), ExitStack() as stack:
         stack.callback(vae.train, training)
         fetched = fetch_for_model(source, Preprocessing.of(vae.shape, vae.about), scratch)
-        fetched = replace(fetched, published=source.published)  # or the probe would train on copies of held-out images
         _say_unreadable(fetched)
         chosen = fetched.rows["split"] == SPLITS.index(split) if split else fetched.rows["status"] == 0
         if not chosen.any():

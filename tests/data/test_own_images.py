@@ -14,8 +14,8 @@ from projects import latentry, read, refusal, set_params, stages
 
 from latentry.config.file import read_params
 from latentry.data import location
-from latentry.data.fetched import Fetched, write_fetched
-from latentry.data.opening import open_source
+from latentry.data.fetched import Fetched
+from latentry.data.opening import fetch_for_model, open_source
 from latentry.data.prepared import Prepared
 from latentry.data.preprocessing import Preprocessing
 from latentry.project.fetched_earlier import DRAWN, fetch_fingerprint
@@ -118,7 +118,7 @@ def test_an_ambiguous_layout_stops_training_but_not_inference(photos, digits, he
         save(photos, [digits[number]], f"{folder}/0.png")
     assert "test_hard/ may be a split or a class" in refusal("fetch")
     with ExitStack() as stack:
-        write_fetched(open_source(str(photos), stack).for_inference(), Preprocessing((1, 28, 28)), here / "all")
+        fetch_for_model(open_source(str(photos), stack), Preprocessing((1, 28, 28)), here / "all")
     assert len(Fetched.open(here / "all").images) == 3
 
 

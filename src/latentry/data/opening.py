@@ -149,8 +149,8 @@ def fetch(source: Source, data: Data, folder: Path, quiet: bool = False, reuse: 
 
 def fetch_for_model(source: Source, preprocessing: Preprocessing, folder: Path) -> Fetched:
     """Decode all of `source` into `folder`, for a trained model whose shape and bit depth these are."""
-    say_preprocessing([source := source.for_inference()], preprocessing)
-    write_fetched(source, preprocessing, folder)
+    say_preprocessing([source], preprocessing)
+    write_fetched(replace(source, ambiguity=""), preprocessing, folder)  # nothing is trained, so splits do not matter
     if (fetched := Fetched.open(folder)).rows["status"].all():
         raise UserError("None of the files could be read as an image. Check the path.")
     return fetched

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -104,10 +104,6 @@ class Source:
         """Return the notes, and a line on any masks."""
         masks = f"Left out {len(self.masks):,} masks of other images, such as {next(iter(self.masks), '')}."
         return [*self.notes, masks] if self.masks else list(self.notes)
-
-    def for_inference(self) -> "Source":
-        """Return this source for a job that trains nothing, to which splits do not matter."""
-        return replace(self, published=True, ambiguity="")
 
     def describe(self) -> list[str]:
         """Return a line on the splits that were found, and one on the classes."""
