@@ -21,7 +21,7 @@ from latentry.anomaly import sources
 from latentry.anomaly.sources import Scoring
 from latentry.anomaly.statistics import explain, statistics
 from latentry.components.likelihoods.base import Likelihood
-from latentry.data.images import digest
+from latentry.data.seen import digest
 from latentry.data.sources.array import source_from_array
 from latentry.errors import UserError
 from latentry.metrics.elbo import elbo

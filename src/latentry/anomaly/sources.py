@@ -14,14 +14,14 @@ import numpy as np
 from latentry.anomaly.detection import Kind, by_kind
 from latentry.anomaly.maps import coverage, over_image
 from latentry.anomaly.scorer import LEVEL, MOST, Scorer
-from latentry.anomaly.statistics import digests_of, explain, statistics
+from latentry.anomaly.statistics import explain, statistics
 from latentry.console import progress, say
 from latentry.data.decoding import read_items
 from latentry.data.fetched import printable
 from latentry.data.good import defective, is_good
 from latentry.data.opening import say_preprocessing
 from latentry.data.preprocessing import Preprocessing
-from latentry.data.seen import Seen, seen_in_training
+from latentry.data.seen import Seen, digest, seen_in_training
 from latentry.data.source import NO_CLASS, Decoded, Item, Source
 from latentry.data.split import Split
 from latentry.data.statuses import Unreadable
@@ -189,7 +189,10 @@ class Scoring:
                 readable = np.array([one.status == "ok" for one in some])
                 images = np.stack([one.pixels for one in some])[readable]
                 contents = np.array([one.content for one in some], np.int64)[readable]
-                yield some, {"images": images, "digests": np.array(digests_of(images), np.int64), "contents": contents}
+                yield (
+                    some,
+                    {"images": images, "digests": np.fromiter(map(digest, images), np.int64), "contents": contents},
+                )
                 bar.update(len(some))
 
     def _seen(self, images: Split) -> Seen:

@@ -4,7 +4,6 @@ Likelihood alone calls any simple image normal. So, as in DoSE (Morningstar et a
 these numbers are typical together. Each depends on the model and the image's levels alone: they seed its noise too.
 """
 
-import hashlib
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from latentry.components.distributions import PosteriorSample, unvalidated
+from latentry.data.seen import digest
 from latentry.models.outputs import Outputs
 from latentry.models.patches import patch_errors
 from latentry.models.vae import VAE
@@ -49,15 +49,10 @@ def names_of(rows: np.ndarray) -> tuple[str, ...]:
     return (rows.dtype.names or ())[len(OTHER_FIELDS) :]
 
 
-def digests_of(images: np.ndarray) -> list[int]:
-    """Return the digests of uint8 images, which are those that `vae.trained_on` holds."""
-    return [int.from_bytes(hashlib.sha256(image.tobytes()).digest()[:8]) >> 1 for image in images]
-
-
 @torch.no_grad()
 def explain(vae: VAE, images: np.ndarray, digests: list[int] | None = None) -> Explained:
     """Explain one batch of uint8 images, in one pass through the model, and one more for each class that it has."""
-    digests = digests or digests_of(images)
+    digests = digests or list(map(digest, images))
     with _evaluating(vae):
         outputs, maps, found = (_of_patches if vae.network.patchwise else _of_pixels)(
             vae, *_inputs(vae, images, digests)
@@ -94,7 +89,7 @@ def _of_pixels(vae: VAE, x: Tensor, noise: Tensor) -> tuple[Outputs, Tensor, dic
 
 def _inputs(vae: VAE, images: np.ndarray, digests: list[int]) -> tuple[Tensor, Tensor]:
     """Return the pixels as the model sees them, and the noise that samples one latent for each image."""
-    streams, x = [np.random.default_rng(digest) for digest in digests], images / np.float32(255)
+    streams, x = [np.random.default_rng(seed) for seed in digests], images / np.float32(255)
     noise = np.stack([stream.standard_normal(vae.latent_shape, np.float32) for stream in streams])
     if vae.pixels == "dynamic":
         x = np.stack([stream.random(vae.shape, np.float32) for stream in streams]) < x

@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 import numpy as np
 from joblib.externals import loky
 
-from latentry.data.images import digest
 from latentry.data.preprocessing import Preprocessing
 from latentry.data.reuse import Reuse
 from latentry.data.samples import Samples
+from latentry.data.seen import digest
 from latentry.data.source import Decoded, Item, Source, draw_split
 from latentry.data.statuses import Unreadable
 

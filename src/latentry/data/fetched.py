@@ -19,11 +19,10 @@ from latentry.data.crops import FILES as CROP_FILES
 from latentry.data.crops import MASK_FILES, Crops, crops_writer
 from latentry.data.decoding import read_for_store
 from latentry.data.good import good_classes
-from latentry.data.images import digest
 from latentry.data.npy import npy_writer
 from latentry.data.preprocessing import Preprocessing
 from latentry.data.reuse import Reuse
-from latentry.data.seen import UNKNOWN
+from latentry.data.seen import UNKNOWN, digest
 from latentry.data.source import SPLITS, Source
 from latentry.errors import UserError
 

@@ -1,6 +1,5 @@
 """Read one image as a viewer shows it."""
 
-import hashlib
 import logging
 import math
 import re
@@ -166,8 +165,3 @@ def _read_16_bit_netpbm(file: IO[bytes], image: ImageFile.ImageFile, top: int) -
     else:
         values = np.frombuffer(file.read(2 * math.prod(shape)), ">u2")
     return Samples(values.reshape(shape), MODES[shape[2]], None if top == 65535 else top)
-
-
-def digest(pixels: np.ndarray) -> int:
-    """Hash the pixel values to 63 bits."""
-    return int.from_bytes(hashlib.sha256(np.ascontiguousarray(pixels).data).digest()[:8]) >> 1

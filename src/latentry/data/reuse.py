@@ -15,7 +15,7 @@ import numpy as np
 
 from latentry import fileio
 from latentry.data.crops import Crops
-from latentry.data.images import digest
+from latentry.data.seen import digest
 from latentry.data.source import Decoded, Facts, Item, Peak, Source, draw_split
 from latentry.data.statuses import is_raw
 
