@@ -1,7 +1,7 @@
 """The manifest has a row for each image or file, which says whether it is used, and where."""
 
 from collections.abc import Callable, Iterable
-from itertools import compress, islice
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +51,7 @@ def build_manifest(fetched: Fetched, advance: Callable[[float], object] = float)
             "darkest": rows["low"],
             "brightest": rows["high"],
             "digest": digest,
-            "copy_of": _names(fetched, original),
+            "copy_of": pd.Categorical(pd.Series(original).map(fetched.paths_of(original[copies].tolist()))),
             **({"mask_of": [fetched.masks.get(path) for path in fetched.paths()]} if fetched.masks else {}),
         },
         copy=False,
@@ -95,16 +95,6 @@ def _originals(fetched: Fetched, advance: Callable[[float], object]) -> np.ndarr
     kept = distinct[group]
     original[used] = np.where(split[used] < split[kept], kept, original[kept])
     return original
-
-
-def _names(fetched: Fetched, rows: np.ndarray) -> pd.Categorical:
-    """Return the paths of `rows`, missing where a row is -1."""
-    wanted = np.zeros(len(rows), bool)
-    wanted[rows[rows >= 0]] = True
-    codes, names = pd.factorize(pd.Series(compress(fetched.paths(), wanted), dtype=str))
-    by_row = np.full(len(rows) + 1, -1, np.int32)
-    by_row[np.flatnonzero(wanted)] = codes
-    return pd.Categorical.from_codes(by_row[rows], names)
 
 
 def write_manifest(manifest: pd.DataFrame, paths: Iterable[str], target: Path) -> None:
