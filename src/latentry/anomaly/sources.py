@@ -189,10 +189,8 @@ class Scoring:
                 readable = np.array([one.status == "ok" for one in some])
                 images = np.stack([one.pixels for one in some])[readable]
                 contents = np.array([one.content for one in some], np.int64)[readable]
-                yield (
-                    some,
-                    {"images": images, "digests": np.fromiter(map(digest, images), np.int64), "contents": contents},
-                )
+                digests = np.fromiter(map(digest, images), np.int64)
+                yield some, {"images": images, "digests": digests, "contents": contents}
                 bar.update(len(some))
 
     def _seen(self, images: Split) -> Seen:

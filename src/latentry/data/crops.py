@@ -40,18 +40,15 @@ def crops_writer(
 ) -> Iterator[Callable[[int, np.ndarray], None]]:
     """Yield a function that appends the crops of a row. If there are none, no file is left."""
     images, rows = (folder / name for name in files)
-    count = 0
     with npy_writer(images, np.uint8, (0, *shape)) as add_images, npy_writer(rows, np.int32, (0,)) as add_rows:
 
         def add(row: int, crops: np.ndarray) -> None:
-            nonlocal count
             if len(crops):
                 add_images(crops)
                 add_rows([row] * len(crops))
-                count += len(crops)
 
         yield add
-    if not count:
+    if not len(np.load(rows)):
         images.unlink()
         rows.unlink()
 

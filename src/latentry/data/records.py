@@ -77,10 +77,9 @@ def source_of_records(
     """
 
     def selected() -> Iterator[tuple[Entry, Any]]:
-        every = _entries(records, where)
-        return (
-            (one for one in every if not selection.excludes(one[0].name)) if selection and selection.exclude else every
-        )
+        for entry, image in _entries(records, where):
+            if not (selection and selection.exclude and selection.excludes(entry.name)):
+                yield entry, image
 
     entries, faults, found, sixteen_bit = _survey(selected(), facts)
     bands: set[int] = set()  # the rows whose fourth channel is no transparency
@@ -198,10 +197,8 @@ def _entries(records: Iterable[Record], where: str) -> Iterator[tuple[Entry, Any
                 raise UserError(f"Record {row:,} of {where} has several labels. Give each image one name or number.")
             values = [record.get("path", image if isinstance(image, str | Path) else row)]
             values += map(record.get, Entry._fields[1:])
-            yield (
-                Entry(*["" if value is None else value if type(value) is str else _text(value) for value in values]),
-                image,
-            )
+            texts = ["" if value is None else value if type(value) is str else _text(value) for value in values]
+            yield Entry(*texts), image
 
 
 def _text(value: Any) -> str:
