@@ -79,8 +79,10 @@ def _of_pixels(vae: VAE, x: Tensor, noise: Tensor) -> tuple[Outputs, Tensor, dic
     found = {"neg_elbo": neg_elbo, "reconstruction term": distortion} | _by_level(vae, outputs.sample)
     if error is not None:
         found["squared error"] = error.sum((1, 2))
-    patches = F.avg_pool2d(nats[:, None], [min(PATCH, side) for side in vae.shape[1:]], 1)
-    found |= {COSTLIEST_PIXEL: nats.amax((1, 2)), COSTLIEST_PATCH: patches.amax((1, 2, 3))} | _complexity(x)
+    # With the images as channels-last channels, a CPU pools many of them at once.
+    by_channel = nats[None].contiguous(memory_format=torch.channels_last)
+    patches = F.avg_pool2d(by_channel, [min(PATCH, side) for side in vae.shape[1:]], 1)
+    found |= {COSTLIEST_PIXEL: nats.amax((1, 2)), COSTLIEST_PATCH: patches.amax((0, 2, 3))} | _complexity(x)
     if vae.clusters is not None:
         cosines = F.normalize(outputs.sample.q.centre) @ torch.tensor(vae.clusters, device=x.device).T
         found[NOVELTY] = cosines.amax(1).clamp(-1, 1).acos()

@@ -30,10 +30,22 @@ def input_side(height: int, width: int) -> int:
     return min(max(round(math.sqrt(height * width) / PATCH) * PATCH, SMALLEST_SIDE), LARGEST_SIDE)
 
 
+class _Linear(nn.Linear):
+    """A frozen linear layer that a CPU runs in oneDNN. torch would choose MKL, which is half as fast on AMD's."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cpu and x.dtype == self.weight.dtype and torch.backends.mkldnn.is_available():
+            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
+        return super().forward(x)
+
+
 class Dinov2(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.network = DINOV2.load(dynamic_img_size=True)
+        for layer in self.network.modules():
+            if type(layer) is nn.Linear:
+                layer.__class__ = _Linear
         self.mean, self.std = (
             nn.Buffer(torch.tensor(self.network.pretrained_cfg[key]).view(3, 1, 1)) for key in ("mean", "std")
         )

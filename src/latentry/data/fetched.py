@@ -153,3 +153,8 @@ class Fetched:
 def _lines(file: Path) -> Iterator[str]:
     with file.open(encoding="ascii") as lines:
         yield from map(json.loads, lines)
+
+
+def inert(text: str, prefix: str) -> str:
+    """Put `prefix` before text that a spreadsheet would run as a formula."""
+    return prefix + text if text.lstrip().startswith(("=", "+", "-", "@")) else text

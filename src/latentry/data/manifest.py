@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from latentry.console import say
-from latentry.data.fetched import Fetched
+from latentry.data.fetched import Fetched, inert
 from latentry.data.good import defective
 from latentry.data.near_copies import find_near_copies
 from latentry.data.seen import Seen
@@ -124,8 +124,3 @@ def paths_of(manifest: Path, split: str, indices: list[int]) -> list[str]:
             rows = chunk[(chunk["split"] == split) & chunk["index"].isin(list(map(str, indices)))]
             found |= dict(zip(rows["index"], rows["path"], strict=True))
     return [found[str(index)] for index in indices]
-
-
-def inert(text: str, prefix: str) -> str:
-    """Put `prefix` before text that a spreadsheet would run as a formula."""
-    return prefix + text if text.lstrip().startswith(("=", "+", "-", "@")) else text

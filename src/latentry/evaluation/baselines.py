@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from latentry.config.components import SelectedComponent, rule_metric
+from latentry.config.components import rule_metric
+from latentry.data.split import evenly_spaced
 from latentry.evaluation.comparisons import PREFIXES
 from latentry.evaluation.selection import Rule
 from latentry.evaluation.splits import HeldOut, means_and_errors, reconstructs_levels
-from latentry.metrics.base import Values, measure
+from latentry.metrics.base import Values
 from latentry.metrics.independent_pixels import independent_pixels
 from latentry.metrics.pca import PCA
 from latentry.metrics.sampling import stderr
@@ -69,9 +70,7 @@ def _of_pixels(train: np.ndarray, validation: HeldOut, test: HeldOut) -> Baselin
             bits = {"bits_per_dim": some.bound.neg_elbo / per_bit} if mass else {}
             for codec in CODECS if vae.shape[0] in CODEC_CHANNELS else ():
                 found[codec] |= beside({"bits_per_dim": codec_bits(some.images, codec)}, bits, split)
-            psnr = (
-                measure(vae, SelectedComponent.of("metric", "psnr", {}), some.split) if reconstructs_levels(vae) else {}
-            )
+            psnr = {"psnr": evenly_spaced(held_out.values["psnr"], count)} if reconstructs_levels(vae) else {}
             found["pca"] |= beside({"psnr": pca.psnr(some.images)}, psnr, split)
         else:
             exact = independent_pixels(train, some.images, vae.pixels)

@@ -81,10 +81,10 @@ def _takes_reconstructions(metric: SelectedComponent) -> bool:
 
 
 def _of_subset(split: HeldOut, chosen: list[SelectedComponent], count: int) -> Values:
-    """Return the model's values for `count` images of a split. Only a metric of a whole set is measured again."""
-    of_sets = [one for one in chosen if issubclass(one.cls, SetMetric)]
-    found = {one.name: evenly_spaced(split.values[one.name], count) for one in chosen if one not in of_sets}
-    return found | measure_batches(split.vae, of_sets, sampled_outputs(split.vae, split.subset(count).split), count)
+    """Return the model's values for `count` images of a split. A metric without one for each is measured again."""
+    again = [one for one in chosen if issubclass(one.cls, SetMetric) or one.cls.most_images < len(split.images)]
+    found = {one.name: evenly_spaced(split.values[one.name], count) for one in chosen if one not in again}
+    return found | measure_batches(split.vae, again, sampled_outputs(split.vae, split.subset(count).split), count)
 
 
 def _costs(split: HeldOut, pretrained: PretrainedAutoencoder) -> dict[str, float]:

@@ -126,9 +126,13 @@ class HeldOut:
     def values(self) -> Values:
         """Measure each chosen metric, image by image."""
         by_batch = [one for one in self.chosen.values() if not issubclass(one.cls, SplitMetric)]
-        with progress("Metrics", total=len(self.images), unit=" images") as bar:
-            outputs = sampled_outputs(self.vae, self.split)
-            found = measure_batches(self.vae, by_batch, outputs, len(self.images), bar.update)
+        counts = {one.name: min(one.cls.most_images, len(self.images)) for one in by_batch}
+        found: Values = {}
+        for count in dict.fromkeys(counts.values()):  # metrics of the same images share a pass through the model
+            together = [one for one in by_batch if counts[one.name] == count]
+            with progress("Metrics", total=count, unit=" images") as bar:
+                outputs = sampled_outputs(self.vae, subset(self.split, count))
+                found |= measure_batches(self.vae, together, outputs, count, bar.update)
         for one in self.chosen.values():
             if one not in by_batch:
                 with self._running(one) as metric:
@@ -155,6 +159,8 @@ class HeldOut:
         else:
             found |= latent_metrics(vae, self.split, self.bound)
         found |= means_and_errors(values)
+        slow = [name for name, one in self.chosen.items() if one.cls.most_images < len(self.images)]
+        found |= {f"{name}_images": len(values[name]) for name in slow}
         if "nll" in values:
             found |= _beside_nll(vae, self.bound, values["nll"], self.chosen["nll"].arguments()["nll_samples"])
         if PROBE in values:

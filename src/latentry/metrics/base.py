@@ -4,6 +4,7 @@ The names are those of `latentry.models.outputs.INPUTS`. Its class says `higher_
 `unit`, a `format` such as ".1%", and what it `judges`. The terminal, the page, the card and the gate read those.
 """
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from latentry.components.distributions import seeded
 from latentry.config.components import SelectedComponent
 from latentry.config.imports import reported
 from latentry.config.schema import Params
-from latentry.data.split import Split
+from latentry.data.split import Split, subset
 from latentry.errors import UserError
 from latentry.metrics.description import JUDGED, Description
 from latentry.metrics.sampling import Advance, batches_of, in_float64
@@ -37,6 +38,7 @@ class Metric(Component):
     format: str
     judges = "reconstructions"  # one of JUDGED. For samples, a model in training is given a sampler
     further_keys: Mapping[str, Description] = {}  # that it gives beside its own
+    most_images = sys.maxsize  # of a larger split, a slow metric is given this many, at even steps
 
     @classmethod
     def descriptions(cls, name: str) -> dict[str, Description]:
@@ -99,6 +101,7 @@ def build_metric(vae: VAE, chosen: SelectedComponent, image_count: int = 0) -> A
 def measure(vae: VAE, chosen: SelectedComponent, split: Split, train: Split | None = None) -> Values:
     """Return one metric's values for a split."""
     if not issubclass(chosen.cls, SplitMetric):
+        split = subset(split, chosen.cls.most_images)
         return measure_batches(vae, [chosen], sampled_outputs(vae, split), len(split["images"]))
     with seeded(SEED, vae.device), reported(chosen.label):
         return build_metric(vae, chosen)(vae, split, train)

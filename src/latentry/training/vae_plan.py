@@ -11,9 +11,10 @@ from latentry.config.components import losses, rule_metric
 from latentry.config.schema import Params
 from latentry.data.batches import Batch, ImageBatches, whole_or_cropped
 from latentry.data.crops import Crops
-from latentry.data.split import Split, labels_of, numeric
+from latentry.data.split import Split, labels_of, numeric, subset
 from latentry.evaluation.rule_metric import require_rule_labels, rule_means
 from latentry.evaluation.selection import Rule
+from latentry.metrics.auroc import defective_in
 from latentry.metrics.elbo import elbo
 from latentry.models import schedules
 from latentry.models.objective import TrainingLoss
@@ -25,6 +26,8 @@ from latentry.training.sampler import quick_sampler
 
 MOST_VIEWS_PER_EPOCH = 4  # crops lengthen an epoch, but not so far that a run has too few for its curves
 VALIDATION_SAMPLES = 200  # that a metric of samples scores during training
+# A run without `train.epochs` is as long for any number of images, so its validations must not grow with them either.
+MOST_VALIDATION_IMAGES, MOST_COMPARED_IMAGES = 2000, 20_000  # the second are training images, for the rule's metric
 
 
 class VaePlan(TrainingPlan):
@@ -34,6 +37,8 @@ class VaePlan(TrainingPlan):
         """Prepare to train `trained`, which is the VAE, or the one component that this phase trains."""
         super().__init__(params.train)
         self.params, self.vae, self.model, self.splits = params, vae, trained, (train, validation)
+        if params.train.epochs is None and not defective_in(validation).any():  # a subset could miss the few defects
+            self.splits = subset(train, MOST_COMPARED_IMAGES), subset(validation, MOST_VALIDATION_IMAGES)
         columns = {**numeric(train), "labels": labels_of(train).astype(np.int64)}
         self.data = {name: torch.from_numpy(np.require(column, requirements="W")) for name, column in columns.items()}
         self.rule = Rule.of(params, vae.shape)

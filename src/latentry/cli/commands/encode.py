@@ -1,5 +1,6 @@
 """Encode a source's images as they are read, to a folder of latents, a table of embeddings or a training set."""
 
+import csv
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -9,15 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
 from latentry.cli.commands.images import keeps_size, label_of, open_model
 from latentry.console import progress, say
 from latentry.data.decoding import read_items
-from latentry.data.fetched import printable
-from latentry.data.manifest import write_manifest
+from latentry.data.fetched import inert, printable
 from latentry.data.opening import open_images, say_preprocessing
 from latentry.data.pixels import FixedPixels
 from latentry.data.preprocessing import Preprocessing
@@ -32,6 +31,7 @@ from latentry.fileio import new_files
 from latentry.models.tiles import Size
 from latentry.models.vae import VAE
 from latentry.project.device import project_device
+from latentry.training.devices import memory_advice
 
 MANIFEST = "manifest.csv"
 LEAK = (
@@ -59,7 +59,7 @@ def encode(
     if not (parquet or latents):
         raise UserError("With --no-latents alone there is nothing to write. Add --parquet.")
     vae = _open_encoder(model, trust)
-    with new_files(out) as draft, ExitStack() as stack:
+    with new_files(out) as draft, ExitStack() as stack, memory_advice():
         source, preprocessing = open_images(name, stack), _at_size(vae, size, own)
         if own := _at_own_size(vae, source, False if parquet or size else own):
             preprocessing = preprocessing.at_own_size()
@@ -95,7 +95,7 @@ def encode_dataset(
     vae = _open_encoder(model, trust)
     scaling = latent_scaling(vae, isinstance(vae, LatentDiffusion))
     pixels, labels, counts = FixedPixels(vae.pixels), list[int](), Counter[str]()
-    with new_files(out) as draft, ExitStack() as stack:
+    with new_files(out) as draft, ExitStack() as stack, memory_advice():
         source, preprocessing = open_images(name, stack), _at_size(vae, size, None)
         add = stack.enter_context(dataset_writer(draft, scaling))
         for batch, levels, numbers in _batches(vae, source, preprocessing, label, draft):
@@ -167,18 +167,19 @@ def _at_own_size(vae: VAE, source: Source, asked: bool | None) -> bool:
 
 
 def _readable(source: Source, preprocessing: Preprocessing, manifest: Path) -> Iterator[Decoded]:
-    """Yield the images that can be read, and then write a manifest with a row for every file."""
+    """Yield the images that can be read, and write a manifest with a row for every file."""
     say_preprocessing([source], preprocessing)
-    rows, count = [], 0
-    for one in progress("Encoding", read_items(source, preprocessing), source.count, " images"):
-        path, readable = printable(one.item.path), one.status == "ok"
-        rows.append((path, one.status, str(count) if readable else "", printable(one.item.label)))
-        if readable:
-            if preprocessing.keeps_size and one.pixels.shape[1:] not in source.sizes:
-                raise UserError(f"{path} is not of the size that its header gives. Save it again.")
-            count += 1
-            yield one
+    count = 0
+    with manifest.open("w", encoding="utf-8", newline="") as file:
+        table = csv.writer(file, lineterminator="\n")
+        table.writerow(["path", "status", "index", "label"])
+        for one in progress("Encoding", read_items(source, preprocessing), source.count, " images"):
+            path, label, readable = printable(one.item.path), printable(one.item.label), one.status == "ok"
+            table.writerow([inert(path, "./"), one.status, count if readable else "", inert(label, "'")])
+            if readable:
+                if preprocessing.keeps_size and one.pixels.shape[1:] not in source.sizes:
+                    raise UserError(f"{path} is not of the size that its header gives. Save it again.")
+                count += 1
+                yield one
     if not count:
         raise UserError("None of the files could be read as an image. Check the path.")
-    table = pd.DataFrame(rows, columns=["path", "status", "index", "label"])
-    write_manifest(table, table.pop("path"), manifest)

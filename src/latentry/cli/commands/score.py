@@ -9,8 +9,7 @@ import numpy as np
 
 from latentry.anomaly.sources import Row, Scoring
 from latentry.console import say
-from latentry.data.fetched import printable
-from latentry.data.manifest import inert
+from latentry.data.fetched import inert, printable
 from latentry.data.opening import open_images
 from latentry.diffusion.denoiser import load_any
 from latentry.errors import UserError
