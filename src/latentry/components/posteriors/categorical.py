@@ -28,10 +28,7 @@ class Categories(Posterior):
         return self.mean * (1 - self.mean)
 
     def from_noise(self, noise: Tensor) -> Tensor:
-        """Return an exact sample, by the Gumbel-max trick, with the gradient of the Gumbel-softmax (Jang et al.
-
-        2017).
-        """
+        """Return an exact Gumbel-max sample, with the gradient of the Gumbel-softmax (Jang et al. 2017)."""
         scores = self.log_masses - (-as_uniform(noise).log()).log()
         soft = (scores / self.temperature).softmax(-1)
         return _one_hot(scores.detach()) + (soft - soft.detach())

@@ -7,32 +7,20 @@ levels enter it again, each nearer to the pixels than the one above.
 """
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Distribution
 
 from latentry.components.base import zeroed
-from latentry.components.distributions import Posterior, PosteriorSample
+from latentry.components.distributions import Posterior
 from latentry.components.layers import LatentWidth, dense_block
 from latentry.components.posteriors.base import PosteriorModule
-from latentry.components.posteriors.gaussian import gaussian_kl, gaussian_log_q
+from latentry.components.posteriors.top_down import Descent, TopDown
 from latentry.config.schema import Model, Params
 from latentry.errors import UserError
-
-
-class Descent(NamedTuple):
-    """The values of a pass over all levels, each (..., size).
-
-    The last two are the posterior's for u, given the levels above.
-    """
-
-    u: Tensor
-    z: Tensor
-    mean: Tensor
-    log_variance: Tensor
 
 
 class _Level(nn.Module):
@@ -72,16 +60,16 @@ class Hierarchy(PosteriorModule):
             )
 
     def forward(self, encoded: Tensor) -> Posterior:
-        return TopDown(self, encoded)
+        return TopDown(partial(self.descend, encoded=encoded), (encoded.shape[0], *self.position_shape), encoded.device)
 
     def embed(self, z: Tensor) -> Tensor:
-        return self.descend(z).z
+        return self.descend(z).output
 
     def skip_slices(self) -> list[slice]:
         return [slice(*pair) for pair in pairwise(accumulate(self.level_sizes))]
 
     def descend(self, given: Tensor, encoded: Tensor | None = None, is_noise: bool = False) -> Descent:
-        """Walk down the levels.
+        """Walk down the levels. The `output` is every level's z.
 
         `given` is u, or the noise that gives it. Without `encoded` the posterior is left out.
         """
@@ -91,36 +79,15 @@ class Hierarchy(PosteriorModule):
             widths = [*(2 * size for size in self.level_sizes), self.width]
             *guesses, features = encoded.expand(*given.shape[:-1], -1).split(widths, -1)
         for number, (level, own) in enumerate(zip([None, *self.lower], given.split(self.level_sizes, -1), strict=True)):
-            shift = log_scale = mean = log_variance = torch.zeros_like(own)
+            shift = log_prior_scale = mean = log_scale = torch.zeros_like(own)
             if isinstance(level, _Level):
-                state = level.block(state + level.lift(steps[-1].z))
-                shift, log_scale = level.prior(state).float().chunk(2, -1)
+                state = level.block(state + level.lift(steps[-1].output))
+                shift, log_prior_scale = level.prior(state).float().chunk(2, -1)
                 if encoded is not None:
                     guesses[number] = guesses[number] + level.posterior(torch.cat([state, features], -1))
             if encoded is not None:
                 mean, log_variance = guesses[number].chunk(2, -1)
-            u = mean + (0.5 * log_variance).exp() * own if is_noise else own
-            steps.append(Descent(u, shift + (2 * log_scale.tanh()).exp() * u, mean, log_variance))
+                log_scale = 0.5 * log_variance
+            u = mean + log_scale.exp() * own if is_noise else own
+            steps.append(Descent(u, mean, log_scale, shift + (2 * log_prior_scale.tanh()).exp() * u))
         return Descent(*(torch.cat(levels, -1) for levels in zip(*steps, strict=True)))
-
-
-class TopDown(Posterior):
-    def __init__(self, hierarchy: Hierarchy, encoded: Tensor) -> None:
-        self.hierarchy, self.encoded, self.device = hierarchy, encoded, encoded.device
-        super().__init__(encoded.shape[:1], torch.Size(hierarchy.position_shape), validate_args=False)
-
-    def from_noise(self, noise: Tensor) -> Tensor:
-        return self.hierarchy.descend(noise, self.encoded, is_noise=True).u
-
-    def sample_with(self, noise: Tensor, prior: Distribution) -> PosteriorSample:
-        """Sample latents, with each unit's KL in closed form given the sampled levels above."""
-        u, _, mean, log_variance = self.hierarchy.descend(noise, self.encoded, is_noise=True)
-        sample = PosteriorSample(self, prior, u)
-        sample.log_q = gaussian_log_q(noise, log_variance).sum(-1)
-        sample.unit_kl = gaussian_kl(mean, (0.5 * log_variance).exp(), log_variance).mean(0)
-        return sample
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        value = value.expand(torch.broadcast_shapes(value.shape, self.batch_shape + self.event_shape))
-        u, _, mean, log_variance = self.hierarchy.descend(value, self.encoded)
-        return gaussian_log_q((u - mean) * (-0.5 * log_variance).exp(), log_variance).sum(-1)

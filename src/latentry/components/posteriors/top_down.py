@@ -1,11 +1,11 @@
-"""This posterior belongs to a network that walks a hierarchy from the top down, such as the ladder.
+"""The posterior of a hierarchy, and its module for a network that walks the hierarchy itself, such as the ladder.
 
 A latent is one flat vector u of all groups, top first, each standardised by its prior given the groups above.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -39,7 +39,7 @@ class Descent(NamedTuple):
     u: Tensor
     mean: Tensor
     log_scale: Tensor
-    output: Tensor  # for the likelihood
+    output: Tensor  # for the decoder, or for the likelihood if the pass is the decoder too
 
 
 class GroupShape(NamedTuple):
@@ -70,7 +70,8 @@ class TopDownPosterior(PosteriorModule):
         return (sum(group.size for group in self.groups(positions)),)
 
     def forward(self, features: Features) -> Posterior:
-        return TopDown(self, features)
+        shape = (features.maps[0].shape[0], *self.latent_shape(features.sides))
+        return DecodingTopDown(partial(self.descend, features=features), shape, features.maps[0].device)
 
     def by_position(self, unit_kl: Tensor, positions: tuple[int, ...]) -> list[Tensor]:
         each = zip(unit_kl.split(self.group_sizes, 1), self.groups(positions), strict=True)
@@ -81,22 +82,23 @@ class TopDownPosterior(PosteriorModule):
 
 
 class TopDown(Posterior):
-    """A top-down posterior reports each group's `mean` and `variance` with the groups above at their means."""
+    """The posterior of latents of `shape`, (batch, size), that `descend(given, is_noise)` walks for its images."""
 
-    def __init__(self, module: TopDownPosterior, features: Features) -> None:
-        self.descend, self.features, self.device = module.descend, features, features.maps[0].device
-        super().__init__(
-            features.maps[0].shape[:1], torch.Size(module.latent_shape(features.sides)), validate_args=False
-        )
+    decodes = False  # whether that walk is the decoder too
+
+    def __init__(self, descend: Callable[..., Descent], shape: tuple[int, ...], device: torch.device) -> None:
+        self.descend, self.device = descend, device
+        super().__init__(torch.Size(shape[:1]), torch.Size(shape[1:]), validate_args=False)
 
     def from_noise(self, noise: Tensor) -> Tensor:
-        return self.descend(noise, self.features, is_noise=True).u
+        return self.descend(noise, is_noise=True).u
 
     def sample_with(self, noise: Tensor, prior: Distribution) -> PosteriorSample:
-        """One walk gives the latents, their costs and the decoder's output."""
-        u, mean, log_scale, output = self.descend(noise, self.features, is_noise=True)
+        """Sample latents in one walk, with each unit's KL in closed form given the sampled groups above."""
+        u, mean, log_scale, output = self.descend(noise, is_noise=True)
         sample, scale = PosteriorSample(self, prior, u), log_scale.exp()
-        sample.decoded, sample.conditionals = output, (mean, scale)
+        if self.decodes:
+            sample.decoded, sample.conditionals = output, (mean, scale)
         sample.log_q = gaussian_log_q(noise, 2 * log_scale).sum(-1)
         if isinstance(prior, StandardNormal):
             sample.unit_kl = gaussian_kl(mean, scale, 2 * log_scale).mean(0)
@@ -104,16 +106,20 @@ class TopDown(Posterior):
 
     def log_prob(self, value: Tensor) -> Tensor:
         value = value.expand(torch.broadcast_shapes(value.shape, self.batch_shape + self.event_shape))
-        u, mean, log_scale, _ = self.descend(value, self.features)
+        u, mean, log_scale, _ = self.descend(value)
         return gaussian_log_q((u - mean) * (-log_scale).exp(), 2 * log_scale).sum(-1)
+
+
+class DecodingTopDown(TopDown):
+    """This posterior reports each group's `mean` and `variance` with the groups above at their means."""
+
+    decodes = True
 
     @property
     def centre(self) -> Tensor:
         return self._along_means.u
 
-    @property
-    def mean(self) -> Tensor:
-        return self._along_means.u
+    mean = centre
 
     @property
     def variance(self) -> Tensor:
@@ -121,5 +127,4 @@ class TopDown(Posterior):
 
     @cached_property
     def _along_means(self) -> Descent:
-        noise = torch.zeros(self.batch_shape + self.event_shape, device=self.device)
-        return self.descend(noise, self.features, is_noise=True)
+        return self.descend(torch.zeros(self.batch_shape + self.event_shape, device=self.device), is_noise=True)
