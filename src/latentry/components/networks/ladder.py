@@ -70,9 +70,6 @@ class Ladder(Network):
     results_version = 2  # raise it when training gives other weights, so that DVC trains again
 
     levels: Any  # a ModuleList of Level, finest first
-    haar: Tensor
-    offset: Tensor
-    to_output: Tensor  # from the last layer and the first guess
 
     def __init__(
         self,
@@ -107,9 +104,8 @@ class Ladder(Network):
         self.last, self.head = residual_blocks(width, blocks), head(width, 4 * len(black), 1)
         gains = (white - black).view(-1, channels)
         to_output = torch.cat([_pace(gains[:, 0], channels), gains.diag_embed().flatten(0, 1)], 1)
-        constants = {"haar": _haar(channels), "offset": black, "to_output": to_output}
-        for name, constant in constants.items():
-            self.register_buffer(name, constant, persistent=False)
+        self.haar, self.offset = nn.Buffer(_haar(channels), persistent=False), nn.Buffer(black, persistent=False)
+        self.to_output = nn.Buffer(to_output, persistent=False)  # from the last layer and the first guess
 
     def groups(self, sides: Sides) -> list[GroupShape]:
         """List the groups' shapes in the order of u, in which each lies as (channels, rows, columns)."""

@@ -92,10 +92,6 @@ class GroupOutput(NamedTuple):
 class Group(nn.Module):
     """A group holds the coefficients of consecutive `bands` in every colour, and then `free` channels."""
 
-    typical: Tensor
-    largest_scale: Tensor | None
-    largest_centre: Tensor
-
     def __init__(
         self, level: int, bands: range, colours: int, context: int, free: int, width: int, blocks: int, limited: bool
     ) -> None:
@@ -103,9 +99,9 @@ class Group(nn.Module):
         self.rows = slice(bands.start * colours, bands.stop * colours)
         tied = len(bands) * colours
         self.kinds, self.channels = [tied, free], tied + free
-        self.register_buffer("typical", _typical_scales(level, bands, colours), persistent=False)
-        self.register_buffer("largest_scale", LIMIT_BY_TYPICAL * self.typical if limited else None)
-        self.register_buffer("largest_centre", torch.full_like(self.typical, LARGEST_COEFFICIENT), persistent=limited)
+        self.typical = nn.Buffer(_typical_scales(level, bands, colours), persistent=False)
+        self.largest_scale = nn.Buffer(LIMIT_BY_TYPICAL * self.typical) if limited else None
+        self.largest_centre = nn.Buffer(torch.full_like(self.typical, LARGEST_COEFFICIENT), persistent=limited)
 
         self.blocks = residual_blocks(width, blocks)
         self.prior = head(width, 2 * self.channels, 1)
@@ -169,15 +165,13 @@ class Group(nn.Module):
 
 
 class Level(nn.Module):
-    typical: Tensor
-
     def __init__(self, level: int, top: bool, colours: int, free: int, width: int, blocks: int, limited: bool) -> None:
         super().__init__()
         self.down = conv(width, width, 3, stride=2) if level else conv(12 * colours, width, 3)
         self.encoder = residual_blocks(width, blocks)
         self.up = None if top else conv(width, 4 * width, 1)
         self.lift = conv(5 * colours, width, 3, 0.7)
-        self.register_buffer("typical", _typical_scales(level, range(1), colours), persistent=False)
+        self.typical = nn.Buffer(_typical_scales(level, range(1), colours), persistent=False)
         # The two finest levels hold 15 of every 16 coefficients, so there each band is given those before it.
         bands = [range(1, 2), range(2, 3), range(3, 4)] if level < 2 else [range(1, 4)]
         self.groups = nn.ModuleList(
