@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from latentry.components.base import zeroed
 from latentry.components.distributions import seeded
-from latentry.components.networks.autoencoder_kl import diffusers_settings
+from latentry.components.networks.autoencoder_files import diffusers_settings
 from latentry.components.networks.autoencoder_small import Block, SmallAutoencoder
 from latentry.components.optional import library
 

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -100,19 +101,28 @@ def _settings_of(weights: dict[str, Tensor]) -> dict[str, Any]:
     widths: list[int] = []
     while (conv := weights.get(f"encoder.down.{len(widths)}.block.0.conv1.weight")) is not None:
         widths.append(len(conv))
-    return {
+    inputs, latents = (weights[f"{half}.conv_in.weight"].shape[1] for half in ("encoder", "decoder"))
+    blocks = sum(key.startswith("encoder.down.0.") and key.endswith("conv1.weight") for key in weights)
+    return diffusers_settings(inputs, len(weights["decoder.conv_out.weight"]), latents, widths, blocks, side=512) | {
         "_class_name": "AutoencoderKL",
-        "in_channels": weights["encoder.conv_in.weight"].shape[1],
-        "out_channels": len(weights["decoder.conv_out.weight"]),
-        "latent_channels": weights["decoder.conv_in.weight"].shape[1],
-        "block_out_channels": widths,
-        "down_block_types": ["DownEncoderBlock2D"] * len(widths),
-        "up_block_types": ["UpDecoderBlock2D"] * len(widths),
-        "layers_per_block": sum(key.startswith("encoder.down.0.") and key.endswith("conv1.weight") for key in weights),
         "mid_block_add_attention": "encoder.mid.attn_1.q.weight" in weights,
         "use_quant_conv": "quant_conv.weight" in weights,
         "use_post_quant_conv": "post_quant_conv.weight" in weights,
         "norm_num_groups": 32,
-        "sample_size": 512,
         "scaling_factor": None,
+    }
+
+
+def diffusers_settings(
+    inputs: int, outputs: int, latents: int, widths: Sequence[int], blocks: int, side: int
+) -> dict[str, Any]:
+    return {
+        "in_channels": inputs,
+        "out_channels": outputs,
+        "latent_channels": latents,
+        "block_out_channels": list(widths),
+        "down_block_types": ["DownEncoderBlock2D"] * len(widths),
+        "up_block_types": ["UpDecoderBlock2D"] * len(widths),
+        "layers_per_block": blocks,
+        "sample_size": side,
     }

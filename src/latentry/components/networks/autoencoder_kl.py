@@ -1,13 +1,13 @@
 """A network with spatial latents that diffusers loads as an AutoencoderKL. It works on pixels in [-1, 1]."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from latentry.components.networks.autoencoder_files import read_autoencoder
+from latentry.components.networks.autoencoder_files import diffusers_settings, read_autoencoder
 from latentry.components.networks.autoencoder_small import SmallAutoencoder
 from latentry.components.networks.base import Blocks, Network, Pretrained, Width
 from latentry.components.optional import library
@@ -101,18 +101,3 @@ class Autoencoder(Network):
     def freeze_encoder(self) -> None:
         for name, parameter in self.autoencoder.named_parameters():
             parameter.requires_grad_(not name.startswith(("encoder.", "quant_conv.")))
-
-
-def diffusers_settings(
-    inputs: int, outputs: int, latents: int, widths: Sequence[int], blocks: int, side: int
-) -> dict[str, Any]:
-    return {
-        "in_channels": inputs,
-        "out_channels": outputs,
-        "latent_channels": latents,
-        "block_out_channels": list(widths),
-        "down_block_types": ["DownEncoderBlock2D"] * len(widths),
-        "up_block_types": ["UpDecoderBlock2D"] * len(widths),
-        "layers_per_block": blocks,
-        "sample_size": side,
-    }
