@@ -36,7 +36,6 @@ def build_vae(
     `settings` are the network's, where they don't follow from `model` and the shapes.
     """
     chosen = model_components(model, pixels != "levels")
-    own = [one.name for one in chosen.values() if ":" in one.name]
     likelihood = chosen["likelihood"].build(image_shape=shape)
     if "pixelcnn" in chosen:
         likelihood = chosen["pixelcnn"].build(image_shape=shape, within=likelihood)
@@ -63,22 +62,17 @@ def build_vae(
         network.add_embedding(EMBEDDING_SIZE)
     conditioning = Conditioning(classes, None if handed else posterior.encoder_outputs) if conditional else None
     vae = VAE(network, posterior, prior, likelihood, shape, pixels, conditioning)
-    if own:
+    if any(":" in one.name for one in chosen.values()):
         check_contracts(vae, chosen)
     if network.patchwise:  # nats of features compare with no others, so they are a protocol of their own
         likelihood.measure = f"{likelihood.measure} of {network.observes}"
     vae.to(memory_format=torch.channels_last)
-    vae.code = code_of(own)
-    options = {name.removeprefix("model."): value for name, value in option_values(list(chosen.values())).items()}
-    vae.about = {
-        "model": model.model_dump(include=set(Model.model_fields))
-        | options
-        | {"conditional": conditional, "sampler": Model().sampler},
-        "network_settings": network.settings,
-        "requirements": sorted(
-            {*requirements_of(own, vae.code), *(n for c in chosen.values() for n in c.cls.requirements)}
-        ),
+    fields = model.model_dump(include=set(Model.model_fields)) | {
+        "conditional": conditional,
+        "sampler": Model().sampler,
     }
+    vae.about = {"model": fields, "network_settings": network.settings, "requirements": []}
+    _record_components(vae, list(chosen.values()))
     vae.about |= {"patchwise": True} if network.patchwise else {}  # for readers that build no model
     return vae
 
@@ -87,15 +81,19 @@ def add_sampler(vae: VAE, selected: SelectedComponent, classes: Classes) -> Samp
     """Give the model an unfitted sampler, and note that in what the model says of itself."""
     sampler = selected.build(latent_shape=vae.latent_shape, class_count=max(1, len(classes))).to(vae.device)
     vae.sampler, vae.sampler_classes = sampler, classes
-    own = [selected.name] if ":" in selected.name else []
-    vae.code = vae.code | code_of(own)
-    options = {name.removeprefix("model."): value for name, value in selected.values.items()}
-    requirements = {*vae.about["requirements"], *requirements_of(own, vae.code), *selected.cls.requirements}
-    vae.about = vae.about | {
-        "model": vae.about["model"] | options | {"sampler": selected.name},
-        "requirements": sorted(requirements),
-    }
+    _record_components(vae, [selected])
+    vae.about["model"]["sampler"] = selected.name
     return sampler
+
+
+def _record_components(vae: VAE, components: list[SelectedComponent]) -> None:
+    """Add the components' code, options and requirements to a new copy of what the model says of itself."""
+    own = [one.name for one in components if ":" in one.name]
+    vae.code = vae.code | code_of(own)
+    options = {name.removeprefix("model."): value for name, value in option_values(components).items()}
+    declared = [name for one in components for name in one.cls.requirements]
+    requirements = sorted({*vae.about["requirements"], *requirements_of(own, vae.code), *declared})
+    vae.about = vae.about | {"model": vae.about["model"] | options, "requirements": requirements}
 
 
 def latent_shape_of(params: Params, shape: Shape) -> tuple[int, ...]:
