@@ -120,8 +120,8 @@ class LatentDiffusion(VAE):
         self.eval()
 
     @torch.no_grad()
-    def _sample_latents(
-        self, count: int, generator: torch.Generator, temperature: float, labels: Labels | None
+    def sample_latents(
+        self, count: int, generator: torch.Generator, temperature: float = 1.0, labels: Labels | None = None
     ) -> tuple[Tensor, Tensor]:
         """Sample in the order of the exported pipeline, classes first, so that a seed gives the same images there."""
         from latentry.console import progress  # a served VAE imports this file, and may lack tqdm

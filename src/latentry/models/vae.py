@@ -153,18 +153,14 @@ class VAE(nn.Module):
         if temperature != 1 and self.sampler is None and not isinstance(self.prior(), StandardNormal):
             raise ValueError("A temperature scales a standard normal prior, and this model has another. Leave it at 1.")
         generator = torch.default_generator if seed is None else torch.Generator().manual_seed(seed)
-        z, numbers = self._sample_latents(count, generator, temperature, labels)
+        z, numbers = self.sample_latents(count, generator, temperature, labels)
         return self.decode_mean(z, generator, numbers if self.classes else None)
 
-    def sample_latents(self, count: int, generator: torch.Generator, labels: Labels | None = None) -> Tensor:
-        """Sample `count` latents, from the sampler or else the prior."""
-        return self._sample_latents(count, generator, 1.0, labels)[0]
-
     @torch.no_grad()
-    def _sample_latents(
-        self, count: int, generator: torch.Generator, temperature: float, labels: Labels | None
+    def sample_latents(
+        self, count: int, generator: torch.Generator, temperature: float = 1.0, labels: Labels | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Return latents and their class numbers, which are -1 without classes."""
+        """Sample latents from the sampler or else the prior, with their class numbers, which are -1 without classes."""
         if self.sampler is None:
             z = temperature * self._sample_prior(count, generator)
             return z, self.known_classes.to_sample(labels, count, generator)

@@ -113,7 +113,7 @@ def interpolate(
         else:
             generator = torch.Generator().manual_seed(seed)
             labels = vae.known_classes.to_sample(label if vae.classes else None, 1, generator).expand(2)
-            ends = vae.sample_latents(2, generator.manual_seed(seed), labels if vae.classes else label)
+            ends, _ = vae.sample_latents(2, generator.manual_seed(seed), labels=labels if vae.classes else label)
         between = interpolation.spherical if spherical else interpolation.linear
         path = between(ends[0], ends[1], OVERSAMPLING * steps if animated else steps)
         if animated:
