@@ -3,8 +3,10 @@ import re
 
 import numpy as np
 import pandas as pd
+import pytest
 from projects import make_project, read, stages
 
+from latentry.reporting.comparison import with_error
 from latentry.reporting.search_plots import by_choice, pareto
 
 
@@ -48,3 +50,18 @@ def test_seeds_give_a_mean_and_a_spread():
         [0, 2, 2, 1.414],
         [4, 2, 5, 0],
     ]
+
+
+@pytest.mark.parametrize(
+    ("value", "error", "shown"),
+    [
+        (-0.0989, 0.3079, "-0.10 ± 0.31"),
+        (-0.0004, 1.26, "0.0 ± 1.3"),
+        (17.14, 0.98, "17.1 ± 1.0"),
+        (0.05123, 0.00214, "0.0512 ± 0.0021"),
+        (0.05123, None, "0.0512"),
+    ],
+)
+def test_a_denoisers_distance_is_rounded_to_suit_its_error(value, error, shown):
+    assert with_error({"kid": value, "kid_stderr": error}, "kid") == shown
+    assert with_error({"kid": value}, "frechet_dinov2") == ""

@@ -27,8 +27,11 @@ def copying_sentence(metrics: Mapping[str, Any]) -> str:
 
 
 def with_error(values: Mapping[str, Any], key: str) -> str:
-    """Format a value to three digits, with its standard error."""
-    return Description(key).show_key(values, key)
+    """Format any `values[key]` to three digits, or to fewer if its standard error would get more than two."""
+    if key not in values:
+        return ""
+    value, error = values[key], values.get(f"{key}_stderr")
+    return Description(key).show(value, error, like=max(abs(value), 10 * (error or 0)))
 
 
 def shown_metrics(metrics: Mapping[str, Any]) -> dict[str, Description]:
