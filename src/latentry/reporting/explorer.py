@@ -19,7 +19,7 @@ def plane(gallery: Gallery, classes: Sequence[str]) -> dict[str, Any]:
     points, decoded = gallery.directions.coordinates[:, :2], gallery.plane(PLANE_STEPS)
     real_variance = (gallery.scattered["images"] / np.float32(255)).var(0).mean()
     return {
-        "grid": inline(sprites(decoded, PLANE_STEPS, PLANE_SIDE), lossy=True),
+        "grid": inline(sprites(decoded, PLANE_STEPS, PLANE_SIDE), "webp"),
         "steps": PLANE_STEPS,
         "ranges": gallery.plane_ranges.tolist(),
         "points": points.double().round(decimals=3).tolist(),

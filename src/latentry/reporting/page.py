@@ -21,13 +21,12 @@ ASSETS = Path(__file__).with_name("assets")
 SCROLL = "document.getElementById(this.hash.slice(1)).scrollIntoView(); return self === top"
 
 
-def inline(image: Path | Image.Image, lossy: bool = False) -> str:
-    """Return an image as a data URI."""
-    kind = "webp" if lossy else "png"
+def inline(image: Path | Image.Image, kind: str = "png", quality: int = 92) -> str:
+    """Return an image as a data URI. `quality` is for the lossy kinds."""
     if isinstance(image, Path):
         content = image.read_bytes()
     else:
-        image.save(buffer := io.BytesIO(), kind, quality=92)
+        image.save(buffer := io.BytesIO(), kind, quality=quality)
         content = buffer.getvalue()
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 

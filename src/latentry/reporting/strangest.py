@@ -1,7 +1,5 @@
 """Write the page of a source's flagged images, each under its map."""
 
-import base64
-import io
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -57,7 +55,5 @@ def overlay(
     colours = np.stack([np.interp(heat, range(len(COLOURS)), channel) for channel in COLOURS.T], 2)
     colours[np.isnan(heat)] = UNSEEN
     coloured = inline(Image.fromarray(colours.astype(np.uint8)).filter(ImageFilter.SMOOTH))
-    if max(image.size) <= LOSSLESS_SIDE:
-        return inline(image), coloured, image.size
-    image.save(content := io.BytesIO(), "JPEG", quality=85)  # ten times as quick as WebP
-    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}", coloured, image.size
+    kind = "png" if max(image.size) <= LOSSLESS_SIDE else "jpeg"  # which is ten times as quick as WebP
+    return inline(image, kind, quality=85), coloured, image.size
