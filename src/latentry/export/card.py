@@ -59,6 +59,8 @@ def _vae(facts: Facts) -> tuple[str, dict[str, str]]:
     trust = any(":" in name for name in model.values())
     arguments = _string(facts.location) + (", trust=True" if trust else "")
     components = ", ".join(f"{key} {_code(name)}" for key, name in model.items())
+    # The default prior samples each position of a map on its own, where a learned one can tie them together.
+    scrambled = len(config["latent_shape"]) == 3 and model["prior"] == Model().prior and not config.get("patchwise")
     given = f", labels={_example_label(config)}" if "classes" in config else ""
     drawing = (
         f"images = vae.sample(16, seed=0{given})  # floats in [0, 1], {(16, *config['shape'])}\n"
@@ -86,7 +88,7 @@ def _vae(facts: Facts) -> tuple[str, dict[str, str]]:
             "Nats compare only under the same protocol, on the same images. The negative ELBO bounds the NLL above.",
             config.get("protocol", {}).get("measure") == "density"
             and "Its likelihood is a density, so its bits per dimension are not a code length.",
-            model["network"] == "autoencoder-kl"
+            scrambled
             and "Samples of its prior are scrambled. For good ones, sample a denoiser that was trained on its latents.",
             config["pixels"] != "levels" and "It was trained on binary pixels, and outputs their probabilities.",
             trust and "Loading it runs the code of its own components. Read that first: it is in `code/` once pulled.",
