@@ -12,6 +12,8 @@ from projects import OFFLINE, champion, latentry, make_project, read, refusal, s
 
 import latentry as package
 from latentry.diffusion.denoiser import load_any
+from latentry.evaluation import references
+from latentry.metrics.lpips import Lpips
 
 SETTINGS = (
     *("data.size=null", "model.downsample=4"),
@@ -141,6 +143,20 @@ def test_the_report_leads_with_reconstructions_beside_references(project, featur
     sets = read("reports/diffusion/metrics.json")["dinov2"]
     assert list(sets) == ["diffusion", "prior", "reconstruction", "real"] and "KID to 4 test images" in printed
     assert "KID" in (project / "reports/diffusion/index.html").read_text()
+
+
+def test_a_reference_meets_the_model_on_the_same_images_when_lpips_has_only_some(
+    project, feature_networks, monkeypatch
+):
+    monkeypatch.setattr(references, "MAX_REFERENCE_IMAGES", 3)
+    set_params(project, evaluate__metrics=["lpips"])
+    found = []
+    for most in (3, 2):
+        monkeypatch.setattr(Lpips, "most_images", most)
+        stages("check", "evaluate")
+        found.append(read("reports/metrics.json"))
+    assert [one["test"]["lpips_images"] for one in found] == [3, 2]
+    assert [one["baselines"]["pca"]["test_model_lpips"] for one in found] == [found[0]["test"]["lpips"]] * 2
 
 
 def test_without_the_references_download_the_rest_of_the_report_stands(project):

@@ -6,7 +6,7 @@ from torchmetrics.image.fid import _compute_fid
 from torchmetrics.image.kid import poly_kernel, poly_mmd
 
 import latentry
-from latentry.components.dinov2 import input_side
+from latentry.components.dinov2 import DINOV2, Dinov2, input_side
 from latentry.errors import UserError
 from latentry.metrics import kernel_distance
 from latentry.metrics.frechet import frechet_distance
@@ -62,6 +62,20 @@ def test_crops_keep_the_resolution_and_reach_every_position():
     assert crops.shape == (1, 100, 1, 64, 64)
     assert set(crops[0, :, 0, 0, 0].tolist()) == {0, 1, 2, 66, 67, 68}
     assert [input_side(side, side) for side in (28, 64, 128, 1024)] == [98, 98, 126, 224]
+
+
+def test_the_teachers_quicker_layers_give_timms_features(feature_networks):
+    x = torch.rand(3, 3, 98, 98, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        assert torch.allclose(Dinov2().network(x), DINOV2.load(dynamic_img_size=True)(x), atol=1e-5)
+
+
+def test_lpips_of_a_large_set_is_that_of_images_at_even_steps(feature_networks, digits):
+    vae = fit(small(data__pixels="levels", train__epochs=1), digits[:128], digits[-8:])
+    asked = {"evaluate.metrics": ["lpips"], "evaluate.nll_samples": 1, "evaluate.elbo_samples": 1}
+    large, some = (latentry.evaluate(vae, digits[:1000:step], params=asked) for step in (1, 2))
+    assert (large["images"], large["lpips_images"], large["lpips"]) == (1000, 500, some["lpips"])
+    assert "lpips_images" not in some and large["psnr"] != some["psnr"]
 
 
 def test_the_metric_is_the_same_at_any_batch_size(feature_networks):

@@ -15,7 +15,7 @@ from latentry.data.pixels import preprocess
 from latentry.errors import UserError
 from latentry.metrics.elbo import elbo
 from latentry.models.saving import weights_of
-from latentry.training import checkpoint, loop
+from latentry.training import checkpoint, loop, vae_plan
 from latentry.training.adam import Adam
 from latentry.training.devices import memory_advice
 from latentry.training.ema import Average
@@ -311,3 +311,11 @@ def test_training_pixels_crops_and_flips():
     crops = random_crops(images, 2, generator).flatten(1)
     assert {tuple(crop) for crop in crops.tolist()} == {(n, n + 1, n + 4, n + 5) for n in (0, 1, 2, 4, 5, 6)}
     assert {tuple(row) for row in random_flips(images, generator)[:, 0, 0].tolist()} == {(0, 1, 2, 3), (3, 2, 1, 0)}
+
+
+@pytest.mark.parametrize(("epochs", "step"), [(None, 4), (1, 1)])
+def test_only_a_run_without_epochs_validates_on_a_subset(epochs, step, digits, monkeypatch):
+    monkeypatch.setattr(vae_plan, "MOST_VALIDATION_IMAGES", 10)
+    run = vae_run(small(train__epochs=epochs, train__max_steps=2), digits[:128], digits[-40:])
+    list(run.epochs())
+    assert run.best["validation_neg_elbo"] == elbo(run.vae, {"images": digits[-40::step]}).terms()["neg_elbo"]

@@ -46,8 +46,11 @@ class Description:
         return f",.{min(max(2 - math.floor(math.log10(abs(value))), 1), 6)}f"
 
     def show(self, value: float, error: float | None = None, like: float | None = None) -> str:
-        """Format a value and any standard error, with as many decimals as the value `like` would get."""
-        style = self.style(value if like is None else like)
+        """Format a value and any standard error, with as many decimals as the value `like` would get.
+
+        Without `like`, there are no more than give the error two digits.
+        """
+        style = self.style(max(abs(value), 10 * (error or 0)) if like is None else like)
         shown = format(value, style)
         if shown.startswith("-") and not shown.strip("-0.%"):
             shown = shown[1:]

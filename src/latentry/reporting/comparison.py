@@ -27,11 +27,8 @@ def copying_sentence(metrics: Mapping[str, Any]) -> str:
 
 
 def with_error(values: Mapping[str, Any], key: str) -> str:
-    """Format any `values[key]` to three digits, or to fewer if its standard error would get more than two."""
-    if key not in values:
-        return ""
-    value, error = values[key], values.get(f"{key}_stderr")
-    return Description(key).show(value, error, like=max(abs(value), 10 * (error or 0)))
+    """Format any `values[key]` with its standard error, or give nothing if it is missing."""
+    return Description(key).show_key(values, key)
 
 
 def shown_metrics(metrics: Mapping[str, Any]) -> dict[str, Description]:
