@@ -1,4 +1,4 @@
 """This package is all that uses MLflow: the store, runs, the registry, promotion and serving.
 
-A module imports `mlflow_environment` before MLflow itself: that keeps it off the network.
+A module takes MLflow's names from `mlflow_environment`, or imports that first: it keeps MLflow off the network.
 """

@@ -6,16 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from latentry.tracking import mlflow_environment  # noqa: F401
-
-# isort: split
-from mlflow.entities.model_registry import ModelVersion
-from mlflow.exceptions import MlflowException
-
 from latentry import fileio
 from latentry.errors import UserError
 from latentry.export.card import Facts, model_card
 from latentry.tracking.logged_models import link
+from latentry.tracking.mlflow_environment import MlflowException, ModelVersion
 from latentry.tracking.registry import CHAMPION, HIDDEN, Registry
 
 WRITTEN = f"{HIDDEN}description"  # the digest of latentry's own text

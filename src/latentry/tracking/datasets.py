@@ -3,17 +3,13 @@
 import json
 from pathlib import PurePath
 
-from latentry.tracking import mlflow_environment  # noqa: F401
-
-# isort: split
-from mlflow.entities import Dataset, DatasetInput, InputTag
-
 from latentry.project.inputs import read_inputs
+from latentry.tracking.mlflow_environment import entities
 
 CONTEXTS = {"train": "training", "validation": "validation", "test": "testing"}
 
 
-def split_inputs() -> dict[str, DatasetInput]:
+def split_inputs() -> dict[str, entities.DatasetInput]:
     """Return each split's data set, for the project in the working directory."""
     params, data = read_inputs()
     source, inputs = json.dumps({"uri": params.data.source}), {}
@@ -21,6 +17,6 @@ def split_inputs() -> dict[str, DatasetInput]:
         count, *shape = data.split(split)["images"].shape
         name = f"{PurePath(params.data.source).stem or 'images'}-{split}"
         profile = json.dumps({"num_rows": count, "shape": shape, "classes": len(data.classes)})
-        dataset = Dataset(name, data.fingerprints[split], "local", source, profile=profile)
-        inputs[split] = DatasetInput(dataset, [InputTag("mlflow.data.context", context)])
+        dataset = entities.Dataset(name, data.fingerprints[split], "local", source, profile=profile)
+        inputs[split] = entities.DatasetInput(dataset, [entities.InputTag("mlflow.data.context", context)])
     return inputs

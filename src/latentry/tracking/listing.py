@@ -3,12 +3,8 @@
 import re
 from typing import Any
 
-from latentry.tracking import mlflow_environment  # noqa: F401
-
-# isort: split
-from mlflow import MlflowClient
-
 from latentry.errors import UserError
+from latentry.tracking.mlflow_environment import MlflowClient
 from latentry.tracking.store import every
 
 

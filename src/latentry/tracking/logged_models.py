@@ -4,23 +4,18 @@ import json
 import re
 from pathlib import Path
 
-from latentry.tracking import mlflow_environment  # noqa: F401
-
-# isort: split
 import numpy as np
-from mlflow import MlflowClient
-from mlflow.entities import LoggedModel, LoggedModelOutput
-from mlflow.entities.model_registry import ModelVersion
-from mlflow.exceptions import MlflowException
-from mlflow.models import Model
 
 from latentry.models.folder import read_config
+from latentry.tracking.mlflow_environment import MlflowClient, MlflowException, Model, ModelVersion, entities
 from latentry.tracking.packaging import packaged
 
 VERSIONS = "mlflow.modelVersions"  # a server sets it by itself, and a SQLite file does not
 
 
-def log_model(client: MlflowClient, name: str, folder: Path, run_id: str, trained_on: np.ndarray) -> LoggedModel:
+def log_model(
+    client: MlflowClient, name: str, folder: Path, run_id: str, trained_on: np.ndarray
+) -> entities.LoggedModel:
     config, run = read_config(folder), client.get_run(run_id)
     tags = {key: value for key, value in run.data.tags.items() if key.startswith(("mlflow.source.", "mlflow.user"))}
     tags["mlflow.note.content"] = "Its version's page has the model card, with the lines that load it."
@@ -53,5 +48,5 @@ def link(client: MlflowClient, version: ModelVersion, run_id: str) -> str | None
         listed.append({"name": version.name, "version": str(version.version)})
         client.set_logged_model_tags(logged.model_id, {VERSIONS: json.dumps(listed)})
     if not run.outputs or all(output.model_id != wanted for output in run.outputs.model_outputs):
-        client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, 0)])
+        client.log_outputs(run_id, [entities.LoggedModelOutput(logged.model_id, 0)])
     return wanted

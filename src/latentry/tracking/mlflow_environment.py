@@ -37,4 +37,7 @@ def applied() -> Iterator[None]:
 
 
 with variables(SETTINGS):
-    import mlflow  # noqa: F401
+    from mlflow import MlflowClient, artifacts, entities  # noqa: F401
+    from mlflow.entities.model_registry import ModelVersion  # noqa: F401
+    from mlflow.exceptions import MlflowException  # noqa: F401
+    from mlflow.models import Model  # noqa: F401

@@ -1,14 +1,10 @@
 """A registered model records its project, so that another project with the same model name cannot take its aliases."""
 
-from latentry.tracking import mlflow_environment  # noqa: F401
-
-# isort: split
-from mlflow import MlflowClient
-
 from latentry import fileio
 from latentry.errors import UserError
 from latentry.project import identity
 from latentry.tracking import store
+from latentry.tracking.mlflow_environment import MlflowClient
 from latentry.tracking.registry import Registry, is_registered
 from latentry.tracking.store_address import address
 

@@ -5,15 +5,11 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from latentry.tracking import mlflow_environment  # noqa: F401
-
-# isort: split
-from mlflow.entities.model_registry import ModelVersion
-
 from latentry.errors import UserError
 from latentry.evaluation.selection import LossRule, Rule
 from latentry.project import paths
 from latentry.project.provenance import dvc_experiment
+from latentry.tracking.mlflow_environment import ModelVersion
 from latentry.tracking.registry import CHAMPION, WITHHELD_TAG, Registry, Scores, is_collapsed, protocols
 from latentry.tracking.store_address import address
 

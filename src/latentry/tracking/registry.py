@@ -9,20 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from latentry.tracking import mlflow_environment  # noqa: F401
-
-# isort: split
-import mlflow.artifacts
 import numpy as np
-from mlflow import MlflowClient
-from mlflow.entities.model_registry import ModelVersion
-from mlflow.exceptions import MlflowException
 
 from latentry import fileio
 from latentry.errors import UserError
 from latentry.models.folder import CONFIG, TRAINED_ON, WEIGHTS, read_config
 from latentry.models.migrations import current_config
 from latentry.tracking.logged_models import log_model
+from latentry.tracking.mlflow_environment import MlflowClient, MlflowException, ModelVersion, artifacts
 from latentry.tracking.packaging import DATA
 from latentry.tracking.store import every
 
@@ -195,7 +189,7 @@ class Registry:
 
     def _listed(self, version: ModelVersion, folder: str) -> set[str]:
         uri = self._uri(version, folder).rstrip("/")
-        entries = mlflow.artifacts.list_artifacts(uri, tracking_uri=self.client.tracking_uri)
+        entries = artifacts.list_artifacts(uri, tracking_uri=self.client.tracking_uri)
         return {entry.path.rpartition("/")[2] for entry in entries}
 
     def _uri(self, version: ModelVersion, path: str) -> str:
@@ -206,9 +200,7 @@ class Registry:
         uri = self._uri(version, path)
         with tempfile.TemporaryDirectory() as scratch:
             try:
-                local = mlflow.artifacts.download_artifacts(
-                    uri, dst_path=scratch, tracking_uri=self.client.tracking_uri
-                )
+                local = artifacts.download_artifacts(uri, dst_path=scratch, tracking_uri=self.client.tracking_uri)
             except (MlflowException, FileNotFoundError):
                 if self.has_files(version) if path.startswith(DATA) else path in self._listed(version, ""):
                     raise

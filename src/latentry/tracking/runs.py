@@ -11,12 +11,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from latentry.tracking import mlflow_environment  # noqa: F401
-
-# isort: split
 import psutil
-from mlflow import MlflowClient
-from mlflow.entities import DatasetInput, Metric, Param, Run, RunTag
 from PIL import Image
 
 from latentry import fileio
@@ -25,6 +20,7 @@ from latentry.record import Record
 from latentry.tracking import store
 from latentry.tracking.datasets import split_inputs
 from latentry.tracking.differences import distinct_name
+from latentry.tracking.mlflow_environment import MlflowClient, entities
 from latentry.tracking.system_metrics import system_metrics
 
 KEY, RECORDED, EVALUATED, PROCESS = (f"latentry.{name}" for name in ("key", "recorded", "evaluated", "process"))
@@ -48,7 +44,7 @@ class Tracker:
         self._next_sync: dict[str, float] = {}
 
     @cached_property
-    def inputs(self) -> dict[str, DatasetInput]:
+    def inputs(self) -> dict[str, entities.DatasetInput]:
         return split_inputs()
 
     def sync(self, record: Record, parent: Record | None = None) -> str:
@@ -60,7 +56,7 @@ class Tracker:
                 return str(run.info.run_id)
             ended = run.info.end_time if run and run.info.status == "FINISHED" else None
             self._open[record.key] = self._reopen(run) if run else (self._create(record, parent), 0)
-            params = [Param(name, str(value)) for name, value in record.params.items()]
+            params = [entities.Param(name, str(value)) for name, value in record.params.items()]
             known = run.data.params if run else {}
             self.client.log_batch(self._open[record.key][0], params=[p for p in params if p.key not in known])
         run_id, logged = self._open[record.key]
@@ -155,7 +151,7 @@ class Tracker:
             if _birth(int(pid)) != born:
                 self.client.set_terminated(run.info.run_id, "KILLED")
 
-    def find(self, key: str) -> Run | None:
+    def find(self, key: str) -> entities.Run | None:
         return next(iter(self.client.search_runs([self.experiment], f"tags.`{KEY}` = '{key}'", max_results=1)), None)
 
     def _create(self, record: Record, parent: Record | None) -> str:
@@ -190,7 +186,7 @@ class Tracker:
             self.lost = True
             say(f"{store.store_fault(error)}\nTraining goes on. The register stage completes the record.")
 
-    def _reopen(self, run: Run) -> tuple[str, int]:
+    def _reopen(self, run: entities.Run) -> tuple[str, int]:
         run_id = run.info.run_id
         self.client.set_tag(run_id, PROCESS, self._process())
         self.client.update_run(run_id, "RUNNING")
@@ -219,7 +215,7 @@ def _birth(pid: int) -> str:
         return ""
 
 
-def _curve_metrics(record: Record, number: int) -> list[Metric]:
+def _curve_metrics(record: Record, number: int) -> list[entities.Metric]:
     """Return the points that the epoch at index `number` adds to the curves."""
     epoch = record.curves[number]
     curves = {f"epoch/{name}": value for name, value in epoch.items() if not re.fullmatch(NOT_CURVES, name)}
@@ -230,15 +226,16 @@ def _curve_metrics(record: Record, number: int) -> list[Metric]:
         cycles = record.params["objective.cycles"] if schedule == "cyclical" else 1
         before = record.curves[number - 1]["progress"] if number else 0
         if math.ceil(before * cycles) < epoch["progress"] * cycles:
-            points.append(Metric("epoch/kl_weight", 0.0, points[0].timestamp + 1, epoch["epoch"] - 1))
+            points.append(entities.Metric("epoch/kl_weight", 0.0, points[0].timestamp + 1, epoch["epoch"] - 1))
     return points
 
 
-def _metrics(values: dict[str, float], step: int = 0, *model_and_dataset: str | None) -> list[Metric]:
+def _metrics(values: dict[str, float], step: int = 0, *model_and_dataset: str | None) -> list[entities.Metric]:
     return [
-        Metric(name, float(value), int(time.time() * 1000), step, *model_and_dataset) for name, value in values.items()
+        entities.Metric(name, float(value), int(time.time() * 1000), step, *model_and_dataset)
+        for name, value in values.items()
     ]
 
 
-def _tags(values: dict[str, str]) -> list[RunTag]:
-    return [RunTag(name, value) for name, value in values.items()]
+def _tags(values: dict[str, str]) -> list[entities.RunTag]:
+    return [entities.RunTag(name, value) for name, value in values.items()]

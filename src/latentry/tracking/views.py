@@ -3,13 +3,9 @@
 import json
 from typing import Any
 
-from latentry.tracking import mlflow_environment  # noqa: F401
-
-# isort: split
-from mlflow import MlflowClient
-
 from latentry.evaluation.selection import Rule
 from latentry.tracking.differences import varying
+from latentry.tracking.mlflow_environment import MlflowClient
 from latentry.tracking.runs import DESCRIPTION
 from latentry.tracking.store import every
 
