@@ -11,23 +11,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
+from latentry.config.added_and_removed import without_removed
 from latentry.config.validation import Section, flatten, hints, set_dotted, unknown, validated
 from latentry.errors import UserError
 
 MAX_EPOCHS, MAX_STEPS = 100_000, 100_000_000
 MAX_CHANNELS = 16
 PROBE = "probe_accuracy"  # a key of metrics.json, and the selection.rule that ranks by it
-# The params of release 0.3.0 that are gone. Each has the values at which it did nothing, and what took its place.
-REMOVED: dict[str, tuple[tuple[Any, ...], str]] = {
-    "objective.perceptual": ((0,), "Give `perceptual` its weight in objective.losses"),
-    "generate.frechet": ((False,), "Set generate.kid"),
-    "tune.space": (({}, None), "Write each list in its param's own place"),
-}
-# The params that release 0.3.0 lacked and that decide weights. At its default, each does what that release did.
-ADDED = (
-    *("data.resize", "data.exclude", "data.good"),
-    *("model.sampler", "objective.reconstruction_weight", "train.gpu_scale"),
-)
 
 
 def _name_of(component: Any) -> Any:
@@ -232,7 +222,7 @@ class Params(Section):
             if key not in known:
                 _require_own_section(str(key), value, values)
         given = [key for key in known if key in values and (values[key] is not None or key == "seed")]
-        return {key: _without_removed(key, values[key]) for key in given}
+        return {key: without_removed(key, values[key]) for key in given}
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
@@ -334,17 +324,6 @@ def with_changes(values: dict[str, Any], changes: Mapping[str, Any]) -> dict[str
     return values
 
 
-def _without_removed(section: str, content: Any) -> Any:
-    """Drop a removed param that does nothing, as in every params.yaml that release 0.3.0 wrote. Refuse any other."""
-    if not isinstance(content, Mapping):
-        return content
-    for key, value in content.items():
-        inert, fix = REMOVED.get(f"{section}.{key}", ((), ""))
-        if fix and value not in inert:
-            raise UserError(f"{section}.{key} is no longer a param. {fix}, or in a project run `latentry upgrade`.")
-    return {key: value for key, value in content.items() if f"{section}.{key}" not in REMOVED}
-
-
 def _require_own_section(name: str, content: Any, file: Mapping[str, Any]) -> None:
     """Refuse an unknown section that looks like one of latentry's, misspelt. Any other is the user's own."""
     if not isinstance(content, Mapping):
@@ -354,9 +333,3 @@ def _require_own_section(name: str, content: Any, file: Mapping[str, Any]) -> No
         same_keys = set(content) & set(getattr(field.annotation, "model_fields", ()))
         if not field.exclude and ((likeness >= 0.7 and same_keys) or (likeness >= 0.8 and ours not in file)):
             raise UserError(f"{name} is not a param. The nearest is {ours}. If the section is your own, rename it.")
-
-
-def without_added_defaults(values: dict[str, Any]) -> dict[str, Any]:
-    """Drop the ADDED params that are at their defaults, so that a fingerprint stays what it was before them."""
-    defaults = Params().flat()
-    return {name: value for name, value in values.items() if name not in ADDED or value != defaults[name]}

@@ -6,9 +6,10 @@ from typing import Any
 
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
+from latentry.config.added_and_removed import REMOVED
 from latentry.config.components import known_options
 from latentry.config.file import dump_with_comments, load_with_comments, load_yaml, parse
-from latentry.config.schema import REMOVED, Params
+from latentry.config.schema import Params
 from latentry.errors import UserError
 
 # What a param was in a file that left it out, where today's default differs.

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from latentry import fileio
+from latentry.config.added_and_removed import without_added_defaults
 from latentry.config.imports import code_of
-from latentry.config.schema import Params, without_added_defaults
+from latentry.config.schema import Params
 from latentry.data.catalogue import CATALOGUE
 from latentry.data.layout import split_of
 from latentry.data.location import file_digests, find, fingerprint_of, is_path, locate, search
@@ -83,7 +84,7 @@ def keep_for_fetch(params: Params, fingerprint: str) -> None:
 
 def fetch_settings(params: Params) -> dict[str, Any]:
     """Return the params that decide what `fetch` writes, as JSON gives them back."""
-    values = without_added_defaults(params.flat("data"))
+    values = without_added_defaults(params.flat("data"), Params().flat())
     del values["data.pixels"]
     return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
 

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from latentry import fileio
+from latentry.config.added_and_removed import without_added_defaults
 from latentry.config.components import known_options
 from latentry.config.file import read_params
-from latentry.config.schema import Params, without_added_defaults
+from latentry.config.schema import Params
 from latentry.console import say
 from latentry.project import paths
 from latentry.project.fingerprints import results_version, users_fingerprint
@@ -97,7 +98,7 @@ def _carry_over(
 ) -> None:
     """Give a run of release 0.3.0 the `wanted` inputs, if that release would have fingerprinted them as it did."""
     params = as_trained(read_params(paths.PARAMS))
-    then = without_added_defaults(values)
+    then = without_added_defaults(values, Params().flat())
     if "train.crop" in values:
         then["objective.perceptual"] = then.pop("objective.losses.perceptual", 0.0)
         if stage != "train_2d" and params.train.crop == "auto":

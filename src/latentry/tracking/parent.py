@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from latentry import fileio
+from latentry.config.added_and_removed import without_added_defaults
 from latentry.config.file import read_params
 from latentry.config.resolve import ORIGIN, replaced_by_parent, require_parents_pixels, with_parents_model
-from latentry.config.schema import Params, without_added_defaults
+from latentry.config.schema import Params
 from latentry.config.space import searched
 from latentry.config.validation import flatten
 from latentry.data import location
@@ -72,7 +73,7 @@ def _training_fingerprints(params: Params) -> tuple[str, str]:
     del values["data.source"]
     defaults = Params().flat()  # left out, so that a param that a later release adds changes no fingerprint
     changed = {name: value for name, value in values.items() if name not in defaults or value != defaults[name]}
-    earlier = without_added_defaults(values)
+    earlier = without_added_defaults(values, defaults)
     earlier |= {"objective.perceptual": 0.0} | dict(flatten(params.space, "tune.space."))
     return fileio.digest([training_params(changed, params), searched(params), images]), fileio.digest([earlier, images])
 
