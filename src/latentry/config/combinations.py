@@ -51,17 +51,14 @@ def check_components(params: Params) -> None:
 
 def check_combination(params: Params) -> list[SelectedComponent]:
     """Return the components, if they combine. What depends on `data.pixels: auto` is checked once that is resolved."""
-    pixels = params.data.pixels
-    found = model_components(params.model, pixels not in ("levels", "auto"))
-    if found["network"].cls.own_posterior and (params.model.posterior, params.model.hierarchy) != (
-        Model().posterior,
-        1,
-    ):
+    model, pixels = params.model, params.data.pixels
+    found = model_components(model, pixels not in ("levels", "auto"))
+    if found["network"].cls.own_posterior and (model.posterior != Model().posterior or model.hierarchy > 1):
         raise UserError(
             f"{found['network'].label} is a hierarchy with a posterior of its own. "
             "Set model.network to conv, or model.posterior to gaussian and model.hierarchy to 1."
         )
-    every = [*found.values(), sampler_of(params.model), *losses(params), *metrics(params)]
+    every = [*found.values(), sampler_of(model), *losses(params), *metrics(params)]
     for chosen in every:
         if pixels != "auto" and chosen.cls.binary_pixels is (pixels == "levels"):
             suited = "dynamic or threshold" if chosen.cls.binary_pixels else "levels"

@@ -5,7 +5,7 @@ The options of components are not here: each is a keyword argument of its compon
 
 import difflib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal, Self
 
@@ -23,6 +23,10 @@ PROBE = "probe_accuracy"  # a key of metrics.json, and the selection.rule that r
 def _name_of(component: Any) -> Any:
     """Return the `module:Class` of a class, which can stand for its name in a call from Python."""
     return f"{component.__module__}:{component.__qualname__}" if isinstance(component, type) else component
+
+
+def _null_as(empty: Any) -> BeforeValidator:
+    return BeforeValidator(lambda given: empty if given is None else given)
 
 
 Name = Annotated[str, BeforeValidator(_name_of)]  # of a built-in component, or module:Class
@@ -95,9 +99,7 @@ class Objective(OpenSection):
     cycles: Count = 4
     free_bits: NonNegative = 0.0
     reconstruction_weight: NonNegative = 1.0
-    losses: Annotated[dict[Name, NonNegative], BeforeValidator(lambda given: {} if given is None else given)] = Field(
-        default={}
-    )
+    losses: Annotated[dict[Name, NonNegative], _null_as({})] = Field(default={})
     bound: Literal["elbo", "iwae"] = "elbo"
     samples: int = Field(default=1, ge=1, le=1000)
     estimator: Literal["pathwise", "score"] = "pathwise"
@@ -163,8 +165,8 @@ class Tune(Section):
 class Evaluate(OpenSection):
     elbo_samples: int = Field(default=4, ge=1, le=10_000)
     nll_samples: int = Field(default=100, ge=1, le=1_000_000)
-    metrics: Annotated[tuple[Name, ...], BeforeValidator(lambda given: () if given is None else given)] = ()
-    references: Annotated[tuple[str, ...], BeforeValidator(lambda given: () if given is None else given)] = ()
+    metrics: Annotated[tuple[Name, ...], _null_as(())] = ()
+    references: Annotated[tuple[str, ...], _null_as(())] = ()
 
 
 class Cluster(Section):
@@ -226,51 +228,41 @@ class Params(Section):
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
-        model, train, selection, tune = self.model, self.train, self.selection, self.tune
-        faults = {
-            "train.epochs must be at least 1, unless model.pretrained or train.init_from is set.": (
-                train.epochs == 0 and not (model.pretrained or train.init_from)
-            ),
-            f"train.epochs must be from 1 to {MAX_EPOCHS:,}, unless train.max_steps or train.budget ends the run.": (
-                (train.epochs is None or train.epochs > MAX_EPOCHS) and not (train.max_steps or train.budget)
-            ),
-            "With objective.reconstruction_weight 0, nothing trains the decoder. Add a term to objective.losses.": (
-                not (self.objective.reconstruction_weight or self.objective.loss_weights)
-            ),
-            "train.freeze_encoder needs model.pretrained.": train.freeze_encoder and not model.pretrained,
-            "train.accumulate times train.workers must be at most train.batch_size, which they share.": (
-                train.batch_size and train.accumulate * train.workers > train.batch_size
-            ),
-            "evaluate.references needs reconstructions at 256 levels: data.pixels levels, and model.pixelcnn 0.": (
-                self.evaluate.references and (self.data.pixels in ("dynamic", "threshold") or model.pixelcnn)
-            ),
-            "train.cuda_graph needs train.workers 1.": train.cuda_graph and train.workers > 1,
-            "objective.bound iwae has no KL term for free bits to act on. Set objective.free_bits to 0.": (
-                self.objective.bound == "iwae" and self.objective.free_bits
-            ),
-            "objective.bound iwae needs exact gradients through its samples. Set objective.estimator to pathwise.": (
-                self.objective.bound == "iwae" and self.objective.estimator == "score"
-            ),
-            "objective.estimator score compares each sample with the others. Set objective.samples to 2 or more.": (
-                self.objective.estimator == "score" and self.objective.samples < 2
-            ),
-            "selection.rule `distortion` needs a budget: set selection.kl_budget, in nats.": (
-                selection.rule == "distortion" and selection.kl_budget is None
-            ),
-            "selection.kl_budget needs selection.rule `distortion`, or a metric. Set that, or the budget to null.": (
-                selection.rule == "elbo" and selection.kl_budget is not None
-            ),
-            "tune.seeds and tune.show_betas need each trial run to its end: set tune.search to halving or random.": (
-                tune.search == "asha" and (tune.seeds > 1 or tune.show_betas)
-            ),
-            f"registry.name must be up to 200 letters, digits, `.`, `_` and `-`, not {self.registry.name!r}.": (
-                self.registry.name is not None and not re.fullmatch(r"\w[\w.-]{0,199}", self.registry.name)
-            ),
-        }
-        for message, found in faults.items():
-            if found:
-                raise UserError(message)
+        for message in self._conflicts():
+            raise UserError(message)
         return self
+
+    def _conflicts(self) -> Iterator[str]:
+        """Yield a message for each rule across params that these break."""
+        model, objective, train, selection, tune = self.model, self.objective, self.train, self.selection, self.tune
+        if train.epochs == 0 and not (model.pretrained or train.init_from):
+            yield "train.epochs must be at least 1, unless model.pretrained or train.init_from is set."
+        if (train.epochs is None or train.epochs > MAX_EPOCHS) and not (train.max_steps or train.budget):
+            yield f"train.epochs must be from 1 to {MAX_EPOCHS:,}, unless train.max_steps or train.budget ends the run."
+        if not (objective.reconstruction_weight or objective.loss_weights):
+            yield "With objective.reconstruction_weight 0, nothing trains the decoder. Add a term to objective.losses."
+        if train.freeze_encoder and not model.pretrained:
+            yield "train.freeze_encoder needs model.pretrained."
+        if train.batch_size and train.accumulate * train.workers > train.batch_size:
+            yield "train.accumulate times train.workers must be at most train.batch_size, which they share."
+        if self.evaluate.references and (self.data.pixels in ("dynamic", "threshold") or model.pixelcnn):
+            yield "evaluate.references needs reconstructions at 256 levels: data.pixels levels, and model.pixelcnn 0."
+        if train.cuda_graph and train.workers > 1:
+            yield "train.cuda_graph needs train.workers 1."
+        if objective.bound == "iwae" and objective.free_bits:
+            yield "objective.bound iwae has no KL term for free bits to act on. Set objective.free_bits to 0."
+        if objective.bound == "iwae" and objective.estimator == "score":
+            yield "objective.bound iwae needs exact gradients through its samples. Set objective.estimator to pathwise."
+        if objective.estimator == "score" and objective.samples < 2:
+            yield "objective.estimator score compares each sample with the others. Set objective.samples to 2 or more."
+        if selection.rule == "distortion" and selection.kl_budget is None:
+            yield "selection.rule `distortion` needs a budget: set selection.kl_budget, in nats."
+        if selection.rule == "elbo" and selection.kl_budget is not None:
+            yield "selection.kl_budget needs selection.rule `distortion`, or a metric. Set that, or the budget to null."
+        if tune.search == "asha" and (tune.seeds > 1 or tune.show_betas):
+            yield "tune.seeds and tune.show_betas need each trial run to its end: set tune.search to halving or random."
+        if self.registry.name is not None and not re.fullmatch(r"\w[\w.-]{0,199}", self.registry.name):
+            yield f"registry.name must be up to 200 letters, digits, `.`, `_` and `-`, not {self.registry.name!r}."
 
     def flat(self, *sections: str) -> dict[str, Any]:
         """Return values by dotted name: all of them, or those of the top-level keys given."""
