@@ -1,8 +1,6 @@
 """Read latentry's stages as the templates declare them, and as a project's dvc.yaml and dvc.lock have them."""
 
-import hashlib
 import subprocess
-import sys
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -41,17 +39,6 @@ def outputs(stage: dict[str, Any]) -> dict[Path, bool]:
     outs = [out for kind in ("outs", "metrics", "plots") for out in stage.get(kind, ())]
     entries: list[dict[str, Any]] = [{out: {}} if isinstance(out, str) else out for out in outs]
     return {Path(name): (options or {}).get("cache", True) for entry in entries for name, options in entry.items()}
-
-
-def md5(path: Path) -> str:
-    """Hash a file as DVC does."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-
-
-def cache_folder() -> Path:
-    """Return the folder in which DVC's cache has each file, under the first two digits of its hash."""
-    return Path(output_of(sys.executable, "-m", "dvc", "cache", "dir").strip(), "files/md5")
 
 
 def output_of(*command: str | Path) -> str:

@@ -17,17 +17,8 @@ from typing import Any
 from latentry import fileio
 from latentry.errors import UserError
 from latentry.project import paths
-from latentry.project.graph import (
-    GRAPH,
-    LOCK,
-    cache_folder,
-    md5,
-    output_of,
-    outputs,
-    read_stages,
-    template,
-    template_stages,
-)
+from latentry.project.dvc_cache import DvcCache, md5
+from latentry.project.graph import GRAPH, LOCK, output_of, outputs, read_stages, template, template_stages
 
 # What file managers leave, and the drafts of a process that was killed as it wrote.
 CLUTTER = re.compile(r"\.DS_Store|\._.+|Thumbs\.db|desktop\.ini|\.directory|\..+\.latentry-draft|\.latentry-.+")
@@ -145,11 +136,16 @@ def _outside(file: Path) -> list[int]:
 class _Evidence:
     """Ask DVC and git what they know of a file, each only when a file needs it."""
 
+    def __init__(self) -> None:
+        self.cache = DvcCache()
+
     def explains(self, file: Path, digest: str, output: Path, record: dict[str, Any]) -> bool:
         """Tell whether `file`, at or under `output`, is a result that DVC or git put there."""
         if file == output:
+            if digest == self.locked.get(output):
+                return True
             in_git = any(outputs(stage).get(output) is False for stage in template_stages().values())
-            return digest == self.locked.get(output) or (file in self.committed if in_git else self._is_cached(digest))
+            return file in self.committed if in_git else self.cache.file(digest).exists()
         if file in self.committed and (file.as_posix() in record or not self._has_run_here(output, record)):
             return True
         return (file.relative_to(output).as_posix(), digest) in self.in_cached_folders or self._is_as_locked(output)
@@ -171,16 +167,9 @@ class _Evidence:
         return {Path(name) for name in {*tracked} - {*changed} if name} | downloaded
 
     @cached_property
-    def cache_folder(self) -> Path:
-        return cache_folder()
-
-    @cached_property
     def in_cached_folders(self) -> set[tuple[str, str]]:
-        listings = map(fileio.read_json, self.cache_folder.glob("*/*.dir"))
+        listings = map(fileio.read_json, self.cache.folder.glob("*/*.dir"))
         return {(entry["relpath"], entry.get("md5")) for listing in listings for entry in listing}
-
-    def _is_cached(self, digest: str) -> bool:
-        return (self.cache_folder / digest[:2] / digest[2:]).exists()
 
     def _is_as_locked(self, folder: Path) -> bool:
         """Compare a folder with the hash of its listing, which is all that DVC keeps of one that it does not cache."""

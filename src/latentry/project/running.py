@@ -15,7 +15,7 @@ from latentry.config.imports import without_reloading
 from latentry.config.validation import flatten
 from latentry.errors import UserError
 from latentry.project import paths
-from latentry.project.cache_links import link_to_cache
+from latentry.project.dvc_cache import link_to_cache
 from latentry.project.fingerprints import inputs_fingerprint
 from latentry.project.graph import GRAPH, read_stages, template_stages
 from latentry.project.ownership import recorded_digests, recording, require_own

@@ -19,18 +19,9 @@ from latentry.config.upgrade import upgraded_params
 from latentry.data.source import FALLBACK_SIDE
 from latentry.errors import UserError
 from latentry.project import merging, paths, wheel
+from latentry.project.dvc_cache import DvcCache, md5
 from latentry.project.fetched_earlier import fetch_settings, was_fetched_square
-from latentry.project.graph import (
-    GRAPH,
-    LOCK,
-    Stages,
-    cache_folder,
-    md5,
-    output_of,
-    read_stages,
-    template,
-    template_stages,
-)
+from latentry.project.graph import GRAPH, LOCK, Stages, output_of, read_stages, template, template_stages
 from latentry.project.running import require_idle
 
 FIRST_RELEASE = "0.3.0"  # that can be upgraded. It did not record itself in dvc.yaml
@@ -71,7 +62,7 @@ def support_earlier_release() -> None:
     path = Path(".dvcignore")  # whose earlier rules would hide some of today's outputs from DVC
     if (rules := _merged_ignore_file(path, release)) != _read(path):
         _write({path: rules})
-    for path, text in _locked_source_fingerprints(read_stages(LOCK)).items():
+    for path, text in _locked_source_fingerprints().items():
         if _with_results_version(text) == _read(path):
             path.write_text(text)
 
@@ -135,7 +126,7 @@ def _upgraded_lock(params_text: str) -> str:
     yaml = YAML()
     lock = yaml.load(LOCK)
     output_of(sys.executable, "-m", "dvc", "fetch", paths.FINGERPRINTS)  # a fresh clone has them only in its remote
-    fingerprints = _locked_source_fingerprints(read_stages(LOCK))
+    fingerprints = _locked_source_fingerprints()
     old, new = load_yaml(_read(paths.PARAMS)), load_yaml(params_text)
     if (size := _param(new, "data.size")) != _param(old, "data.size"):
         settings = fetch_settings(parse(new))
@@ -160,13 +151,13 @@ def _param(values: Any, name: str) -> Any:
     return values
 
 
-def _locked_source_fingerprints(lock: Stages) -> dict[Path, str]:
+def _locked_source_fingerprints() -> dict[Path, str]:
     """Return the locked files of .stamps whose first line is a hash of latentry's source, as release 0.3.0 wrote."""
-    deps = {Path(dep["path"]): dep.get("md5", "") for stage in lock.values() for dep in stage.get("deps", ())}
-    digests = {path: digest for path, digest in deps.items() if path.parent == paths.FINGERPRINTS}
-    cache, found = cache_folder() if digests else Path(), {}
+    deps = [dep for stage in read_stages(LOCK).values() for dep in stage.get("deps", ())]
+    digests = {Path(dep["path"]): dep.get("md5", "") for dep in deps if Path(dep["path"]).parent == paths.FINGERPRINTS}
+    cache, found = DvcCache(), {}
     for path, digest in digests.items():
-        for file in (path, cache / digest[:2] / digest[2:]):
+        for file in (path, cache.file(digest)):
             if file.is_file() and md5(file) == digest and len(_read(file).partition("\n")[0]) == len(fileio.digest("")):
                 found[path] = _read(file)
     return found
@@ -179,14 +170,12 @@ def _note_source_hashes() -> None:
     runs = {note: run for note, run in runs.items() if isinstance(run, dict) and "inputs" not in run}
     if not runs:
         return
-    cache = cache_folder()
+    cache = DvcCache()
     with contextlib.suppress(KeyError, OSError):  # DVC has not run `check` here, or its cache is gone
         folder = read_stages(LOCK)["check"]["outs"][0]["md5"]
-        listing = json.loads((cache / folder[:2] / folder[2:]).read_bytes())
-        digests = {entry["relpath"]: entry["md5"] for entry in listing}
+        digests = {entry["relpath"]: entry["md5"] for entry in json.loads(cache.file(folder).read_bytes())}
         for note, run in runs.items():
-            digest = digests[note.stem]
-            source = (cache / digest[:2] / digest[2:]).read_text().split()[0]
+            source = cache.file(digests[note.stem]).read_text().split()[0]
             fileio.write_json(note, run | {"inputs": {"source": source}})
 
 
