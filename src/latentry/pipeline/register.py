@@ -18,7 +18,7 @@ from latentry.project.inputs import lineage_tags, read_inputs
 from latentry.project.provenance import require_current_metrics
 from latentry.record import Record
 from latentry.reporting.terminal import findings
-from latentry.search.winner import read_winner, replacements, summary
+from latentry.search.winner import read_records, read_winner, replacements, summary
 from latentry.tracking import store
 from latentry.tracking.cards import write_cards
 from latentry.tracking.logged_models import link
@@ -91,7 +91,7 @@ def _version_tags(metrics: dict[str, Any]) -> dict[str, str]:
 
 def _complete_runs(runs: Tracker) -> str:
     """Log the runs that the store lacks, as when it was down or DVC's cache gave the results. Return the final's id."""
-    if paths.TRIALS.exists() and (records := [Record(**r) for r in fileio.read_json(paths.TRIALS)]):
+    if records := read_records():
         search_id = runs.sync_all(*records)
         runs.attach(search_id, {}, {path: "" for path in [paths.SEARCH_TABLE] if path.exists()})
     if paths.TRAINING_2D.exists() and (record := fileio.read_json(paths.TRAINING_2D)):
@@ -108,11 +108,10 @@ def _attach_evaluation(runs: Tracker, run_id: str, model_id: str | None, metrics
     }
     figures = dict.fromkeys(sorted(paths.FIGURES.glob("*.png")), "figures")
     files = {path: "" for path in (paths.METRICS, paths.PAGE) if path.exists()}
-    runs.attach(run_id, values, files | figures, {"verdict": metrics["verdict"]["state"]}, model_id)
+    verdict = metrics["verdict"]["state"]
+    runs.attach(run_id, values, files | figures, {"verdict": verdict}, model_id)
     score = Rule(**metrics["selection"]).show(metrics["validation"])
-    runs.describe(
-        run_id, f"Validation {score}; verdict: {metrics['verdict']['state']}.", r"Validation .+; verdict: [^.]+\."
-    )
+    runs.describe(run_id, f"Validation {score}; verdict: {verdict}.", r"Validation .+; verdict: [^.]+\.")
 
 
 def _scores(params: Params, metrics: dict[str, Any]) -> Scores:

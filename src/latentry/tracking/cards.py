@@ -52,7 +52,7 @@ def pulled_card(registry: Registry, version: ModelVersion, location: str | None)
 def write_cards(registry: Registry, current: ModelVersion, metrics: Mapping[str, Any]) -> None:
     """Describe `current`, and any version that has no description, such as one that the UI registered."""
     for version in registry.versions():
-        is_current = str(version.version) == str(current.version)
+        is_current = version.version == current.version
         if _is_ours(version) if is_current else not version.description and registry.has_files(version):
             card = card_of(registry, version, metrics if is_current else None)
             link(registry.client, version, str(version.run_id))

@@ -30,7 +30,7 @@ from latentry.project.fetched_earlier import WRITTEN, fetch_fingerprint
 from latentry.project.inputs import PARENT_NOTE, copy_folder, parent_folder, parent_note, read_inputs
 from latentry.project.resumable import training_params
 from latentry.record import show
-from latentry.tracking.locate import resolved
+from latentry.tracking.locate import registered, resolved
 
 DECIDING = ("seed", "data", "model", "objective", "train", "selection", "tune")
 
@@ -105,12 +105,8 @@ def keep_copy(name: str, place: Callable[[str], Path]) -> tuple[dict[str, Any], 
     except UserError as error:
         raise UserError(f"train.init_from: {error}") from None
     if where and config["format_version"] < 3 and not (target / TRAINED_ON).exists():
-        from latentry.tracking import store
-        from latentry.tracking.registry import Registry
-
-        with store.connect() as client:  # 0.2.0 kept the digests in the registry alone
-            registry = Registry(client, str(where["name"]))
-            np.save(target / TRAINED_ON, registry.trained_on(registry.resolve(str(where["version"]))))
+        with registered(f"{where['name']}/{where['version']}") as (registry, version):
+            np.save(target / TRAINED_ON, registry.trained_on(version))  # 0.2.0 kept the digests in the registry alone
     return config, where
 
 

@@ -72,13 +72,13 @@ def update_champion(
             return Promotion(f"{lost}It would be {text}\n{withheld}. To promote it: {command}", champion, version)
         holder = _move_to_best(registry, version, protocol, rule, since)
         further = f"The champion is version {holder.version}, which is better still."
-        return Promotion(lost + (f"It is {text}" if _same(holder, version) else further), holder, holder)
+        return Promotion(lost + (f"It is {text}" if holder.version == version.version else further), holder, holder)
 
     if champion is None:
         if is_collapsed(version):
             return kept(f"{collapsed}, and there is no champion.\n{force}")
         return promoted("the first champion.", 0)
-    if _same(champion, version):
+    if champion.version == version.version:
         return kept("It is the champion.")
     stays = f"The champion stays version {champion.version}"
     try:
@@ -138,7 +138,7 @@ def _best(
         (rule.score(scores), int(version.version), version)
         for version in registry.versions()
         if int(version.version) > since and not is_collapsed(version)
-        if version.tags.get(WITHHELD_TAG) != "true" or (current and _same(version, current))
+        if version.tags.get(WITHHELD_TAG) != "true" or (current and version.version == current.version)
         if rule.metric in (scores := registry.scores(version, protocol) or {})
     ]
     return next((version for *_, version in sorted(scored) if registry.has_files(version)), None)
@@ -193,7 +193,7 @@ def roll_back(registry: Registry, alias: str) -> str:
 
 def _objection(registry: Registry, version: ModelVersion, holder: ModelVersion | None) -> str:
     """Say why `version` should not replace `holder`, by the latest protocol if `holder` has scores under it."""
-    if holder and _same(holder, version):
+    if holder and holder.version == version.version:
         return ""
     if is_collapsed(version):
         return "has collapsed"
@@ -227,7 +227,3 @@ def _rule(registry: Registry, version: ModelVersion) -> Rule:
     if any("loss" in (registry.scores(version, protocol) or {}) for protocol in protocols(version)):
         return LossRule()
     return Rule.from_tag([None, *registry.rules(version)][-1])
-
-
-def _same(one: ModelVersion, other: ModelVersion) -> bool:
-    return str(one.version) == str(other.version)

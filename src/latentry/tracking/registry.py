@@ -161,7 +161,7 @@ class Registry:
         """Give `alias` to `version`. With `remember`, a rollback can return to the version that had it."""
         before = self.holder(alias)
         self.client.set_registered_model_alias(self.name, alias, version.version)
-        if remember and before and str(before.version) != str(version.version):
+        if remember and before and before.version != version.version:
             self.set_note(f"before.{alias}", [*self.note(f"before.{alias}", []), int(before.version)][-100:])
 
     def _completed(self, version: ModelVersion) -> ModelVersion:

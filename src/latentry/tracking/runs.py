@@ -7,7 +7,7 @@ import re
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 
@@ -101,10 +101,9 @@ class Tracker:
     def running(self, record: Record) -> Iterator[None]:
         """Keep the record's run open within the block, and end it as finished, failed or killed."""
         self.follow(record)
+        is_logged = self.is_open(record) and not self.lost
         try:
-            with ExitStack() as stack:
-                if self.is_open(record) and not self.lost:
-                    stack.enter_context(system_metrics(self.client, self._open[record.key][0]))
+            with system_metrics(self.client, self._open[record.key][0]) if is_logged else nullcontext():
                 yield
             record.status = "FINISHED"
         except Exception as error:

@@ -34,19 +34,18 @@ class TrackedTraining:
 
     def train(self, run: TrainingRun) -> None:
         self.record.tags |= run.resolved | {"length_param": run.length_param}
-        log_images = partial(self.runs.log_images, self.record)
-        images = ImageLog(run, self.data, log_images) if isinstance(run, VaeRun) else None
+        if isinstance(run, VaeRun):
+            images = ImageLog(run, self.data, partial(self.runs.log_images, self.record))
 
-        def heard(epoch: Epoch) -> None:
-            self.log(epoch)
-            if images:
+            def heard(epoch: Epoch) -> None:
+                self.log(epoch)
                 images.during(epoch)
 
-        if images:
             images.before()
-        show_training(run, heard)
-        if images:
+            show_training(run, heard)
             images.after()
+        else:
+            show_training(run, self.log)
         if run.diverged:
             self.record.tags["diverged"] = run.diverged
         epochs = sum(loop.steps / loop.per_epoch for loop in run.loops)
