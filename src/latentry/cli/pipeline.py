@@ -74,7 +74,7 @@ def _add_stage(group: typer.Typer, name: str, module: str, text: str) -> None:
 
 
 for _name, _text in STAGES.items():
-    _add_stage(app, _name, f"{_name.replace('-', '_')}", _text)
+    _add_stage(app, _name, _name.replace("-", "_"), _text)
 for _name, (_module, _text) in DIFFUSION_STAGES.items():
     _add_stage(diffusion, _name, _module, _text)
 
@@ -104,6 +104,10 @@ def gate(
 @app.command()
 def selfcheck() -> None:
     """Check evaluation itself, on small frozen weights."""
-    from latentry.cli.commands.gate import selfcheck
+    from latentry.evaluation.selfcheck import drifts
 
-    raise typer.Exit(selfcheck())
+    if found := drifts():
+        print("**Evaluation has changed**, so no metric can be trusted. On the frozen weights:")
+        print("\n".join(f"- {line}" for line in found))
+        raise typer.Exit(1)
+    print("The frozen weights score what they were recorded to.")

@@ -1,4 +1,4 @@
-"""Run the gate and selfcheck commands, each of which returns its exit status."""
+"""Run the gate command, which returns its exit status."""
 
 import contextlib
 import math
@@ -74,14 +74,3 @@ def _accept(baseline: Path, candidate: Path) -> None:
     with fileio.new_result(baseline, known=known) as draft:
         (draft / baseline.name).write_bytes(candidate.read_bytes())
     print(f"{baseline} now holds {candidate}. Commit it.")
-
-
-def selfcheck() -> int:
-    from latentry.evaluation.selfcheck import drifts
-
-    if found := drifts():
-        print("**Evaluation has changed**, so no metric can be trusted. On the frozen weights:")
-        print("\n".join(f"- {line}" for line in found))
-        return 1
-    print("The frozen weights score what they were recorded to.")
-    return 0

@@ -105,13 +105,9 @@ def _open(name: str, home: Path, data: Prepared, trust: bool) -> GatedModel:
     if origin:
         with registered(f"{origin['name']}/{origin['version']}") as (registry, version):
             trained_on = registry.trained_on(version) if trained_on is None else trained_on
-            title, seen = (
-                f"{registry.name} version {version.version}",
-                seen_in_training(validation, trained_on, vae.about),
-            )
-            return GatedModel(
-                title, vae, seen, registry.rules(version), json.loads(version.tags.get("seed_noise", "null"))
-            )
+            seen = seen_in_training(validation, trained_on, vae.about)
+            noise = json.loads(version.tags.get("seed_noise", "null"))
+            return GatedModel(f"{registry.name} version {version.version}", vae, seen, registry.rules(version), noise)
     seen = seen_in_training(validation, trained_on, vae.about)
     if trained_on is None:
         if vae.about.get("protocol", {}).get("validation_images") != data.fingerprints["validation"]:
