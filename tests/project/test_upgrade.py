@@ -124,3 +124,12 @@ def test_the_lock_follows_rewritten_params_only_where_it_was_up_to_date(released
     upgraded = load(upgrade._upgraded_lock("seed: 3\ntrain: {passes: 7}\n"))["stages"]
     assert upgraded["train"]["params"]["params.yaml"] == {"train": {"passes": 7}, "seed": 3}
     assert upgraded["tune"] == lock["tune"]
+
+
+@pytest.mark.parametrize("extras", ["", "[s3]", "[diffusion,s3]"])
+@pytest.mark.parametrize("line", ["./vendor/latentry-0.0.1-py3-none-any.whl{}", "latentry{} @ git+https://host/a@1"])
+def test_the_renewed_wheel_keeps_the_extras_that_the_user_asked_for(line, extras, released):
+    Path("requirements.txt").write_text(f"{line.format(extras)}  # see [1]\nscipy\n")
+    latentry("upgrade")
+    (wheel,) = Path("vendor").iterdir()
+    assert Path("requirements.txt").read_text() == f"./vendor/{wheel.name}{extras}\nscipy\n"

@@ -55,7 +55,8 @@ def init(folder: Path, recipe: str, settings: list[str]) -> None:
         ".github/workflows/latentry.yml": template("workflow.yml"),
     }
     missing = _check(parse(load_yaml(texts["params.yaml"])), folder)
-    files = {name: text.encode() for name, text in texts.items()} | requirement_files(recipe in FOR_DIFFUSION)
+    extras = "[diffusion]" if recipe in FOR_DIFFUSION else ""
+    files = {name: text.encode() for name, text in texts.items()} | requirement_files(extras)
     _require_room(folder, files)
     fileio.write_files({folder / name: content for name, content in files.items()})
     if not (folder / ".git").exists():

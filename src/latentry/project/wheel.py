@@ -12,20 +12,20 @@ from latentry import fileio
 from latentry.project import paths
 
 FOLDER, REQUIREMENTS = "vendor", "requirements.txt"
+EXTRAS = r"\[[\w, ]+\]"
 # latentry's line in requirements.txt: a wheel, or release 0.3.0's git address or the two lines that asked for one.
 OWN_LINE = re.compile(
     rf"^(?:(?P<wheel>\./{FOLDER}/latentry-[\w.+]+-py3-none-any\.whl)"
-    r"|(?:# For CI, put .*\n# )?latentry(?=(\[\w+\])? @ git)).*\n?",
+    rf"|(?:# For CI, put .*\n# )?latentry(?=({EXTRAS})? @ git))(?P<extras>{EXTRAS})?.*\n?",
     re.MULTILINE,
 )
 WHEEL = "Wheel-Version: 1.0\nGenerator: latentry\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
-def requirement_files(diffusion: bool) -> dict[str, bytes]:
-    """Return a wheel and a requirements.txt that installs it, by their paths in a project."""
+def requirement_files(extras: str) -> dict[str, bytes]:
+    """Return a wheel and a requirements.txt that installs it with `extras`, such as "[s3]", by their paths."""
     wheel = f"{FOLDER}/latentry-{metadata.version('latentry')}-py3-none-any.whl"
-    requirement = f"./{wheel}[diffusion]" if diffusion else f"./{wheel}"
-    return {wheel: _wheel(), REQUIREMENTS: f"{requirement}\n".encode()}
+    return {wheel: _wheel(), REQUIREMENTS: f"./{wheel}{extras}\n".encode()}
 
 
 def renew_requirements(project: Path) -> bool:
@@ -34,7 +34,7 @@ def renew_requirements(project: Path) -> bool:
     text = path.read_text(encoding="utf-8") if path.exists() else ""
     if not (line := OWN_LINE.search(text)):
         return False
-    files = {project / name: content for name, content in requirement_files("[diffusion]" in line[0]).items()}
+    files = {project / name: content for name, content in requirement_files(line["extras"] or "").items()}
     files[path] = text[: line.start()].encode() + files[path] + text[line.end() :].encode()
     if all(file.exists() and file.read_bytes() == content for file, content in files.items()):
         return False
