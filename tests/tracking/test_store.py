@@ -12,6 +12,7 @@ from projects import all_runs, champion, latentry, refusal, set_params, shell, s
 import latentry as package
 from latentry.errors import UserError
 from latentry.tracking import store
+from latentry.tracking.store_address import sqlite_uri
 
 # isort: split
 from mlflow import MlflowClient
@@ -155,3 +156,10 @@ def test_loading_leaves_the_environment_as_it_was_and_sends_nothing(project):
     # With no more than this, since MLflow turns its telemetry off by itself under pytest and in CI.
     kept = [f"{name}={os.environ.get(name, '')}" for name in ("PATH", "PYTHONPATH", "HOME")]
     shell(project, "env", "-i", *kept, sys.executable, "-c", LOAD)
+
+
+def test_a_named_experiment_is_listed_from_outside_any_project(project, monkeypatch):
+    table = latentry("runs", "vae-digits")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", sqlite_uri(project / "mlflow.db"))
+    monkeypatch.chdir(project.parent)
+    assert latentry("runs", "vae-digits") == table

@@ -28,10 +28,11 @@ COLUMNS = {"neg_elbo": "-ELBO", "reconstruction": "recon", "kl": "KL", "active_u
 
 
 def runs(experiment: str | None, trials: bool, limit: int) -> None:
-    name, metrics = experiment or _params().experiment, paths.pipeline_folder() / paths.METRICS
+    name, rule = experiment or _params().experiment, Rule()
     with store.connect() as client:
         rows = list_runs(client, name, trials)
-    rule = Rule(**fileio.read_json(metrics)["selection"]) if metrics.exists() and not experiment else Rule()
+    if not experiment and (metrics := paths.pipeline_folder() / paths.METRICS).exists():
+        rule = Rule(**fileio.read_json(metrics)["selection"])
     groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
     for row in {fileio.digest(row): row for row in rows}.values():  # a run that was repeated exactly shows once
         groups.setdefault((row["data"], row["measure"]), []).append(row)
