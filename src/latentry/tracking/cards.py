@@ -6,16 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from latentry.tracking import mlflow_environment  # noqa: F401
-
-# isort: split
-from mlflow.entities.model_registry import ModelVersion
-from mlflow.exceptions import MlflowException
-
 from latentry import fileio
 from latentry.errors import UserError
 from latentry.export.card import Facts, model_card
 from latentry.tracking.logged_models import link
+from latentry.tracking.mlflow_environment import MlflowException, ModelVersion
 from latentry.tracking.registry import CHAMPION, HIDDEN, Registry
 
 WRITTEN = f"{HIDDEN}description"  # the digest of latentry's own text
@@ -57,7 +52,7 @@ def pulled_card(registry: Registry, version: ModelVersion, location: str | None)
 def write_cards(registry: Registry, current: ModelVersion, metrics: Mapping[str, Any]) -> None:
     """Describe `current`, and any version that has no description, such as one that the UI registered."""
     for version in registry.versions():
-        is_current = str(version.version) == str(current.version)
+        is_current = version.version == current.version
         if _is_ours(version) if is_current else not version.description and registry.has_files(version):
             card = card_of(registry, version, metrics if is_current else None)
             link(registry.client, version, str(version.run_id))

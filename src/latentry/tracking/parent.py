@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from latentry import fileio
+from latentry.config.added_and_removed import without_added_defaults
 from latentry.config.file import read_params
 from latentry.config.resolve import ORIGIN, replaced_by_parent, require_parents_pixels, with_parents_model
-from latentry.config.schema import Params, without_added_defaults
+from latentry.config.schema import Params
 from latentry.config.space import searched
 from latentry.config.validation import flatten
 from latentry.data import location
@@ -29,7 +30,7 @@ from latentry.project.fetched_earlier import WRITTEN, fetch_fingerprint
 from latentry.project.inputs import PARENT_NOTE, copy_folder, parent_folder, parent_note, read_inputs
 from latentry.project.resumable import training_params
 from latentry.record import show
-from latentry.tracking.locate import resolved
+from latentry.tracking.locate import registered, resolved
 
 DECIDING = ("seed", "data", "model", "objective", "train", "selection", "tune")
 
@@ -72,7 +73,7 @@ def _training_fingerprints(params: Params) -> tuple[str, str]:
     del values["data.source"]
     defaults = Params().flat()  # left out, so that a param that a later release adds changes no fingerprint
     changed = {name: value for name, value in values.items() if name not in defaults or value != defaults[name]}
-    earlier = without_added_defaults(values)
+    earlier = without_added_defaults(values, defaults)
     earlier |= {"objective.perceptual": 0.0} | dict(flatten(params.space, "tune.space."))
     return fileio.digest([training_params(changed, params), searched(params), images]), fileio.digest([earlier, images])
 
@@ -104,12 +105,8 @@ def keep_copy(name: str, place: Callable[[str], Path]) -> tuple[dict[str, Any], 
     except UserError as error:
         raise UserError(f"train.init_from: {error}") from None
     if where and config["format_version"] < 3 and not (target / TRAINED_ON).exists():
-        from latentry.tracking import store
-        from latentry.tracking.registry import Registry
-
-        with store.connect() as client:  # 0.2.0 kept the digests in the registry alone
-            registry = Registry(client, str(where["name"]))
-            np.save(target / TRAINED_ON, registry.trained_on(registry.resolve(str(where["version"]))))
+        with registered(f"{where['name']}/{where['version']}") as (registry, version):
+            np.save(target / TRAINED_ON, registry.trained_on(version))  # 0.2.0 kept the digests in the registry alone
     return config, where
 
 
