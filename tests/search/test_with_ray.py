@@ -1,5 +1,7 @@
 """Successive halving under the real Ray Tune."""
 
+import os
+
 import pandas as pd
 import pytest
 from projects import REPOSITORY, all_runs, make_project, read, shell, stages
@@ -7,6 +9,38 @@ from small import vae_run
 
 from latentry.project import paths
 from latentry.project.inputs import read_inputs
+
+NOTING_PRIOR = """
+import os
+from pathlib import Path
+
+from latentry.components.priors.standard import Standard
+
+
+class Noting(Standard):
+    def forward(self, posterior, device):
+        if self.training:
+            Path({folder!r}, str(os.getpid())).touch()
+        return super().forward(posterior, device)
+"""
+
+
+@pytest.mark.slow
+def test_a_later_rung_starts_no_new_workers(digits, here, tmp_path_factory):
+    (here / "noting.py").write_text(NOTING_PRIOR.format(folder=str(pids := tmp_path_factory.mktemp("pids"))))
+    search = (
+        "objective.beta=[1, 2, 4]",
+        "model.latent_size=[2, 8]",
+        "tune.trials=auto",
+        "tune.budget=5",
+        "tune.share=1",
+    )
+    halves = f"cluster.cpus_per_trial={os.cpu_count() // 2}"
+    make_project(here, digits[:100], "model.prior=noting:Noting", halves, *search)
+    stages("fetch", "validate", "prepare")
+    shell(here, "latentry", "tune")
+    assert pd.read_csv(paths.SEARCH_TABLE)["share"].nunique() == 3
+    assert len(list(pids.iterdir())) == 3  # the stage itself, and two workers
 
 
 def test_it_decides_as_its_replay_does(digits, here, monkeypatch):

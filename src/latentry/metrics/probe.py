@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from latentry.components.distributions import seeded
@@ -105,7 +106,8 @@ def fit_classifier(x: np.ndarray, labels: np.ndarray) -> Any:
     def score(model: Any, rows: np.ndarray, wanted: np.ndarray) -> float:
         return np.log(model.predict_proba(rows)[wanted[:, None] == classes] + 1e-12).mean()
 
-    with warnings.catch_warnings():
+    # On products this small, the threads of NumPy and of SciPy fight for the cores, and take ten times as long.
+    with warnings.catch_warnings(), threadpool_limits(1, "blas"):
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
         search = GridSearchCV(make_pipeline(scaler, LogisticRegression(tol=1e-3)), grid, scoring=score, cv=folds)

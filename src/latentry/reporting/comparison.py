@@ -7,7 +7,7 @@ from typing import Any
 from latentry.evaluation.comparisons import PREFIXES, reference_label
 from latentry.evaluation.jobs import purpose
 from latentry.evaluation.selection import is_copying
-from latentry.metrics.description import OF_THE_MODEL, Description, descriptions
+from latentry.metrics.description import OF_THE_MODEL, Description, describe, descriptions
 
 # The sets of images that a denoiser's metrics.json scores.
 SAMPLE_SETS = {
@@ -51,6 +51,16 @@ def leads_with_reconstructions(metrics: Mapping[str, Any]) -> bool:
 def reconstruction_metrics(metrics: Mapping[str, Any]) -> dict[str, Description]:
     shown = shown_metrics(metrics).items()
     return {key: one for key, one in shown if one.judges == "reconstructions" and key not in OF_THE_MODEL}
+
+
+def headline_metrics(metrics: Mapping[str, Any]) -> dict[str, Description]:
+    """Describe the metrics that the page shows in large type. Without any, it shows the nats."""
+    if leads_with_reconstructions(metrics):
+        return reconstruction_metrics(metrics)
+    if describe(metrics, metrics["selection"]["metric"]).judges not in (jobs := ("samples", "embeddings")):
+        return {}
+    shown = shown_metrics(metrics).items()
+    return {key: one for key, one in shown if one.judges in jobs and one.higher_is_better is not None}
 
 
 def reference_table(metrics: Mapping[str, Any], split: str) -> list[list[str]]:

@@ -60,7 +60,7 @@ def write_page(path: Path, template: str, figures: Path, **values: Any) -> None:
         "reference_label": reference_label,
         "reference_table": tables.reference_table,
         "shown_metrics": tables.shown_metrics,
-        "reconstruction_metrics": tables.reconstruction_metrics,
+        "headline_metrics": tables.headline_metrics,
         "leads_with_reconstructions": tables.leads_with_reconstructions,
         "with_error": tables.with_error,
         "fewest_for_frechet": FEWEST_FOR_FRECHET,

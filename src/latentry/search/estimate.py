@@ -46,9 +46,8 @@ def duration(seconds: float) -> str:
 
 def _seconds_of_a_run(params: Config, data: Prepared) -> float:
     """Estimate the time of a whole run's updates from the quickest of a few steps, with every loss term on."""
-    train = training_split(params, data)  # first, so that what the losses precompute has every core
     torch.set_num_threads(params.cluster.cpus_per_trial)
-    run = VaeRun.on(params, data, train=train)
+    run = VaeRun.on(params, data, train=training_split(params, data))
     plan, times = run.loops[0].plan, []
     chosen = torch.arange(plan.batch_size) % length(plan.data)
     examples = {name: rows[chosen].to(plan.device) for name, rows in plan.data.items()}

@@ -2,6 +2,8 @@
 
 import dataclasses
 import os
+import sys
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,9 +15,11 @@ from latentry.cluster import ray_environment  # noqa: F401
 import optuna
 import ray
 from ray import tune
+from ray.tune.execution import tune_controller
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
+from ray.tune.utils.object_cache import _ObjectCache
 
 from latentry.cluster import session
 from latentry.config.schema import Config
@@ -47,8 +51,12 @@ def trials_at_once(params: Config) -> int:
 def run_trials(params: Config, data: Prepared, history: TrialHistory, listener: Listener) -> None:
     """Run what the history lacks, in a Ray session. `listener` hears of each change to a trial's record."""
     trainable = tune.with_parameters(run_trial, inputs=session.Inputs(params, data), folder=history.folder)
-    # Tune would start one trial, wait until it runs, and only then start the next.
-    with mock.patch.dict(os.environ, TUNE_MAX_PENDING_TRIALS_PG=str(trials_at_once(params))):
+    with (
+        # Tune would start one trial, wait until it runs, and only then start the next.
+        mock.patch.dict(os.environ, TUNE_MAX_PENDING_TRIALS_PG=str(trials_at_once(params))),
+        # On a shared cluster, someone else may have a use for an idle worker.
+        mock.patch.object(tune_controller, "_ObjectCache", _ObjectCache if session.address() else _IdleWorkers),
+    ):
         tune.Tuner(
             tune.with_resources(trainable, {name.lower(): each for name, each in _resources(params).items()}),
             tune_config=tune.TuneConfig(
@@ -65,6 +73,14 @@ def run_trials(params: Config, data: Prepared, history: TrialHistory, listener: 
                 failure_config=tune.FailureConfig(max_failures=RETRIES),
             ),
         ).fit()
+
+
+class _IdleWorkers(_ObjectCache):
+    """Keep all idle workers for the next rung. Tune keeps one, and a new one takes seconds to import and load."""
+
+    def __init__(self, may_keep_one: bool) -> None:
+        super().__init__(may_keep_one)
+        self._max_num_objects = defaultdict(lambda: sys.maxsize)
 
 
 class _Proposer(Searcher):

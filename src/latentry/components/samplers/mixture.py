@@ -34,12 +34,13 @@ class Mixture(Sampler):
     def fit(self, latents: Tensor, labels: Tensor) -> None:
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.mixture import GaussianMixture
+        from threadpoolctl import threadpool_limits  # more threads only fight for the cores
 
         for label in labels.unique().tolist():
             own = latents[:, labels == label]
             count = max(1, min(self.means.shape[1], own.shape[1] // IMAGES_PER_COMPONENT))
             rows = own[:, torch.randperm(own.shape[1])].flatten(0, 1)[:MOST_ROWS].cpu().double().numpy()
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(1, "blas"):
                 found = GaussianMixture(count, reg_covar=JITTER, max_iter=ITERATIONS, random_state=0).fit(rows)
             self.thresholds[label, : count - 1] = torch.from_numpy(found.weights_.cumsum()[:-1])
             self.means[label, :count] = torch.from_numpy(found.means_)
