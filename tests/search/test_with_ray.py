@@ -12,6 +12,7 @@ from latentry.project.inputs import read_inputs
 
 NOTING_PRIOR = """
 import os
+import time
 from pathlib import Path
 
 from latentry.components.priors.standard import Standard
@@ -21,6 +22,7 @@ class Noting(Standard):
     def forward(self, posterior, device):
         if self.training:
             Path({folder!r}, str(os.getpid())).touch()
+            time.sleep(1)  # or one worker would finish the rung before another had started
         return super().forward(posterior, device)
 """
 
@@ -28,19 +30,14 @@ class Noting(Standard):
 @pytest.mark.slow
 def test_a_later_rung_starts_no_new_workers(digits, here, tmp_path_factory):
     (here / "noting.py").write_text(NOTING_PRIOR.format(folder=str(pids := tmp_path_factory.mktemp("pids"))))
-    search = (
-        "objective.beta=[1, 2, 4]",
-        "model.latent_size=[2, 8]",
-        "tune.trials=auto",
-        "tune.budget=5",
-        "tune.share=1",
-    )
-    halves = f"cluster.cpus_per_trial={os.cpu_count() // 2}"
-    make_project(here, digits[:100], "model.prior=noting:Noting", halves, *search)
+    search = ("tune.trials=auto", "tune.search=halving", "tune.budget=1.5", "tune.share=null")
+    length = ("train.epochs=100", "train.max_steps=18")
+    make_project(here, digits[:100], "model.prior=noting:Noting", *search, *length)
     stages("fetch", "validate", "prepare")
     shell(here, "latentry", "tune")
-    assert pd.read_csv(paths.SEARCH_TABLE)["share"].nunique() == 3
-    assert len(list(pids.iterdir())) == 3  # the stage itself, and two workers
+    first, last = pd.read_csv(paths.SEARCH_TABLE).groupby("share").size()
+    assert last > 1
+    assert 1 < len(list(pids.iterdir())) <= 1 + min(first, os.cpu_count())  # the stage itself, and its first workers
 
 
 def test_it_decides_as_its_replay_does(digits, here, monkeypatch):

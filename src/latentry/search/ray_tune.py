@@ -80,7 +80,7 @@ class _IdleWorkers(_ObjectCache):
 
     def __init__(self, may_keep_one: bool) -> None:
         super().__init__(may_keep_one)
-        self._max_num_objects = defaultdict(lambda: sys.maxsize)
+        self._max_num_objects: Any = defaultdict(lambda: sys.maxsize)
 
 
 class _Proposer(Searcher):
