@@ -26,6 +26,7 @@ from latentry.tracking import store
 
 IMAGES, NAME = 150, "soak"
 SETTINGS = ("model.width=8", "train.max_steps=100", "tune.trials=2", "evaluate.kid_images=20", f"registry.name={NAME}")
+SETTINGS += ("train_2d.steps=300",)  # which `folder` leaves out
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
 STAY = {"tune": 0.6, "train": 0.8}  # the chance that the next kill is aimed at the same stage; elsewhere, 0.15
 
@@ -38,7 +39,7 @@ def outcome():
             r.info.run_id: [m.step for m in client.get_metric_history(r.info.run_id, "epoch/train_kl")] for r in runs
         }
         return {
-            "weights": read("models/vae/config.json")["weights_sha256"],
+            "weights": [read(f"models/{name}/config.json")["weights_sha256"] for name in ("vae", "vae-2d")],
             "results": [Path("reports", name).read_text() for name in ("metrics.json", "search.csv", "curves.csv")],
             "runs": sorted((r.info.run_name, r.info.status, sorted(steps[r.info.run_id])) for r in runs),
             "versions": [version.tags["weights_sha256"] for version in client.search_model_versions()],
