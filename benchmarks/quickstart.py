@@ -1,4 +1,4 @@
-"""Time the quickstart's `dvc repro`, which is `make run`, stage by stage beside release 0.3.0.
+"""Time `dvc repro` stage by stage beside release 0.3.0. By default it is the quickstart's, which is `make run`.
 
 Both releases run from a compiled copy of their source, as an installed one does, each time in a new project.
 """
@@ -28,12 +28,13 @@ def environments(scratch):
     return {RELEASED: {"PYTHONPATH": str(old / "src")}, "Now": {"PYTHONPATH": str(new)}}
 
 
-def repro(project, variables, settings):
+def repro(project, variables, recipe, settings, stages):
     """Return the seconds of each stage and of the whole, and the model's score."""
     options = {"env": os.environ | variables, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    subprocess.run(["latentry", "init", project, *(f"--set={one}" for one in settings)], check=True, **options)
+    init = ["latentry", "init", project, "--recipe", recipe, *(f"--set={one}" for one in settings)]
+    subprocess.run(init, check=True, **options)
     marks, lines = [("DVC's start", time.perf_counter())], []
-    with subprocess.Popen(["dvc", "repro"], cwd=project, **options) as dvc:
+    with subprocess.Popen(["dvc", "repro", *stages], cwd=project, **options) as dvc:
         for line in dvc.stdout:
             lines.append(line)
             if line.startswith("Running stage"):
@@ -47,12 +48,12 @@ def repro(project, variables, settings):
     return seconds | {"Validation negative ELBO, in nats": nats}
 
 
-def main(rounds, settings):
+def main(rounds, **pipeline):
     with tempfile.TemporaryDirectory() as scratch:
         releases = environments(Path(scratch))
         results = {name: [] for name in releases}
         for number, (name, variables) in enumerate([*releases.items()] * rounds):
-            results[name].append(repro(Path(scratch, f"project-{number}"), variables, settings))
+            results[name].append(repro(Path(scratch, f"project-{number}"), variables, **pipeline))
     medians = [{row: statistics.median(one[row] for one in runs) for row in runs[0]} for runs in results.values()]
     print(f"| Seconds | {' | '.join(results)} | Now, as a share of {RELEASED} |\n|---|{'--:|' * (len(results) + 1)}")
     for row in medians[0]:
@@ -63,5 +64,7 @@ def main(rounds, settings):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="The releases take turns, and medians are shown.")
-    parser.add_argument("--set", action="append", default=[], help="train.epochs=1 and tune.trials=0 leave start-up.")
-    main((options := parser.parse_args()).rounds, options.set)
+    parser.add_argument("--recipe", default="quickstart")
+    parser.add_argument("--set", action="append", default=[], dest="settings", metavar="SECTION.KEY=VALUE")
+    parser.add_argument("stages", nargs="*", help="Stop after this stage: evaluate, or a later one.")
+    main(**vars(parser.parse_args()))
