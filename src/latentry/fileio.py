@@ -11,9 +11,12 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from latentry.errors import UserError
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 def read_json(path: Path) -> Any:
@@ -53,6 +56,11 @@ def write_files(contents: dict[Path, bytes]) -> None:
 def digest(value: Any) -> str:
     """Return a short fingerprint of plain values."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def pixel_digest(pixels: "np.ndarray") -> int:
+    """Hash an image's values to 63 bits."""
+    return int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:8]) >> 1
 
 
 def file_digest(path: Path) -> str:

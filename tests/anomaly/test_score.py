@@ -21,9 +21,9 @@ from latentry.anomaly import sources
 from latentry.anomaly.sources import Scoring
 from latentry.anomaly.statistics import explain, statistics
 from latentry.components.likelihoods.base import Likelihood
-from latentry.data.seen import digest
 from latentry.data.sources.array import source_from_array
 from latentry.errors import UserError
+from latentry.fileio import pixel_digest
 from latentry.metrics.elbo import elbo
 from latentry.models.build import initial_vae
 
@@ -64,7 +64,7 @@ def test_a_score_depends_on_the_image_alone(vae, digits):
 
 def test_its_digests_are_those_of_the_data(vae, digits):
     turned = digits[:2].transpose(0, 1, 3, 2)
-    assert statistics(vae, turned)["digest"].tolist() == [digest(image) for image in turned]
+    assert statistics(vae, turned)["digest"].tolist() == [pixel_digest(image) for image in turned]
 
 
 @pytest.mark.parametrize("changes", [{"model__hierarchy": 3}, {"model__network": "ladder", "model__width": 8}])

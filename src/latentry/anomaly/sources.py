@@ -21,11 +21,12 @@ from latentry.data.fetched import printable
 from latentry.data.good import defective, is_good
 from latentry.data.opening import say_preprocessing
 from latentry.data.preprocessing import Preprocessing
-from latentry.data.seen import Seen, digest, seen_in_training
+from latentry.data.seen import Seen, seen_in_training
 from latentry.data.source import NO_CLASS, Decoded, Item, Source
 from latentry.data.split import Split
 from latentry.data.statuses import Unreadable
 from latentry.errors import UserError
+from latentry.fileio import pixel_digest
 from latentry.metrics.ranking import PixelAuroc
 from latentry.models.vae import VAE
 
@@ -189,7 +190,7 @@ class Scoring:
                 readable = np.array([one.status == "ok" for one in some])
                 images = np.stack([one.pixels for one in some])[readable]
                 contents = np.array([one.content for one in some], np.int64)[readable]
-                digests = np.fromiter(map(digest, images), np.int64)
+                digests = np.fromiter(map(pixel_digest, images), np.int64)
                 yield some, {"images": images, "digests": digests, "contents": contents}
                 bar.update(len(some))
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from latentry.components.distributions import PosteriorSample, unvalidated
-from latentry.data.seen import digest
+from latentry.fileio import pixel_digest
 from latentry.models.outputs import Outputs
 from latentry.models.patches import patch_errors
 from latentry.models.vae import VAE
@@ -52,7 +52,7 @@ def names_of(rows: np.ndarray) -> tuple[str, ...]:
 @torch.no_grad()
 def explain(vae: VAE, images: np.ndarray, digests: list[int] | None = None) -> Explained:
     """Explain one batch of uint8 images, in one pass through the model, and one more for each class that it has."""
-    digests = digests or list(map(digest, images))
+    digests = digests or list(map(pixel_digest, images))
     with _evaluating(vae):
         outputs, maps, found = (_of_patches if vae.network.patchwise else _of_pixels)(
             vae, *_inputs(vae, images, digests)

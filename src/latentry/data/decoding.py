@@ -15,9 +15,9 @@ from joblib.externals import loky
 from latentry.data.preprocessing import Preprocessing
 from latentry.data.reuse import Reuse
 from latentry.data.samples import Samples
-from latentry.data.seen import digest
 from latentry.data.source import Decoded, Item, Source, draw_split
 from latentry.data.statuses import Unreadable
+from latentry.fileio import pixel_digest
 
 CHUNK_PIXELS, CHUNK_IMAGES = 1 << 19, 256  # the most that a worker is given at once
 PIXELS_AT_ONCE = 1 << 29  # over all workers
@@ -120,6 +120,6 @@ def _in_order(
 def _content_digest(image: np.ndarray | Samples) -> int:
     """Digest an image over white and at a depth of its own, so that no param can move it to another split."""
     if not isinstance(image, Samples):
-        return digest(image)
+        return pixel_digest(image)
     brightest = image.colours.max()
-    return digest(image.levels(8 if brightest < 1 << 8 else 10 if brightest < 1 << 10 else 16))
+    return pixel_digest(image.levels(8 if brightest < 1 << 8 else 10 if brightest < 1 << 10 else 16))

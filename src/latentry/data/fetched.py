@@ -22,9 +22,10 @@ from latentry.data.good import good_classes
 from latentry.data.npy import npy_writer
 from latentry.data.preprocessing import Preprocessing
 from latentry.data.reuse import Reuse
-from latentry.data.seen import UNKNOWN, digest
+from latentry.data.seen import UNKNOWN
 from latentry.data.source import SPLITS, Source
 from latentry.errors import UserError
+from latentry.fileio import pixel_digest
 
 FILES = ("about.json", "images.npy", "rows.npy", "paths.jsonl", "captions.jsonl", *CROP_FILES, *MASK_FILES)
 ROW = np.dtype(
@@ -65,7 +66,9 @@ def write_fetched(
             item, status, pixels, name, cut, content, _, mask = decoded
             split = SPLITS.index(name) if name else -1
             code = statuses.setdefault(status, len(statuses))
-            add_row((code, split, classes.get(item.label, -1), digest(pixels), pixels.min(), pixels.max(), content))
+            add_row(
+                (code, split, classes.get(item.label, -1), pixel_digest(pixels), pixels.min(), pixels.max(), content)
+            )
             add_image(pixels)
             add_crops(row, cut)
             paths.write(json.dumps(printable(item.path)) + "\n")

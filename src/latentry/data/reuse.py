@@ -15,9 +15,9 @@ import numpy as np
 
 from latentry import fileio
 from latentry.data.crops import Crops
-from latentry.data.seen import digest
 from latentry.data.source import Decoded, Facts, Item, Peak, Source, draw_split
 from latentry.data.statuses import is_raw
+from latentry.fileio import pixel_digest
 
 DECODERS = ("pillow", "pillow-heif", "imagecodecs", "tifffile", "numpy")
 ENTRY = np.dtype(
@@ -76,7 +76,9 @@ class Reuse:
             if decoded.status == "ok" and fileio.file_digest(self.source / name) == self.files.get(name):
                 size, channels, peak = self.facts[name]
                 entry = (self.files[name], *size, channels, *((peak.value, peak.dark_images) if peak else (-1, False)))
-                self.entries.append((*entry, decoded.content, digest(decoded.pixels), _checksum(decoded, settings)))
+                self.entries.append(
+                    (*entry, decoded.content, pixel_digest(decoded.pixels), _checksum(decoded, settings))
+                )
 
     def save(self) -> None:
         for other in self.index.parent.glob("*.npy"):

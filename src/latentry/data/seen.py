@@ -5,7 +5,6 @@ digest of its content before resizing, and the digest of the shape that it was r
 first column, which identifies an image at one shape alone.
 """
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -25,11 +24,6 @@ class Seen(NamedTuple):
     def total(self) -> int | None:
         """Count the images that the model was trained on, or return None if that cannot be told."""
         return int(self.mask.sum()) if self.complete else None
-
-
-def digest(pixels: np.ndarray) -> int:
-    """Hash the pixel values to 63 bits."""
-    return int.from_bytes(hashlib.sha256(np.ascontiguousarray(pixels).data).digest()[:8]) >> 1
 
 
 def seen_in_training(split: Split, trained_on: np.ndarray | None, config: Mapping[str, Any]) -> Seen:
