@@ -5,7 +5,7 @@
 seed: 0                      # The seed of training and search. Splits and evaluation have their own.
 
 data:
-  source: mnist-sample       # The images: mnist, fashion-mnist, kmnist, cifar10, or a path, a glob or a URL.
+  source: mnist-sample       # The images: mnist-sample, mnist, fashion-mnist, kmnist, cifar10, or a path, a glob or a URL.
   pixels: levels             # Pixels are binary (dynamic or threshold) or keep all 256 levels. auto follows the images.
   size: 256                  # A side, or [height, width]. null keeps a common size up to 128, or else their shape.
   resize: stretch            # An image of another shape is fitted to the size by crop, pad or stretch.
@@ -18,7 +18,7 @@ checks:
   max_class_ratio: null      # A class over this many times the size of another gives a warning. null allows any.
 
 model:                       # A component of your own is named module:Class, and its options go here too.
-  network: patch-features    # resnet, conv, residual-mlp, mlp give a vector; ladder, conv-grid, autoencoder-kl a map.
+  network: patch-features    # resnet, conv, residual-mlp, mlp give a vector; conv-grid, autoencoder-kl a map; ladder several.
   latent_size: 128           # The values in a latent vector, or the channels of a map of latents.
   width: 384                 # The network's channels or hidden units follow from this.
   likelihood: auto           # auto is bernoulli for binary pixels, and otherwise the network's own choice.

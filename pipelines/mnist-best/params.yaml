@@ -5,7 +5,7 @@
 seed: 0                      # The seed of training and search. Splits and evaluation have their own.
 
 data:
-  source: mnist              # The images: mnist, fashion-mnist, kmnist, cifar10, or a path, a glob or a URL.
+  source: mnist              # The images: mnist-sample, mnist, fashion-mnist, kmnist, cifar10, or a path, a glob or a URL.
   pixels: auto               # Pixels are binary (dynamic or threshold) or keep all 256 levels. auto follows the images.
   size: null                 # A side, or [height, width]. null keeps a common size up to 128, or else their shape.
   resize: crop               # An image of another shape is fitted to the size by crop, pad or stretch.
@@ -16,7 +16,7 @@ checks:
   max_unreadable_share: 0.05 # The pipeline stops if a larger share of the files cannot be read.
 
 model:                       # A component of your own is named module:Class, and its options go here too.
-  network: conv              # resnet, conv, residual-mlp, mlp give a vector; ladder, conv-grid, autoencoder-kl a map.
+  network: conv              # resnet, conv, residual-mlp, mlp give a vector; conv-grid, autoencoder-kl a map; ladder several.
   latent_size: 16            # The values in a latent vector, or the channels of a map of latents.
   width: 24                  # The network's channels or hidden units follow from this.
   blocks: 1                  # The network has this many residual blocks at each stage.

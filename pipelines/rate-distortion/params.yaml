@@ -5,7 +5,7 @@
 seed: 0                      # The seed of training and search. Splits and evaluation have their own.
 
 data:
-  source: mnist              # The images: mnist, fashion-mnist, kmnist, cifar10, or a path, a glob or a URL.
+  source: mnist              # The images: mnist-sample, mnist, fashion-mnist, kmnist, cifar10, or a path, a glob or a URL.
   pixels: auto               # Pixels are binary (dynamic or threshold) or keep all 256 levels. auto follows the images.
   size: null                 # A side, or [height, width]. null keeps a common size up to 128, or else their shape.
   resize: crop               # An image of another shape is fitted to the size by crop, pad or stretch.
@@ -16,7 +16,7 @@ checks:
   max_unreadable_share: 0.05 # The pipeline stops if a larger share of the files cannot be read.
 
 model:                       # A component of your own is named module:Class, and its options go here too.
-  network: residual-mlp      # resnet, conv, residual-mlp, mlp give a vector; ladder, conv-grid, autoencoder-kl a map.
+  network: residual-mlp      # resnet, conv, residual-mlp, mlp give a vector; conv-grid, autoencoder-kl a map; ladder several.
   latent_size: 24            # The values in a latent vector, or the channels of a map of latents.
   width: 192                 # The network's channels or hidden units follow from this.
   blocks: 1                  # The network has this many residual blocks at each stage.
@@ -53,7 +53,7 @@ selection:
 tune:
   trials: 5                  # The search tries this many choices. auto follows the budget, and 0 skips the search.
   search: random             # It is halving or random (both repeat exactly), or asha (with Optuna, for clusters).
-  share: 1.0                 # The longest trials are this share of the final run. null follows the budget.
+  share: 1.0                 # The longest trials are this share of the final run. null follows the budget, or is 0.4 for random and asha.
   seeds: 3                   # Each finalist runs with this many seeds, and their mean is ranked.
   show_betas: [0, 1, 4]      # The report shows the images of the trials with these betas side by side.
 

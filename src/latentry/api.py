@@ -98,6 +98,9 @@ def evaluate(
         if vae.network.patchwise:
             columns["defective"] = defective(fetched.rows["label"][rows], fetched.classes, vae.about["good_classes"])
         found = HeldOut(vae.eval(), columns, params).metrics() | _probe(vae, fetched, chosen)
+    for name in params.evaluate.metrics:
+        if name not in found:
+            say(f"{name} is left out. It needs more images, their labels, or the training split that a project has.")
     if (seen := found["seen_in_training"]) is None:
         say("This model does not record its training images, so whether it was trained on some of these is unknown.")
     elif seen:

@@ -8,6 +8,7 @@ import pytest
 import tifffile
 from PIL import Image, PngImagePlugin
 
+from latentry.data.fetched import printable
 from latentry.data.images import decode, read_header
 from latentry.data.samples import Samples
 from latentry.data.statuses import Unreadable
@@ -253,3 +254,8 @@ def test_every_band_of_a_tiff_is_read(count, kind):
     ):
         assert header(content)[:2] == ((20, 24), count)
         assert np.array_equal(read(content), bands)
+
+
+def test_a_name_keeps_its_spaces_and_joiners_and_loses_what_steers_a_terminal():
+    assert printable(name := "1.00\u202fPM\xa0\U0001f469\u200d\U0001f4bb.png") == name
+    assert printable("a\x1b[2J\n\u202e\u2028\udcff.png") == r"a\x1b[2J\n\u202e\u2028\udcff.png"

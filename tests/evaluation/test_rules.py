@@ -65,7 +65,8 @@ def test_a_metric_in_one_file_shows_in_the_terminal_the_page_the_card_and_the_ga
 
 @pytest.mark.parametrize(
     ("declared", "message"),
-    [({"format": "%.3f"}, "has the format"), ({"judges": "all"}, "judges"), ({"unit": 1}, "string")],
+    [({"format": "%.3f"}, "has the format"), ({"judges": "all"}, "judges"), ({"unit": 1}, "string")]
+    + [({"most_images": value}, "whole number above 1") for value in (1, None, "ten", 10.0)],
 )
 def test_a_metric_that_describes_itself_wrongly_is_refused(declared, message):
     with pytest.raises(UserError, match=message):

@@ -110,7 +110,7 @@ def test_a_model_that_its_samples_select_is_reported_by_them(digits, digit_label
     assert all(line.replace("'", "&#39;") in text.replace("'", "&#39;") for text in (printed, page))
     assert all(words in page for words in ("the sampler, mixture", "0, 1, 2, from left to right", "A plane through"))
     assert (
-        page.index("</b>KID of samples</span>") < page.index("Images</h2>") and "</b>negative ELBO</span>" not in page
+        page.index("</b>KID of samples (lower") < page.index("Images</h2>") and "</b>negative ELBO</span>" not in page
     )
     command("pull", paths.MODEL, "pulled")
     assert line in (here / "pulled/README.md").read_text()

@@ -78,6 +78,12 @@ def test_lpips_of_a_large_set_is_that_of_images_at_even_steps(feature_networks, 
     assert "lpips_images" not in some and large["psnr"] != some["psnr"]
 
 
+def test_evaluate_says_which_metric_it_could_not_measure(feature_networks, digits, capsys):
+    vae = fit(small(data__pixels="levels", train__epochs=1), digits[:128], digits[-8:])
+    found = latentry.evaluate(vae, digits[200:210], params={"evaluate.metrics": ["mixture_kid", "kid"]})
+    assert "kid" in found and capsys.readouterr().out.count("is left out") == 1 and "mixture_kid" not in found
+
+
 def test_the_metric_is_the_same_at_any_batch_size(feature_networks):
     x, found = torch.rand(9, 1, 70, 64, generator=torch.Generator().manual_seed(0)), []
     for size in (1, 4):

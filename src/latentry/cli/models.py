@@ -20,7 +20,7 @@ Class = Annotated[
     str | None, typer.Option("--class", metavar="NAME", help="For a model with classes: the class of every image.")
 ]
 Trust = Annotated[bool, typer.Option("--trust", help="Run the code of the components that the model names.")]
-OWN_SIZE_HELP = "Keep each image's size, or resize it. A model trained with data.crops keeps it by default."
+OWN_SIZE_HELP = "Keep each image's size, or resize it. A model trained with data.crops keeps a size that all share."
 OwnSize = Annotated[bool | None, typer.Option("--own-size/--resize", help=OWN_SIZE_HELP, show_default=False)]
 
 app = typer.Typer()

@@ -58,7 +58,7 @@ def init(
 
 @app.command()
 def upgrade() -> None:
-    """Bring this project's files up to date, keeping your values, comments, stages and trained model."""
+    """Bring this project's files up to date, keeping your values, comments and stages."""
     from latentry.project.upgrade import upgrade
 
     upgrade()

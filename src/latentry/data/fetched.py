@@ -9,6 +9,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from unicodedata import category
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from latentry.errors import UserError
 from latentry.fileio import pixel_digest
 
 FILES = ("about.json", "images.npy", "rows.npy", "paths.jsonl", "captions.jsonl", *CROP_FILES, *MASK_FILES)
+JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
 ROW = np.dtype(
     [
         *(("status", "u1"), ("split", "i1"), ("label", "i4"), ("digest", "i8"), ("low", "u1"), ("high", "u1")),
@@ -96,8 +98,13 @@ def write_fetched(
 
 
 def printable(name: str) -> str:
-    """Spell out control characters and undecodable bytes in `name`, so that it cannot steer a terminal."""
-    return name if name.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
+    """Spell out control characters and undecodable bytes in `name`, so that it cannot steer a terminal.
+
+    Spaces and joiners stay, since ordinary names have them: macOS puts a narrow space in that of a screenshot.
+    """
+    if name.isprintable():
+        return name
+    return "".join(c if c.isprintable() or category(c) == "Zs" or c in JOINERS else ascii(c)[1:-1] for c in name)
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def verdict(metrics: Mapping[str, Any], training: Record) -> dict[str, Any]:
         found.insert(0, judge.health())
     # A run that diverged has its own advice in its reason, and any other would be about the damage.
     param, text = next((finding.advice for finding in found if finding.advice.param and not diverged), Advice())
-    caveat = " The search chose it, so change the values that the search tries." if param in training.choice else ""
+    caveat = " It is searched, so change the values that the search tries." if param in training.choice else ""
     reason = " ".join(finding.reason for finding in found)
     if training.params.get("train.init_from") and param.startswith("model."):
         caveat = " That needs a fresh start, without a parent."

@@ -53,6 +53,8 @@ class Metric(Component):
             raise UserError(f"{name} must declare `higher_is_better = True` or `False`.")
         if cls.judges not in JUDGED:
             raise UserError(f"{name} judges {cls.judges!r}. Set `judges` to one of {', '.join(JUDGED)}.")
+        if not isinstance(cls.most_images, int) or cls.most_images < 2:
+            raise UserError(f"{name} has most_images {cls.most_images!r}. Give a whole number above 1, or delete it.")
         own = cls.descriptions("")[""]
         if not all(isinstance(text, str) for text in (own.label, own.unit, own.format)):
             raise UserError(f"{name} has a `label`, `unit` or `format` that is not a string. Change or rename it.")

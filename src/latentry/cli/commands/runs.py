@@ -37,6 +37,8 @@ def runs(experiment: str | None, trials: bool, limit: int) -> None:
     for row in {fileio.digest(row): row for row in rows}.values():  # a run that was repeated exactly shows once
         groups.setdefault((row["data"], row["measure"]), []).append(row)
     say(f"{name}, by the {rule}. -ELBO, recon and KL are in nats per validation image.")
+    if trials:
+        say("A trial's score compares only with those of other trials of its length.")
     for (data, measure), group in groups.items():
         group.sort(key=lambda row: rule.score(row["metrics"]) if "kl" in row["metrics"] else math.inf)
         say(

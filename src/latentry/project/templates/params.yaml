@@ -5,7 +5,7 @@
 seed: 0                      # The seed of training and search. Splits and evaluation have their own.
 
 data:
-  source: mnist-sample       # The images: mnist, fashion-mnist, kmnist, cifar10, or a path, a glob or a URL.
+  source: mnist-sample       # The images: mnist-sample, mnist, fashion-mnist, kmnist, cifar10, or a path, a glob or a URL.
   pixels: auto               # Pixels are binary (dynamic or threshold) or keep all 256 levels. auto follows the images.
   size: null                 # A side, or [height, width]. null keeps a common size up to 128, or else their shape.
   resize: crop               # An image of another shape is fitted to the size by crop, pad or stretch.
@@ -23,7 +23,7 @@ checks:
   max_class_ratio: 20        # A class over this many times the size of another gives a warning. null allows any.
 
 model:                       # A component of your own is named module:Class, and its options go here too.
-  network: conv              # resnet, conv, residual-mlp, mlp give a vector; ladder, conv-grid, autoencoder-kl a map.
+  network: conv              # resnet, conv, residual-mlp, mlp give a vector; conv-grid, autoencoder-kl a map; ladder several.
   latent_size: 24            # The values in a latent vector, or the channels of a map of latents.
   width: 32                  # The network's channels or hidden units follow from this.
   blocks: 2                  # The network has this many residual blocks at each stage.
@@ -103,7 +103,7 @@ tune:
   trials: auto               # The search tries this many choices. auto follows the budget, and 0 skips the search.
   budget: 1.5                # The search costs this many training runs.
   search: halving            # It is halving or random (both repeat exactly), or asha (with Optuna, for clusters).
-  share: null                # The longest trials are this share of the final run. null follows the budget.
+  share: null                # The longest trials are this share of the final run. null follows the budget, or is 0.4 for random and asha.
   seeds: 1                   # Each finalist runs with this many seeds, and their mean is ranked.
   show_betas: []             # The report shows the images of the trials with these betas side by side.
 
