@@ -264,7 +264,7 @@ def test_processes_decode_what_threads_do(here, monkeypatch):
     expected = placed(as_zip())
     monkeypatch.setattr(decoding, "IMAGES_PER_PROCESS", 20)
     monkeypatch.setattr(decoding.loky, "cpu_count", lambda: 2)
-    monkeypatch.setattr(decoding, "digest", None)  # so that this process cannot decode
+    monkeypatch.setattr(decoding, "pixel_digest", None)  # so that this process cannot decode
     assert list(placed("a.zip").items()) == list(expected.items())
 
 
