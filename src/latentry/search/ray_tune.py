@@ -24,7 +24,6 @@ from ray.tune.utils.object_cache import _ObjectCache
 from latentry.cluster import session
 from latentry.config.schema import Config
 from latentry.config.space import Range, read_space
-from latentry.data.prepared import Prepared
 from latentry.record import Record
 from latentry.search.asha import WarmupASHA
 from latentry.search.history import TrialHistory
@@ -48,9 +47,9 @@ def trials_at_once(params: Config) -> int:
     return max(1, int(min(present.get(name, 0) / each for name, each in _resources(params).items() if each)))
 
 
-def run_trials(params: Config, data: Prepared, history: TrialHistory, listener: Listener) -> None:
+def run_trials(inputs: session.Inputs, history: TrialHistory, listener: Listener) -> None:
     """Run what the history lacks, in a Ray session. `listener` hears of each change to a trial's record."""
-    trainable = tune.with_parameters(run_trial, inputs=session.Inputs(params, data), folder=history.folder)
+    params, trainable = inputs.params, tune.with_parameters(run_trial, inputs=inputs, folder=history.folder)
     with (
         # Tune would start one trial, wait until it runs, and only then start the next.
         mock.patch.dict(os.environ, TUNE_MAX_PENDING_TRIALS_PG=str(trials_at_once(params))),

@@ -15,7 +15,7 @@ from latentry.console import progress, say, say_device
 from latentry.data.prepared import Prepared
 from latentry.errors import UserError
 from latentry.evaluation.selection import Rule
-from latentry.project.inputs import training_split, with_pretrained_path
+from latentry.project.inputs import with_pretrained_path
 from latentry.project.provenance import run_tags
 from latentry.project.resumable import resumable
 from latentry.record import Record, describe, logged_params, search_params
@@ -57,12 +57,12 @@ def run_search(params: Config, data: Prepared) -> TrialHistory:
 
 
 def _run_what_is_left(params: Config, data: Prepared, history: TrialHistory, runs: Tracker) -> None:
-    training_split(params, data)  # so that what the losses precompute is on disk, and had every core
     with session.ray_session():
         placement = place_trials(params)
         say_device(placement.name)
-        params = placement.applied(params)
-        say(announcement(params, data, history, trials_at_once(params)))
+        at_once = trials_at_once(params := placement.applied(params))
+        inputs = session.Inputs(params, data)  # before the estimate limits the threads, since losses precompute here
+        say(announcement(inputs, history, at_once))
         with progress("Searching", total=100, unit="%") as bar:
 
             def heard(trial: Record) -> None:
@@ -72,7 +72,7 @@ def _run_what_is_left(params: Config, data: Prepared, history: TrialHistory, run
                     say(f"{trial.name} failed: {trial.tags['error']}")
 
             try:
-                run_trials(params, data, history, heard)
+                run_trials(inputs, history, heard)
             finally:
                 for number in history.unfinished():
                     if runs.is_open(trial := history.trials[number]):
